@@ -1,0 +1,229 @@
+/* Swapping, checking, casting and scaling one contiguous block of numbers.
+ *
+ * The steps are plain loops that the compiler vectorises, built once for the baseline processor
+ * and once for AVX2. Both give the same bits, provided that multiplies and adds are never fused.
+ */
+#ifndef FL_CONVERT_H
+#define FL_CONVERT_H
+
+#include <math.h>
+
+#include "cpu.h"
+#include "half.h"
+#include "types.h"
+
+/* Elements per block: few enough that every step finds the last one's output in L1. */
+#define FL_BLOCK 1024
+
+typedef struct {
+    const char *scale, *shift;
+    int per_element;
+} fl_factors;
+
+#define FL_EACH(statement) for (int64_t i = 0; i < n; i++) { statement; }
+
+FL_INLINE void fl_swap(char *FL_RESTRICT to, const char *FL_RESTRICT from, int64_t n, int width) {
+    switch (width) {
+    case 2: FL_EACH(fl_put_u16(to, i, fl_swap16(fl_get_u16(from, i)))) break;
+    case 4: FL_EACH(fl_put_u32(to, i, fl_swap32(fl_get_u32(from, i)))) break;
+    case 8: FL_EACH(fl_put_u64(to, i, fl_swap64(fl_get_u64(from, i)))) break;
+    default: FL_EACH(for (int k = 0; k < width; k++) to[i * width + k] = from[(i + 1) * width - 1 - k])
+    }
+}
+
+/* Widening to one of five types first takes 60 casting loops instead of 144. */
+FL_INLINE int fl_widen(char *FL_RESTRICT to, const char *FL_RESTRICT from, int64_t n, int type) {
+    switch (type) {
+    case FL_BOOL: FL_EACH(fl_put_i32(to, i, from[i] != 0)) return FL_I32;
+    case FL_U8: FL_EACH(fl_put_i32(to, i, fl_get_u8(from, i))) return FL_I32;
+    case FL_I8: FL_EACH(fl_put_i32(to, i, fl_get_i8(from, i))) return FL_I32;
+    case FL_U16: FL_EACH(fl_put_i32(to, i, fl_get_u16(from, i))) return FL_I32;
+    case FL_I16: FL_EACH(fl_put_i32(to, i, fl_get_i16(from, i))) return FL_I32;
+    case FL_U32: FL_EACH(fl_put_i64(to, i, fl_get_u32(from, i))) return FL_I64;
+    case FL_F16: FL_EACH(fl_put_f32(to, i, fl_from_half(fl_get_u16(from, i)))) return FL_F32;
+    default: return type;
+    }
+}
+
+/* The first loop has no exit, so it vectorises; the second runs only after a failure. */
+#define FL_FIND(name, type, member, fails) { \
+    type low = (type)recipe->low.member, high = (type)recipe->high.member, x; \
+    int any = 0; \
+    FL_EACH(x = fl_get_##name(from, i); any |= (fails)) \
+    if (any) FL_EACH(x = fl_get_##name(from, i); if (fails) { value->member = x; return i; }) \
+    return -1; \
+}
+#define FL_OUTSIDE ((x >= low) & (x <= high)) ^ 1
+
+/* Returns the place of the first value that fails the recipe's check, or -1. */
+FL_INLINE int64_t fl_check(const fl_recipe *recipe, const char *from, int64_t n, int type,
+                           fl_number *value) {
+    switch (type) {
+    case FL_I32: FL_FIND(i32, int32_t, i, FL_OUTSIDE)
+    case FL_I64: FL_FIND(i64, int64_t, i, FL_OUTSIDE)
+    case FL_U64: FL_FIND(u64, uint64_t, u, FL_OUTSIDE)
+    case FL_F32:
+        if (recipe->whole) FL_FIND(f32, double, f, (FL_OUTSIDE) | (x != trunc(x)))
+        FL_FIND(f32, float, f, FL_OUTSIDE)
+    default:
+        if (recipe->whole) FL_FIND(f64, double, f, (FL_OUTSIDE) | (x != trunc(x)))
+        FL_FIND(f64, double, f, FL_OUTSIDE)
+    }
+}
+
+#define FL_CAST_FROM(name) switch (wanted) { \
+    case FL_BOOL: \
+    case FL_U8: FL_EACH(fl_put_u8(to, i, (uint8_t)fl_get_##name(from, i))) break; \
+    case FL_I8: FL_EACH(fl_put_i8(to, i, (int8_t)fl_get_##name(from, i))) break; \
+    case FL_U16: FL_EACH(fl_put_u16(to, i, (uint16_t)fl_get_##name(from, i))) break; \
+    case FL_I16: FL_EACH(fl_put_i16(to, i, (int16_t)fl_get_##name(from, i))) break; \
+    case FL_U32: FL_EACH(fl_put_u32(to, i, (uint32_t)fl_get_##name(from, i))) break; \
+    case FL_I32: FL_EACH(fl_put_i32(to, i, (int32_t)fl_get_##name(from, i))) break; \
+    case FL_U64: FL_EACH(fl_put_u64(to, i, (uint64_t)fl_get_##name(from, i))) break; \
+    case FL_I64: FL_EACH(fl_put_i64(to, i, (int64_t)fl_get_##name(from, i))) break; \
+    case FL_F16: FL_EACH(fl_put_u16(to, i, fl_to_half((double)fl_get_##name(from, i)))) break; \
+    case FL_F32: FL_EACH(fl_put_f32(to, i, (float)fl_get_##name(from, i))) break; \
+    default: FL_EACH(fl_put_f64(to, i, (double)fl_get_##name(from, i))) \
+}
+
+FL_INLINE void fl_cast(char *FL_RESTRICT to, int wanted, const char *FL_RESTRICT from, int type,
+                       int64_t n) {
+    switch (type) {
+    case FL_I32: FL_CAST_FROM(i32) break;
+    case FL_I64: FL_CAST_FROM(i64) break;
+    case FL_U64: FL_CAST_FROM(u64) break;
+    case FL_F32: FL_CAST_FROM(f32) break;
+    default: FL_CAST_FROM(f64)
+    }
+}
+
+/* A true division in the result's type, since a reciprocal would differ from numpy's bits. */
+FL_INLINE void fl_divide(char *x, int type, int64_t n, double divisor) {
+    float single = (float)divisor;
+    switch (type) {
+    case FL_F16: FL_EACH(fl_put_u16(x, i, fl_to_half(fl_from_half(fl_get_u16(x, i)) / single))) break;
+    case FL_F32: FL_EACH(fl_put_f32(x, i, fl_get_f32(x, i) / single)) break;
+    default: FL_EACH(fl_put_f64(x, i, fl_get_f64(x, i) / divisor))
+    }
+}
+
+#define FL_AFFINE(name, type, x) { \
+    type scale = fl_get_##name(by.scale, 0), shift = fl_get_##name(by.shift, 0); \
+    if (by.per_element) \
+        FL_EACH(fl_put_##name(x, i, fl_get_##name(x, i) * fl_get_##name(by.scale, i) + \
+                                        fl_get_##name(by.shift, i))) \
+    else \
+        FL_EACH(fl_put_##name(x, i, fl_get_##name(x, i) * scale + shift)) \
+}
+
+/* Converts n <= FL_BLOCK elements; `to` may be NULL, to check only. Returns as fl_check does. */
+FL_INLINE int64_t fl_steps(const fl_recipe *recipe, char *to, const char *from, int64_t n,
+                           fl_factors by, fl_number *value) {
+    double first[FL_BLOCK], second[FL_BLOCK];
+    char *narrow = (char *)first, *wide = (char *)second;
+    int type, only_swaps = recipe->stored == recipe->wanted && !recipe->scaling;
+    if (recipe->swap) {
+        char *swapped = only_swaps && to ? to : narrow;
+        fl_swap(swapped, from, n * recipe->stored_size / recipe->swap, recipe->swap);
+        from = swapped;
+    } else if (only_swaps && to) {
+        memcpy(to, from, (size_t)(n * recipe->stored_size));
+    }
+    if (only_swaps && !recipe->checked) return -1;
+
+    type = fl_widen(wide, from, n, recipe->stored);
+    if (type != recipe->stored) from = wide;
+    if (recipe->checked) {
+        int64_t failed = fl_check(recipe, from, n, type, value);
+        if (failed >= 0) return failed;
+    }
+    if (only_swaps || !to) return -1;
+
+    /* Scaling in double precision takes two casts. The loop keeps one copy of their code. */
+    for (int detour = recipe->scaling == FL_AFFINE64; detour >= 0; detour--) {
+        char *target = !detour ? to : from == wide ? narrow : wide;
+        fl_cast(target, detour ? FL_F64 : recipe->wanted, from, type, n);
+        if (detour) FL_AFFINE(f64, double, target)
+        from = target;
+        type = FL_F64;
+    }
+    if (recipe->scaling == FL_DIVIDE) fl_divide(to, recipe->wanted, n, recipe->divisor);
+    if (recipe->scaling == FL_AFFINE32) FL_AFFINE(f32, float, to)
+    return -1;
+}
+
+static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char *from, int64_t n,
+                                   fl_factors by, int stream, fl_number *value) {
+    (void)stream;
+    return fl_steps(recipe, to, from, n, by, value);
+}
+
+#ifdef FL_X86
+#define FL_PIXELS(store, result) \
+    for (; done + 8 <= n; done += 8) { \
+        __m128i bytes = _mm_loadl_epi64((const __m128i *)(from + done)); \
+        __m256 x = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)); \
+        __m256 y = (result); \
+        store; \
+    }
+/* numpy aligns large arrays to 16 bytes only, so streaming goes half a register at a time. */
+#define FL_STREAM_Y \
+    _mm_stream_ps((float *)(to + 4 * done), _mm256_castps256_ps128(y)); \
+    _mm_stream_ps((float *)(to + 4 * done + 16), _mm256_extractf128_ps(y, 1))
+#define FL_STORE_Y _mm256_storeu_ps((float *)(to + 4 * done), y)
+#define FL_SCALE_PIXELS(result) \
+    if (stream && (uintptr_t)to % 16 == 0) FL_PIXELS(FL_STREAM_Y, result) \
+    else FL_PIXELS(FL_STORE_Y, result)
+#define FL_TABLE(table) _mm256_loadu_ps((const float *)(table) + done)
+
+/* uint8 to float32 is what images need, so its steps are fused. Returns the elements done. */
+FL_TARGET("avx2")
+static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
+                              fl_factors by, int stream) {
+    int64_t done = 0;
+    if (recipe->scaling == FL_UNSCALED) {
+        FL_SCALE_PIXELS(x)
+    } else if (recipe->scaling == FL_DIVIDE) {
+        __m256 divisor = _mm256_set1_ps((float)recipe->divisor);
+        FL_SCALE_PIXELS(_mm256_div_ps(x, divisor))
+    } else if (recipe->scaling == FL_AFFINE32 && by.per_element) {
+        FL_SCALE_PIXELS(_mm256_add_ps(_mm256_mul_ps(x, FL_TABLE(by.scale)), FL_TABLE(by.shift)))
+    } else if (recipe->scaling == FL_AFFINE32) {
+        __m256 scale = _mm256_set1_ps(fl_get_f32(by.scale, 0));
+        __m256 shift = _mm256_set1_ps(fl_get_f32(by.shift, 0));
+        FL_SCALE_PIXELS(_mm256_add_ps(_mm256_mul_ps(x, scale), shift))
+    }
+    return done;
+}
+
+FL_TARGET("avx2")
+static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
+                               fl_factors by, int stream, fl_number *value) {
+    if (recipe->stored == FL_U8 && recipe->wanted == FL_F32 && !recipe->checked && to) {
+        int64_t done = fl_pixels_avx2(recipe, to, from, n, by, stream);
+        if (done == n) return -1;
+        if (by.per_element) {
+            by.scale += 4 * done;
+            by.shift += 4 * done;
+        }
+        to += 4 * done;
+        from += done;
+        n -= done;
+    }
+    return fl_steps(recipe, to, from, n, by, value);
+}
+#else
+#define fl_convert_avx2 fl_convert_portable
+#endif
+
+static int64_t (*fl_convert)(const fl_recipe *, char *, const char *, int64_t, fl_factors, int,
+                             fl_number *) = fl_convert_portable;
+
+/* Returns whether the AVX2 path is in use. */
+static int fl_choose_conversion(void) {
+    int avx2 = fl_simd_allowed() && FL_HAS_AVX2;
+    if (avx2) fl_convert = fl_convert_avx2;
+    return avx2;
+}
+
+#endif

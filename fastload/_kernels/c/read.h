@@ -1,0 +1,45 @@
+/* The one read loop: positional, so that threads and forked children share no file pointer. */
+#ifndef FL_READ_H
+#define FL_READ_H
+
+#include "cpu.h"
+
+/* Every platform caps one read somewhere near 2 GiB. */
+#define FL_MOST_PER_READ ((int64_t)1 << 30)
+
+/* fl_read_some returns the bytes read, 0 at the end of the file, or minus the system's error. */
+#ifdef _WIN32
+#include <windows.h>
+static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, int64_t offset) {
+    OVERLAPPED where = {0};
+    DWORD got = 0;
+    where.Offset = (DWORD)offset;
+    where.OffsetHigh = (DWORD)(offset >> 32);
+    if (ReadFile((HANDLE)handle, into, (DWORD)size, &got, &where)) return got;
+    return GetLastError() == ERROR_HANDLE_EOF ? 0 : -(int64_t)GetLastError();
+}
+#else
+#include <errno.h>
+#include <unistd.h>
+static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, int64_t offset) {
+    for (;;) {
+        ssize_t got = pread((int)handle, into, (size_t)size, (off_t)offset);
+        if (got >= 0) return got;
+        if (errno != EINTR) return -errno;
+    }
+}
+#endif
+
+/* Returns `size`, less if the file ends first, or minus the system's error. */
+static inline int64_t fl_read_at(intptr_t handle, char *into, int64_t size, int64_t offset) {
+    int64_t done = 0;
+    while (done < size) {
+        int64_t wanted = fl_min(size - done, FL_MOST_PER_READ);
+        int64_t got = fl_read_some(handle, into + done, wanted, offset + done);
+        if (got <= 0) return got ? got : done;
+        done += got;
+    }
+    return done;
+}
+
+#endif

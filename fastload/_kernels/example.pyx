@@ -1,0 +1,215 @@
+"""Decode Example and SequenceExample payloads into columns."""
+
+import os
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport calloc, free
+
+from fastload._kernels.cursor cimport Cursor, cut, left, over
+from fastload._kernels.features cimport (
+    BYTES, FINE, MALFORMED, MISSING, NEW_KEY, NO_KIND, NO_ROOM, WRONG_COUNT, WRONG_KIND, WRONG_SIZE,
+    Problem, Values, locate, next_step, read_feature)
+from fastload._kernels.keys cimport Key, Keys, find, release
+from fastload._kernels.vector cimport Vector, last, push, reserve
+
+cdef uint64_t SEED = int.from_bytes(os.urandom(8))
+
+cdef struct Column:
+    int kind
+    bint is_list, raw, fixed, counted
+    int64_t unit       # values (bytes, if raw) in one item; a fixed feature has one item
+    int64_t item_size  # in bytes; 0 for strings
+    Cursor default     # a serialised Feature, or empty
+    Values values
+    Vector steps       # of each record's steps, if a list
+    Vector items       # of each feature's items, if counted
+
+
+@cython.final
+cdef class Scratch:
+    """Hands a vector's bytes to Python without a copy."""
+
+    cdef Vector vector
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, self.vector.data, self.vector.size, True, flags)
+
+    def __dealloc__(self):
+        free(self.vector.data)
+
+
+cdef Scratch adopt(Vector* vector):
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    scratch.vector = vector[0]
+    vector.data = NULL
+    return scratch
+
+
+cdef inline Problem append(Column* column, Cursor feature, bint in_entry) noexcept nogil:
+    """Append one Feature, and hold it to the rules of `tf.io.parse_example`."""
+    cdef Values* values = &column.values
+    cdef int64_t count, before = values.data.size
+    cdef Problem problem = read_feature(feature, in_entry, values)
+    if not problem and values.kind == NO_KIND and left(&column.default):
+        problem = read_feature(column.default, False, values)
+    if problem:
+        return problem
+    if values.kind == NO_KIND:
+        if column.fixed:
+            return MISSING
+    elif values.kind != column.kind:
+        return WRONG_KIND
+
+    count = values.count
+    if column.raw:
+        if count > 1 or column.fixed and not count:
+            return WRONG_COUNT
+        values.ends.size = 8
+        count = values.count = values.data.size - before
+    if (count - column.unit if column.fixed else count % column.unit) != 0:
+        return WRONG_SIZE if column.raw else WRONG_COUNT
+    if column.counted:
+        count = count // column.unit if column.item_size else count
+        return FINE if push(&column.items, last(&column.items) + count) else NO_ROOM
+    return FINE
+
+
+cdef Problem append_steps(Column* column, Cursor entry) noexcept nogil:
+    cdef Cursor feature, steps = Cursor(entry.at, entry.at)
+    cdef int64_t total = last(&column.steps)
+    cdef Problem problem
+    cdef int found = next_step(&entry, &steps, &feature)
+    while found > 0:
+        problem = append(column, feature, False)
+        if problem:
+            return problem
+        total += 1
+        found = next_step(&entry, &steps, &feature)
+    if found < 0:
+        return MALFORMED
+    return FINE if push(&column.steps, total) else NO_ROOM
+
+
+cdef inline int64_t keep_rows(Vector* ends, int64_t rows) noexcept nogil:
+    ends.size = 8 * (rows + 1)
+    return last(ends)
+
+
+cdef void keep_records(Column* column, int64_t rows) noexcept nogil:
+    """Forget what a failed record added."""
+    if column.is_list:
+        rows = keep_rows(&column.steps, rows)
+    if column.counted:
+        rows = keep_rows(&column.items, rows)
+    if column.item_size:
+        column.values.data.size, column.values.ends.size = rows * column.item_size, 8
+    else:
+        column.values.data.size = keep_rows(&column.values.ends, rows)
+
+
+@cython.final
+cdef class Decoder:
+    """The columns of one run of records. `closed` makes a key that isn't wanted a problem."""
+
+    cdef tuple wanted
+    cdef Keys table
+    cdef Column* columns
+    cdef int32_t count
+    cdef bint closed, lists
+
+    def __cinit__(self, tuple wanted, bint closed, int64_t records):
+        cdef Column* column
+        self.wanted, self.closed, self.lists, self.table.seed = wanted, closed, closed, SEED
+        self.columns = <Column*>calloc(len(wanted) + 1, sizeof(Column))
+        if not self.columns:
+            raise MemoryError
+        for key, default, is_list, kind, raw, fixed, counted, unit, item_size in wanted:
+            column = &self.columns[self.count]
+            self.count += 1
+            column.is_list, column.kind, column.raw = is_list, kind, raw
+            column.fixed, column.counted = fixed, counted
+            column.unit, column.item_size, column.default = unit, item_size, text(default)
+            self.lists |= column.is_list
+            if not (find(&self.table, text(key), is_list, 0) == self.count - 1
+                    and reserve(&column.values.data, min(records * item_size, 4 << 20))
+                    and push(&column.values.ends, 0)
+                    and (not column.is_list or push(&column.steps, 0))
+                    and (not column.counted or push(&column.items, 0))):
+                raise MemoryError
+
+    def __dealloc__(self):
+        cdef int32_t k
+        for k in range(self.count):
+            free(self.columns[k].values.data.data)
+            free(self.columns[k].values.ends.data)
+            free(self.columns[k].steps.data)
+            free(self.columns[k].items.data)
+        free(self.columns)
+        release(&self.table)
+
+    cdef inline Problem decode_one(self, Cursor payload, int64_t record, int32_t* k) noexcept nogil:
+        cdef Problem problem = locate(&self.table, payload, record, self.lists, self.closed)
+        cdef Cursor entry, absent = Cursor(payload.at, payload.at)
+        cdef Column* column
+        cdef Key* key
+        cdef int32_t number
+        k[0] = -1
+        if problem or self.closed and self.table.count > self.count:
+            return problem or NEW_KEY
+        for number in range(self.count):
+            column, key = &self.columns[number], &self.table.keys[number]
+            entry = key.entry if key.record == record else absent
+            problem = append_steps(column, entry) if column.is_list else append(column, entry, True)
+            if problem:
+                k[0] = number
+                return problem
+        return FINE
+
+    def decode(self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
+               int64_t[:, ::1] problems):
+        """Decode the good payloads, and return how many were not.
+
+        Each of those gets a row of `problems`: payload, problem, column (or -1), kind and count.
+        """
+        cdef Cursor payload, whole = over(data)
+        cdef int64_t i, failed = 0
+        cdef int32_t k = -1, other
+        cdef Problem problem
+        with nogil:
+            for i in range(starts.shape[0]):
+                if not cut(whole, starts[i], ends[i], &payload):
+                    raise IndexError("a payload lies outside the data")
+                problem = self.decode_one(payload, i, &k)
+                if problem == NO_ROOM:
+                    raise MemoryError
+                if problem:
+                    problems[failed, 0], problems[failed, 1], problems[failed, 2] = i, problem, k
+                    problems[failed, 3] = self.columns[max(k, 0)].values.kind
+                    problems[failed, 4] = self.columns[max(k, 0)].values.count
+                    for other in range(k + 1):
+                        keep_records(&self.columns[other], i - failed)
+                    failed += 1
+        return failed
+
+    def take_columns(self):
+        """Return, for each column, its values' bytes and its int64 offsets, outermost first."""
+        cdef Column* column
+        cdef int32_t k
+        cdef list result = [], levels
+        for k in range(self.count):
+            column, levels = &self.columns[k], []
+            if column.is_list:
+                levels.append(adopt(&column.steps))
+            if column.counted:
+                levels.append(adopt(&column.items))
+            if column.kind == BYTES and not column.raw:
+                levels.append(adopt(&column.values.ends))
+            result.append((adopt(&column.values.data), levels))
+        return result
+
+
+cdef Cursor text(bytes value):
+    cdef const uint8_t* start = value
+    return Cursor(start, start + len(value))

@@ -1,0 +1,205 @@
+"""The scan and the gather: read runs of records from an origin and send them down a route."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.errno cimport ENOMEM
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free, malloc
+
+from fastload._kernels.origin cimport Origin
+from fastload._kernels.route cimport Route, fl_move
+
+cdef enum:
+    # A read this size is still in L2 when its records are moved.
+    READ_SIZE = 128 << 10
+    # Copying a gap this size out of the page cache costs about as much as one more system call.
+    WIDEST_GAP = 2 << 10
+
+cdef enum Outcome:
+    DONE, UNREAD, NO_ROOM
+
+cdef struct Run:
+    int64_t start    # the first byte that the route needs
+    int64_t size     # the bytes from there to the last that it needs
+    int64_t records
+    int64_t row      # where the first record goes
+    int64_t entries  # the job's entries up to and including this run
+
+
+@cython.final
+cdef class Job:
+    """Move `counts[i]` records from byte `positions[i]` of `origin` to the rows from `rows[i]`.
+
+    An integer stands for one position, for the same count everywhere, or for the first of
+    consecutive rows. `shift` is added to every position.
+    """
+
+    cdef Route route
+    cdef Origin origin
+    cdef const int64_t[::1] positions, counts, rows
+    cdef bint has_positions, has_counts, has_rows
+    cdef int64_t entries, shift, count, row, status
+    cdef fl_move* moves
+    cdef char* buffer
+    cdef int64_t capacity
+
+    def __cinit__(self, Route route not None, Origin origin not None, positions, counts, rows,
+                  int64_t shift=0):
+        self.route, self.origin, self.shift, self.entries = route, origin, shift + route.first, 1
+        self.has_positions = not isinstance(positions, int)
+        self.has_counts, self.has_rows = not isinstance(counts, int), not isinstance(rows, int)
+        if self.has_positions:
+            self.positions, self.entries = positions, len(positions)
+        else:
+            self.shift += positions
+        if self.has_counts:
+            self.counts = counts
+        else:
+            self.count = counts
+        if self.has_rows:
+            self.rows = rows
+        else:
+            self.row = rows
+        if (self.has_counts and len(counts) != self.entries
+                or self.has_rows and len(rows) != self.entries):
+            raise ValueError("positions, counts and rows differ in length")
+        self.moves = <fl_move*>malloc((route.count + 1) * sizeof(fl_move))
+        if not self.moves:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.moves)
+
+    def failures(self):
+        """Return (part, flat index in its target, value) for the first failure of each part."""
+        return self.route.failures(self.moves)
+
+    cdef inline bint advance(self, Run* run) noexcept nogil:
+        """Step to the next run, joining entries that continue it in the origin and the target."""
+        cdef int64_t i, start, row, stride = self.route.stride
+        run.row, run.records = run.row + run.records, 0
+        for i in range(run.entries, self.entries):
+            start = self.shift + (self.positions[i] if self.has_positions else 0)
+            row = self.rows[i] if self.has_rows else run.row + run.records
+            if not run.records:
+                run.start, run.row = start, row
+            elif start != run.start + run.records * stride or row != run.row + run.records:
+                break
+            run.records += self.counts[i] if self.has_counts else self.count
+            run.entries = i + 1
+        run.size = (run.records - 1) * stride + self.route.extent
+        return run.records != 0
+
+    cdef inline bint read(self, char* into, int64_t size, int64_t start) noexcept nogil:
+        self.status = self.origin.read(into, size, start)
+        return self.status == size
+
+    cdef bint fill(self, int64_t size, int64_t start) noexcept nogil:
+        if size > self.capacity:
+            free(self.buffer)
+            self.capacity = max(size, 2 * self.capacity)
+            self.buffer = <char*>malloc(self.capacity)
+            if not self.buffer:
+                self.status = -ENOMEM
+                return False
+        return self.read(self.buffer, size, start)
+
+    cdef bint scan(self, Run run) noexcept nogil:
+        """Read one run, a buffer at a time or straight into the target."""
+        cdef int64_t stride = self.route.stride, extent = self.route.extent
+        cdef int64_t records, most = 1
+        if self.route.direct:
+            return self.read(self.route.legs.target + run.row * stride, run.size, run.start)
+        if stride - extent <= 2 * WIDEST_GAP:
+            # Overlapping records are read again with each buffer, so they get larger ones.
+            most = max(1, max(READ_SIZE, extent) // max(1, stride))
+        while run.records:
+            records = min(most, run.records)
+            if not self.fill((records - 1) * stride + extent, run.start):
+                return False
+            self.route.move(self.moves, self.buffer, records, run.row)
+            run.start += records * stride
+            run.row += records
+            run.records -= records
+        return True
+
+    cdef inline bint fits(self, Run* run) noexcept nogil:
+        return run.records > 0 and 0 <= run.row <= self.route.rows - run.records
+
+    cdef Outcome from_memory(self, Run run) noexcept nogil:
+        while self.advance(&run):
+            if not self.fits(&run):
+                return NO_ROOM
+            if not 0 <= run.start <= self.origin.size - run.size:
+                return UNREAD
+            self.route.move(self.moves, self.origin.memory + run.start, run.records, run.row)
+        return DONE
+
+    cdef Outcome from_file(self, Run run) noexcept nogil:
+        cdef int64_t start, end, neighbours
+        cdef Run ahead
+        while self.advance(&run):
+            start, end, neighbours, ahead = run.start, run.start + run.size, 0, run
+            while (self.advance(&ahead) and start <= ahead.start <= end + WIDEST_GAP
+                   and ahead.start + ahead.size - start <= READ_SIZE + self.route.extent
+                   and self.fits(&ahead)):
+                end, neighbours = max(end, ahead.start + ahead.size), neighbours + 1
+            if not self.fits(&run):
+                return NO_ROOM
+            if not neighbours:
+                if not self.scan(run):
+                    return UNREAD
+                continue
+            if not self.fill(end - start, start):
+                return UNREAD
+            self.route.move(self.moves, self.buffer, run.records, run.row)
+            while neighbours:
+                self.advance(&run)
+                self.route.move(self.moves, self.buffer + (run.start - start), run.records, run.row)
+                neighbours -= 1
+        return DONE
+
+    cdef Outcome execute(self) noexcept nogil:
+        cdef Run before = Run(start=0, size=0, records=0, row=self.row, entries=0)
+        cdef Outcome outcome
+        self.route.start(self.moves)
+        if not self.route.count:
+            return DONE
+        outcome = self.from_memory(before) if self.origin.memory else self.from_file(before)
+        self.route.finish()
+        free(self.buffer)
+        self.buffer, self.capacity = NULL, 0
+        return outcome
+
+
+def run(list jobs not None):
+    """Do the jobs in order, releasing the GIL once for them all. Return whether all checks held.
+
+    Raises EOFError(origin.owner) if an origin ends early.
+    """
+    cdef Py_ssize_t i, done = 0, count = len(jobs)
+    cdef PyObject** queue = <PyObject**>malloc((count + 1) * sizeof(PyObject*))
+    cdef Outcome outcome = DONE
+    cdef bint held = True
+    cdef Job job
+    if not queue:
+        raise MemoryError
+    try:
+        for i in range(count):
+            job = jobs[i]
+            queue[i] = <PyObject*>job
+        with nogil:
+            while done < count and outcome == DONE:
+                outcome = (<Job>queue[done]).execute()
+                done += 1
+    finally:
+        free(queue)
+    if outcome == NO_ROOM:
+        raise IndexError("a job's rows lie outside its target")
+    if outcome == UNREAD:
+        job = jobs[done - 1]
+        job.origin.fail(job.status)
+    for job in jobs:
+        for i in range(job.route.count):
+            held &= job.moves[i].failed < 0
+    return held

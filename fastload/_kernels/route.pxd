@@ -1,0 +1,63 @@
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef extern from "c/types.h" nogil:
+    ctypedef union fl_number:
+        int64_t i
+        uint64_t u
+        double f
+
+    ctypedef struct fl_axis:
+        int64_t length
+        int64_t source "from"
+        int64_t target "to"
+        int64_t index
+
+    ctypedef struct fl_recipe:
+        int stored, wanted
+        int64_t stored_size, wanted_size
+        int swap, checked, whole, scaling
+        fl_number low, high
+        double divisor
+        const char* scale
+        const char* shift
+        int64_t period, repeat
+
+    ctypedef struct fl_move:
+        const fl_recipe* recipe
+        int stream
+        int64_t failed
+        fl_number value
+
+
+cdef class Recipe:
+    cdef fl_recipe c
+    cdef bytes scale, shift
+
+
+# One field's way from a record to its place in an array.
+cdef struct Leg:
+    const fl_recipe* recipe
+    Py_buffer view
+    char* target       # NULL if the field is only checked
+    int64_t offset     # of the field in a record
+    int64_t index      # of its first element in row 0 of the result
+    int64_t copies     # the field's size if one memcpy moves it, else 0
+    int rank
+    fl_axis* axes
+
+
+cdef class Route:
+    cdef tuple recipes
+    cdef Leg* legs
+    cdef int count
+    cdef int64_t stride, rows
+    cdef int64_t first, extent  # the span of a record that the legs read
+    cdef bint direct            # records can be read straight into the target
+
+    cdef int bind(self, Leg* leg, object part, object target) except -1
+    cdef void start(self, fl_move* moves) noexcept nogil
+    cdef void move(
+        self, fl_move* moves, const char* span, int64_t records, int64_t row) noexcept nogil
+    cdef void finish(self) noexcept nogil
+    cdef list failures(self, fl_move* moves)

@@ -1,0 +1,57 @@
+"""Builds the Cython kernels. Everything else about the package is in pyproject.toml."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = Path("fastload/_kernels")
+# FASTLOAD_CHECKED=1 turns Cython's index checks on, for `make sanitize` and `make fuzz`.
+CHECKED = os.environ.get("FASTLOAD_CHECKED") == "1"
+# One binary serves Python 3.11 and later. Free-threaded builds have no stable ABI.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": CHECKED,
+    "initializedcheck": CHECKED,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        # Fusing a multiply with an add would make results depend on the processor.
+        flags = ["-O3", "-ffp-contract=off"] + ([] if CHECKED else ["-g0"])
+        for extension in self.extensions:
+            msvc = self.compiler.compiler_type == "msvc"
+            extension.extra_compile_args = ["/O2", "/fp:precise"] if msvc else flags
+        self.parallel = self.parallel or os.cpu_count()
+        super().build_extensions()
+
+
+def kernel(source: Path) -> Extension:
+    return Extension(
+        f"fastload._kernels.{source.stem}",
+        [source.as_posix()],
+        include_dirs=[KERNELS.as_posix()],
+        depends=[header.as_posix() for header in sorted(KERNELS.glob("c/*.h"))],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [kernel(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives=DIRECTIVES,
+    ),
+    cmdclass={"build_ext": BuildKernels},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
+)
