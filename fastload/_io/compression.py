@@ -1,0 +1,166 @@
+"""gzip, zlib, xz and bz2: recognising, reading and writing them.
+
+The standard library's file objects aren't used for reading. They go through small buffers, and
+the xz and bz2 ones end silently at a damaged second stream.
+"""
+
+import zlib
+from functools import cache
+from typing import Any
+
+from fastload._io.inputs import Derived, Input, Piped, Stream, new_buffer
+from fastload._values.errors import LimitError, TruncationError
+
+SUFFIXES = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".zlib": "zlib",
+    ".zz": "zlib",
+    ".xz": "xz",
+    ".bz2": "bz2",
+}
+CODECS = ("gzip", "zlib", "xz", "bz2")
+WINDOW_BITS = {"gzip": 31, "zlib": 15, "deflate": -15}
+INPUT_SIZE, OUTPUT_SIZE = 128 << 10, 256 << 10
+# Eight times what `xz -9` needs.
+XZ_MEMORY = 512 << 20
+
+
+def check_choice(compression: Any) -> None:
+    if compression not in ("auto", None, *CODECS):
+        raise ValueError(f'compression is "auto", None or one of {CODECS}, not {compression!r}')
+
+
+def split_suffix(name: str) -> tuple[str, str | None]:
+    """A lower-case name without its compression suffix, and the codec that the suffix names."""
+    stem, dot, suffix = name.lower().rpartition(".")
+    codec = SUFFIXES.get(dot + suffix)
+    return (stem if codec else stem + dot + suffix), codec
+
+
+def codec_of(head: bytes, named: str | None) -> str | None:
+    """The codec that a file seems to use, given its first bytes and what its name says."""
+    if head[:3] == b"\x1f\x8b\x08":
+        return "gzip"
+    if head[:6] == b"\xfd7zXZ\0":
+        return "xz"
+    if head[:3] == b"BZh" and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return "bz2"
+    if len(head) < 2 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
+        return None
+    if named == "zlib":
+        return "zlib"
+    # One plain file in a thousand starts as zlib does, so it must also inflate.
+    try:
+        return (
+            "zlib"
+            if zlib.decompressobj().decompress(head[:512], 1 << 16) or _is_empty(head)
+            else None
+        )
+    except zlib.error as error:
+        return "zlib" if "incorrect data check" in str(error) else None
+
+
+def _is_empty(head: bytes) -> bool:
+    return head.endswith(b"\0\0\0\1") and len(head) <= 16
+
+
+@cache
+def fastest_zlib() -> Any:
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        return zlib
+    return isal_zlib
+
+
+def compressor(codec: str) -> Any:
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMACompressor()
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2Compressor()
+    return zlib.compressobj(wbits=WINDOW_BITS[codec])
+
+
+def _decompressor(codec: str) -> tuple[Any, type[Exception]]:
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ, XZ_MEMORY), lzma.LZMAError
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor(), OSError
+    return fastest_zlib().decompressobj(WINDOW_BITS[codec]), fastest_zlib().error
+
+
+def inflate(source: Input, codec: str) -> Input:
+    inflated = Inflated(source, codec)
+    return inflated if source.repeatable else Piped(inflated.open(), source.path, owner=source)
+
+
+class Inflated(Derived):
+    def open(self) -> Stream:
+        return _Inflater(self.source, self.label)
+
+
+class _Inflater:
+    """Reads every member of a compressed stream to its end, so that each checksum is checked."""
+
+    def __init__(self, source: Input, codec: str) -> None:
+        self.source, self.stream, self.codec = source, source.open(), codec
+        self.state, self.bad_data = _decompressor(codec)
+        self.buffer = new_buffer(INPUT_SIZE)
+        self.pending: bytes | memoryview = b""
+        self.produced = 0
+
+    def fraction(self) -> float:
+        return self.stream.fraction()
+
+    def readinto(self, buffer: memoryview) -> int:
+        starved = False
+        while True:
+            if self.state.eof and not self._next_member():
+                return 0
+            data = self._decompress(min(len(buffer), OUTPUT_SIZE))
+            if data:
+                buffer[: len(data)] = data
+                self.produced += len(data)
+                return len(data)
+            if not self.state.eof and not self.pending:
+                if starved:
+                    problem = f"the {self.codec} stream is truncated. Was a download interrupted?"
+                    raise self.source.error(problem, None, self.produced, TruncationError)
+                starved = not self._read_more()
+
+    def _read_more(self) -> bool:
+        self.pending = self.buffer[: self.stream.readinto(self.buffer)]
+        return bool(self.pending)
+
+    def _decompress(self, most: int) -> bytes:
+        try:
+            data: bytes = self.state.decompress(self.pending, most)
+        except self.bad_data as error:
+            if "Memory usage limit" in str(error):
+                problem = f"the xz stream asks for more than {XZ_MEMORY:,} bytes of memory."
+                raise self.source.error(problem, kind=LimitError) from error
+            problem = f"the {self.codec} stream is damaged here or earlier, or is no {self.codec}"
+            raise self.source.error(f"{problem} ({error}).", None, self.produced) from error
+        # zlib hands back the input that it didn't get to; the others keep it.
+        eof = self.state.eof
+        self.pending = (
+            self.state.unused_data if eof else getattr(self.state, "unconsumed_tail", b"")
+        )
+        return data
+
+    def _next_member(self) -> bool:
+        """Start on the next member, if any. Tape and block devices pad with zeros."""
+        while not (rest := bytes(self.pending).lstrip(b"\0")):
+            if not self._read_more():
+                return False
+        self.pending, self.state = rest, _decompressor(self.codec)[0]
+        return True

@@ -1,0 +1,57 @@
+"""A sliding view of a stream, from which whole records are cut."""
+
+from fastload._io.inputs import ChangedError, Input, new_buffer, read_fully
+from fastload._values.errors import FormatError, LimitError
+
+# Large enough that Python's work for each is small, and small enough to stay in the cache.
+CHUNK = 2 << 20
+
+
+class Window:
+    """`data` is the input from byte `offset` on, as far as it has been read.
+
+    Each refill gets a new buffer, so other threads can go on using what was cut earlier.
+    """
+
+    def __init__(self, source: Input, offset: int = 0) -> None:
+        self.source = source.unpacked or source
+        self.stream, self.data, self.offset = self.source.open(), memoryview(b""), 0
+        self.ended = False
+        self.error: FormatError | None = None  # what ended the stream, if not its true end
+        self.skip(offset)
+
+    def fill(self, wanted: int) -> bool:
+        """Try to have `wanted` bytes in `data`."""
+        while len(self.data) < wanted and not self.ended:
+            held, total = len(self.data), self.source.size
+            size = max(CHUNK, min(4 * wanted, wanted + 4 * CHUNK))
+            if total is not None:
+                # The extra byte is there to run into the end.
+                size = min(size, max(total - self.offset, held) + 1)
+            if not hasattr(self.source, "origin"):
+                # A stream has to prove a huge length with bytes before it is given the room.
+                size = min(size, 4 * max(held, 4 * CHUNK))
+            buffer = new_buffer(size)
+            buffer[:held] = self.data
+            got, self.error = read_fully(self.stream, buffer[held:])
+            self.data, self.ended = buffer[: held + got], held + got < size
+            if isinstance(self.error, ChangedError | LimitError):
+                raise self.error
+        return len(self.data) >= wanted
+
+    def take(self, size: int) -> memoryview:
+        taken, self.data = self.data[:size], self.data[size:]
+        self.offset += len(taken)
+        return taken
+
+    def skip(self, size: int | None = None) -> int:
+        """Pass over `size` bytes, or all that are left. Return how many there were."""
+        start = self.offset
+        while (size is None or self.offset - start < size) and self.fill(1):
+            self.take(len(self.data) if size is None else size - (self.offset - start))
+        return self.offset - start
+
+    def fraction(self) -> float:
+        """How much of the input has been taken, from 0 to 1, or 0 if that is unknown."""
+        read = self.offset + len(self.data)
+        return (1.0 if self.ended else self.stream.fraction()) * self.offset / max(1, read)

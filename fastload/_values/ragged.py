@@ -1,0 +1,205 @@
+"""Rows of different lengths, held in two flat arrays rather than an object for each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from fastload._values.arrays import (
+    BYTE,
+    Array,
+    Int64s,
+    is_one_row,
+    offsets_of,
+    one_row,
+    raw_bytes,
+    row_array,
+    select_rows,
+    whole_number,
+)
+from fastload._values.runs import expand_runs, put_runs, take_runs
+
+
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is an array, a `Strings` or another `Ragged`. `offsets` starts at 0, and has one
+    more entry than there are rows. Index with an integer, a slice or an integer array.
+
+    >>> rows = fl.Ragged(np.array([1, 2, 3]), [0, 2, 2, 3])
+    >>> rows[0], rows[[2, 1]].tolist()
+    (array([1, 2]), [[3], []])
+    """
+
+    __slots__ = ("offsets", "values")
+    values: Any
+    offsets: Int64s
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        values = values if isinstance(values, Ragged) else np.asarray(values)
+        offsets = np.asarray(offsets)
+        if isinstance(values, np.ndarray) and (values.ndim == 0 or values.dtype.hasobject):
+            raise ValueError("values must be a Ragged, or an array with an axis and no objects")
+        if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not offsets.size:
+            raise ValueError("offsets must be a one-dimensional array of integers")
+        if offsets[0] != 0 or offsets[-1] != len(values) or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError(f"offsets must rise from 0 to the {len(values):,} values")
+        self.values, self.offsets = values, np.require(offsets, np.int64, ["C", "A"])
+
+    @classmethod
+    def _trusted(cls, values: Any, offsets: Int64s) -> Self:
+        self = object.__new__(cls)
+        self.values, self.offsets = values, offsets
+        return self
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._row, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.values, self.offsets)
+
+    def __repr__(self) -> str:
+        values = self.values
+        inner = repr(values) if isinstance(values, Ragged) else f"{values.dtype}{[*values.shape]}"
+        return f"<{type(self).__name__}: {len(self):,} rows over {inner}>"
+
+    def _row(self, row: int) -> Any:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __getitem__(self, key: Any) -> Any:
+        if is_one_row(key):
+            return self._row(one_row(key, len(self)))
+        rows = select_rows(key, len(self))
+        if isinstance(rows, range) and rows and rows.step == 1:
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            return self._trusted(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        numbers = row_array(rows)
+        return self._of_runs(self.offsets[numbers], self.offsets[numbers + 1])
+
+    def _of_runs(self, starts: Int64s, ends: Int64s) -> Self:
+        lengths, values = ends - starts, self.values
+        offsets = offsets_of(lengths)
+        if isinstance(values, Ragged):
+            return self._trusted(values[expand_runs(starts, lengths)], offsets)
+        size, total = values.itemsize * prod(values.shape[1:]), int(offsets[-1])
+        taken = take_runs(raw_bytes(values), starts * size, lengths * size, total * size)
+        return self._trusted(np.ndarray((total, *values.shape[1:]), values.dtype, taken), offsets)
+
+    @property
+    def lengths(self) -> Int64s:
+        """The length of each row.
+
+        >>> fl.Ragged([1, 2, 3], [0, 2, 3]).lengths
+        array([2, 1])
+        """
+        return np.diff(self.offsets)
+
+    def tolist(self) -> list[Any]:
+        """The rows as nested Python lists.
+
+        >>> fl.Ragged([1, 2, 3], [0, 2, 3]).tolist()
+        [[1, 2], [3]]
+        """
+        return self._split(self.values.tolist())
+
+    def _split(self, values: Sequence[Any]) -> list[Any]:
+        offsets = self.offsets.tolist()
+        return list(map(values.__getitem__, map(slice, offsets, offsets[1:])))
+
+    def padded(self, fill: Any = 0, length: int | None = None) -> Array:
+        """One array, with each row filled up or cut to `length` (by default the longest).
+
+        Inner ragged axes are padded to their longest.
+
+        >>> fl.Ragged([1, 2, 3], [0, 2, 3]).padded(fill=-1)
+        array([[ 1,  2],
+               [ 3, -1]])
+        """
+        longest = int(self.lengths.max(initial=0))
+        length = longest if length is None else whole_number("length", length)
+        rows, starts = self, self.offsets[:-1]
+        if length < longest:
+            rows = self._of_runs(starts, np.minimum(self.offsets[1:], starts + length))
+        values = rows.values.padded(fill) if isinstance(rows.values, Ragged) else rows.values
+        result = np.empty((len(self), length, *values.shape[1:]), values.dtype)
+        result[...] = fill
+        size = values.itemsize * prod(values.shape[1:])
+        targets = np.arange(len(self), dtype=np.int64) * (length * size)
+        put_runs(raw_bytes(result), targets, raw_bytes(values), rows.offsets * size)
+        return result
+
+    def to_arrow(self) -> Any:
+        """A pyarrow large list (for `Strings`, large binary) that shares this object's memory.
+
+        >>> fl.Ragged([1, 2, 3], [0, 2, 3]).to_arrow().to_pylist()
+        [[1, 2], [3]]
+        """
+        import pyarrow
+
+        if isinstance(self.values, Ragged):
+            values = self.values.to_arrow()
+        else:
+            values = pyarrow.array(self.values.reshape(-1))
+            for length in reversed(self.values.shape[1:]):
+                values = pyarrow.FixedSizeListArray.from_arrays(values, length)
+        return pyarrow.LargeListArray.from_arrays(pyarrow.array(self.offsets), values)
+
+
+class Strings(Ragged):
+    """A `Ragged` of uint8 whose rows come back as `bytes`, NULs and all.
+
+    >>> fl.Strings(np.frombuffer(b"onetwo", "u1"), [0, 3, 6]).tolist()
+    [b'one', b'two']
+    """
+
+    __slots__ = ()
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        if isinstance(values, bytes | bytearray):
+            values = np.frombuffer(values, BYTE)
+        super().__init__(values, offsets)
+        if isinstance(values, Ragged) or self.values.dtype != BYTE or self.values.ndim != 1:
+            raise ValueError("the values of Strings must be a one-dimensional uint8 array")
+
+    def _row(self, row: int) -> Any:
+        return super()._row(row).tobytes()
+
+    def tolist(self) -> list[Any]:
+        return self._split(self.values.tobytes())
+
+    def to_arrow(self) -> Any:
+        import pyarrow
+
+        buffers = [None, *map(pyarrow.py_buffer, (self.offsets, raw_bytes(self.values)))]
+        return pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self), buffers)
+
+
+def as_strings(strings: Iterable[Any]) -> Strings:
+    """`Strings` from bytes, or from text as UTF-8."""
+    if isinstance(strings, Strings):
+        return strings
+    items = [item.encode() if isinstance(item, str) else item for item in strings]
+    if not {*map(type, items)} <= {bytes, bytearray, np.bytes_}:
+        raise ValueError("strings must each be bytes or str")
+    return Strings(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
+
+
+def unnest(column: Array | Ragged) -> tuple[list[Int64s], Array, bool]:
+    """A column's offsets (outermost first), its flat values, and whether they are strings."""
+    levels, is_bytes = [], False
+    while isinstance(column, Ragged):
+        levels.append(column.offsets)
+        column, is_bytes = column.values, isinstance(column, Strings)
+    return levels, column, is_bytes
+
+
+def nest(levels: Sequence[Int64s], values: Array, is_bytes: bool) -> Any:
+    """The inverse of `unnest`."""
+    column: Any = values
+    for offsets in reversed(levels):
+        column = (Strings if is_bytes and column is values else Ragged)._trusted(column, offsets)
+    return column
