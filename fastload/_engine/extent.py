@@ -1,0 +1,130 @@
+"""Checking a strided description against the bytes that are really there."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastload._engine.descriptions import Place, Strided
+from fastload._engine.losses import Losses
+from fastload._engine.settings import Settings
+from fastload._io.window import Window
+from fastload._values.arrays import Int64s
+from fastload._values.errors import FormatError, TruncationError
+
+SKIP_ADVICE = 'on_error="skip" reads the whole records.'
+
+
+def place_of(shard: Strided, row: int) -> Place:
+    return Place(shard.input, shard.first + row, shard.offset + row * shard.record.stride)
+
+
+def wrong_guard(shard: Strided, row: int, found: object) -> FormatError:
+    guard = shard.record.guard
+    assert guard
+    problem = f"its {guard.field.name} is {found}, but the first record's is {guard.value}."
+    return place_of(shard, row).error(f"{problem} {guard.advice}")
+
+
+def fits(shard: Strided, size: int) -> bool:
+    """Whether an input of `size` bytes holds exactly the shard's records."""
+    present = size - shard.offset
+    if shard.count is None:
+        return present >= 0 and present % shard.record.size == 0
+    return present == shard.count * shard.record.size
+
+
+def measure(shard: Strided, size: int, losses: Losses, verifying: bool = False) -> int:
+    """The whole records in an input of `size` bytes. What doesn't fit goes to `losses`."""
+    each, present = shard.record.size, max(0, size - shard.offset)
+    expected = None if shard.count is None else shard.count * each
+    if shard.count is not None and expected is not None and present >= expected:
+        if present > expected and (verifying or not shard.allows_surplus):
+            problem = (
+                f"the header promises {expected:,} bytes of data, but {present:,} are there: "
+                f"{present - expected:,} surplus bytes."
+            )
+            advice = _advice(shard, present, "Is the header wrong, or were files joined?")
+            error = shard.input.error(f"{problem} {advice}", offset=shard.offset + expected)
+            # The header may be what is damaged, and then no record can be trusted.
+            if not verifying:
+                raise error
+            losses.report(error, present - expected, 0)
+        return shard.count
+
+    whole, spare = divmod(present, each)
+    if expected is not None:
+        problem = f"expected {expected:,} bytes of data, but only {present:,} are there."
+    elif spare:
+        problem = (
+            f"{whole:,} whole records of {each:,} bytes are followed by {spare:,} spare bytes."
+        )
+    else:
+        return whole
+    advice = _advice(shard, present, f"The file is probably truncated; {SKIP_ADVICE}")
+    if shard.record.stride != each:
+        # In Fortran order every record has lost its end.
+        raise shard.input.error(f"{problem} The file is probably truncated.", offset=size)
+    lost = 1 if shard.count is None else shard.count - whole
+    losses.report(place_of(shard, whole).error(f"{problem} {advice}"), spare, lost)
+    return whole
+
+
+def _advice(shard: Strided, present: int, otherwise: str) -> str:
+    return (shard.advice and shard.advice(present)) or otherwise
+
+
+def cut(shard: Strided, losses: Losses, verifying: bool) -> Iterator[tuple[int, memoryview, float]]:
+    """Stream whole records: the first's number, their bytes, and how far the input is read."""
+    window, each, row = Window(shard.input, shard.offset), shard.record.size, 0
+    while each and row != shard.count and window.fill(each):
+        count = len(window.data) // each
+        count = count if shard.count is None else min(count, shard.count - row)
+        # Nothing is handed out of a stream that is already known to be damaged.
+        if window.error and not isinstance(window.error, TruncationError):
+            break
+        yield row, window.take(count * each), window.fraction()
+        row += count
+    spare = window.skip()
+    if window.error:
+        error = place_of(shard, row).error(window.error._problem)
+        if not isinstance(window.error, TruncationError):
+            raise window.error
+        losses.report(error, spare, int(spare > 0) if shard.count is None else shard.count - row)
+    else:
+        measure(shard, window.offset, losses, verifying)
+
+
+def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int, int]]:
+    """Read through a shard, and return the runs of good rows as (start, stop)."""
+    guard, count = shard.record.guard, 0
+    runs: list[tuple[int, int]] = []
+    bad, start = 0, 0
+    for first, data, fraction in cut(shard, losses, settings.verifying):
+        if settings.verifying and settings.progress:
+            settings.progress(fraction)
+        count = first + len(data) // shard.record.size
+        if guard:
+            where = (guard.field.offset, (shard.record.stride,))
+            values = np.ndarray(count - first, guard.field.dtype, data, *where)
+            wrong: Int64s = np.flatnonzero(values != guard.value)
+            for row in wrong.tolist():
+                losses.report(wrong_guard(shard, first + row, values[row]), shard.record.size)
+                if start < first + row or not runs:
+                    runs.append((start, first + row))
+                bad, start = bad + 1, first + row + 1
+    runs.append((start, count if shard.record.size else shard.count or 0))
+    # After a record whose length really differs, the rest are out of step, and one that seems
+    # right does so by chance. Scattered damage looks different: most later records are right.
+    good = count - runs[0][1] - bad
+    if good < bad - 1:
+        losses.records += good
+        losses.size += good * shard.record.size
+        return runs[:1]
+    return [run for run in runs if run[0] < run[1]] or runs[:1]
+
+
+def part_of(shard: Strided, start: int, stop: int) -> Strided:
+    """A shard of some of another's rows. Its input holds more, and is no longer measured."""
+    offset = shard.offset + start * shard.record.stride
+    return replace(shard, offset=offset, count=stop - start, first=shard.first + start)

@@ -1,0 +1,196 @@
+"""Tables of variable-length records, where a row's position comes from an index."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from fastload._engine import frames
+from fastload._engine.descriptions import Decoder, Framed, Frames, Place
+from fastload._engine.index import Index, Surveyor, index_of
+from fastload._engine.losses import STRICT, Losses
+from fastload._engine.recipes import Output
+from fastload._engine.settings import Settings
+from fastload._engine.sink import Sink, run
+from fastload._engine.strided import JOBS_IN_A_TASK
+from fastload._engine.table import Table
+from fastload._engine.threads import Turn, for_each
+from fastload._io.unpack import unpack
+from fastload._io.window import CHUNK
+from fastload._kernels.gather import Job
+from fastload._values.arrays import BYTE, Int64s, Rows, offsets_of, row_array
+from fastload._values.errors import LimitError
+from fastload._values.runs import byte_route
+
+# A chunk has at most this many records, and decodes to about this many bytes of dense columns.
+MOST_RECORDS = 1 << 15
+MOST_DECODED = 8 << 20
+
+
+class FramedTable(Table):
+    decoder: Decoder
+
+    def __init__(self, shards: list[Framed], settings: Settings) -> None:
+        super().__init__([shard.input for shard in shards], settings)
+        self.shards, self.framing, self.most = shards, shards[0].framing, MOST_RECORDS
+        self.indexes: list[Index] = []
+        self.losses += [Losses(settings.skip) for _ in shards]
+        # Whether an index that a survey left behind lists only records that will decode.
+        self.surveyed_clean = False
+        if shards[0].decoder:
+            self.use(shards[0].decoder)
+
+    def use(self, decoder: Decoder) -> None:
+        self.decoder, self.columns = decoder, decoder.columns
+        self.most = max(1, min(MOST_RECORDS, MOST_DECODED // max(1, self._dense_size())))
+
+    def _dense_size(self) -> int:
+        columns = self.decoder.columns.values()
+        return sum(8 if c.depth else c.dtype.itemsize * prod(c.shape) for c in columns)
+
+    def select(self, outputs: Sequence[Output]) -> Self:
+        table = super().select(outputs)
+        table.use(self.decoder.select([output.field for output in outputs]))
+        return table
+
+    def make_repeatable(self) -> None:
+        for k, shard in enumerate(self.shards):
+            if not shard.input.repeatable:
+                limit, skip = self.settings.max_bytes, self.settings.skip
+                shard.input = self.inputs[k] = unpack(shard.input, limit=limit, damaged=skip)
+
+    def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
+        """Index every shard: a thread for each, or all threads on the only one."""
+        self.make_repeatable()
+        found: dict[int, Index] = {}
+        threads = self.settings.threads_for(self.stored_size())
+        outer, inner = (threads, 1) if len(self.shards) > 1 else (1, threads)
+
+        def work(k: int, _: Turn) -> None:
+            found[k] = index_of(self.shards[k], self.settings, self.most, inner, checker, surveyor)
+
+        with self._memory_limited():
+            for_each(range(len(self.shards)), work, outer)
+        self.indexes = [found[k] for k in range(len(found))]
+
+    def index(self) -> int:
+        if self.count is not None:
+            return self.count
+        if not self.indexes or (self.settings.skip and not self.surveyed_clean):
+            self.scan(self.decoder if self.settings.skip else None)
+        self.losses[:] = [index.losses for index in self.indexes]
+        return self.set_counts([index.count for index in self.indexes])
+
+    def _framed_size(self) -> int:
+        total = sum(int(index.offsets[-1]) for index in self.indexes)
+        return max(1, total // max(1, self.count or 0))
+
+    def record_size(self) -> int:
+        # A varint of two bytes is a common token, and decodes to eight.
+        widens = any(c.depth and c.dtype.itemsize == 8 for c in self.columns.values())
+        return max(self._framed_size() * (4 if widens else 1), self._dense_size())
+
+    def streams(self) -> bool:
+        return super().streams() and not any(losses.places for losses in self.losses)
+
+    def chunks(self, shard: int) -> Iterator["_Chunk"]:
+        # Once the length is fixed, no more records can be left out.
+        losses = self.losses[shard] if self.count is None else STRICT
+        for chunk, fraction in frames.cut(
+            self.shards[shard], losses, self.most, self.settings.limit
+        ):
+            yield _Chunk(self, chunk, losses, fraction)
+
+    def read_all(self, sink: Sink) -> None:
+        if self.count is not None and not self.streams():
+            return self.read(range(self.count), sink)
+        sink.budget.require(sum(index.count for index in self.indexes) * sink.least_record_size)
+        with self._memory_limited():
+            super().read_all(sink)
+
+    def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
+        size = self._framed_size()
+        step = max(1, min(self.most, CHUNK // size))
+        in_order = isinstance(rows, range) and rows.step == 1
+
+        def work(start: int, turn: Turn) -> None:
+            chunk = self._fetch(row_array(rows[start : start + step]), in_order)
+            _Chunk(self, chunk, STRICT, 0).put(sink, 0, turn)
+
+        threads = threads or self.settings.threads_for(len(rows) * size)
+        with self._memory_limited():
+            for_each(range(0, len(rows), step), work, threads if len(rows) > step else 1)
+
+    def _fetch(self, rows: Int64s, sequential: bool) -> Frames:
+        """Read the rows' records in file order, and return them in the order asked for."""
+        places = rows.argsort()
+        ascending, shards = rows[places], []
+        positions, sizes = np.empty((2, len(rows)), np.int64)
+        for k, where in self.by_shard(ascending):
+            offsets, local = self.indexes[k].offsets, ascending[where] - self.starts[k]
+            positions[where], sizes[where] = offsets[local], offsets[local + 1]
+            shards.append((self.seekable(k, damaged=self.settings.skip), where))
+        sizes -= positions
+        bounds = offsets_of(sizes)
+        data = np.empty(bounds[-1], BYTE)
+        route = byte_route(data)
+        for at in range(0, len(shards), JOBS_IN_A_TASK):
+            some = shards[at : at + JOBS_IN_A_TASK]
+            run(
+                [
+                    Job(route, s.origin(sequential), positions[w], sizes[w], int(bounds[w.start]))
+                    for s, w in some
+                ]
+            )
+            for source, _ in some:
+                source.check()
+
+        def place(number: int) -> Place:
+            k = int(self.starts.searchsorted(rows[number], "right")) - 1
+            record = int(rows[number] - self.starts[k])
+            return Place(self.inputs[k], record, int(self.indexes[k].offsets[record]))
+
+        starts, ends = np.empty((2, len(rows)), np.int64)
+        starts[places], ends[places] = bounds[:-1], bounds[1:]
+        return Frames(data, starts, ends, np.arange(len(rows)), place)
+
+    @contextmanager
+    def _memory_limited(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            problem = "a record needs more memory than this process can have."
+            raise self.inputs[0].error(problem, kind=LimitError) from None
+
+
+@dataclass
+class _Chunk:
+    table: FramedTable
+    frames: Frames
+    losses: Losses
+    fraction: float
+
+    def __len__(self) -> int:
+        return len(self.frames.ids)
+
+    def select(self, rows: Int64s) -> "_Chunk":
+        return replace(self, frames=self.frames.select(rows))
+
+    def put(self, sink: Sink, fraction: float, turn: Turn) -> None:
+        payloads, damaged = self.table.framing.open(self.frames)
+        cells, refused = self.table.decoder.decode(payloads)
+        good = frames.without(payloads, refused)
+        if damaged or refused:
+            turn = self._reporting(damaged + refused, turn)
+        sink.put(len(good.ids), cells, lambda k: good.place(int(good.ids[k])), fraction, turn)
+        if self.table.settings.progress:
+            self.table.settings.progress(len(self))
+
+    @contextmanager
+    def _reporting(self, problems: list[tuple[int, str]], turn: Turn) -> Iterator[None]:
+        with turn:
+            frames.report(self.frames, problems, self.losses)
+            yield

@@ -1,0 +1,93 @@
+"""Cutting a stream of variable-length records into chunks of whole ones."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fastload._engine.descriptions import Framed, Frames, Place, Problems
+from fastload._engine.losses import Losses
+from fastload._io.window import Window
+from fastload._values.arrays import Int64s
+from fastload._values.errors import FormatError, LimitError, TruncationError
+
+SKIP_ADVICE = 'on_error="skip" reads the rest.'
+
+
+def cut(shard: Framed, losses: Losses, most: int, limit: int) -> Iterator[tuple[Frames, float]]:
+    """Yield up to `most` records at a time, with how far the input has been read."""
+    window, framing, record, needed = Window(shard.input, shard.offset), shard.framing, 0, 1
+    while record != shard.count and window.fill(1):
+        place = Place(shard.input, record, window.offset)
+        # A length is checked against the file before it is given any memory.
+        left = None if window.source.size is None else window.source.size - window.offset
+        if needed > limit and (left is None or needed <= left):
+            problem = f"it claims {needed:,} bytes, but the limit is {limit:,} (max_bytes)."
+            raise place.error(problem, LimitError)
+        if needed and (left is None or needed <= left) and window.fill(needed):
+            _distrust(shard, window)
+            room = most if shard.count is None else min(most, shard.count - record)
+            bounds = np.empty(min(room, len(window.data)) + 1, np.int64)
+            count, needed = framing.find(window.data, bounds[1:])
+            if count:
+                bounds[0] = 0
+                starts, ends = bounds[:count], bounds[1 : count + 1]
+                data, locate = window.take(int(ends[-1])), partial(_place, place, starts)
+                yield Frames(data, starts, ends, np.arange(count), locate), window.fraction()
+                record += count
+            continue
+
+        if needed:
+            present = len(window.data) if left is None else left
+            problem = f"it needs {needed:,} bytes, but only {present:,} are left. "
+            error = place.error(f"{problem}The file is probably truncated; {SKIP_ADVICE}")
+        else:
+            error = place.error(*framing.explain(window.data))
+        if window.error and (needed or not isinstance(window.error, TruncationError)):
+            error = place.error(window.error._problem)
+        if not losses.skip:
+            raise error
+        framing.recover(window)
+        losses.report(error, window.offset - place.offset)
+        record, needed = record + 1, 1
+        if window.error and not window.fill(1):
+            return _distrust(shard, window)
+    _check_end(shard, window, record, losses)
+
+
+def _place(first: Place, starts: Int64s, k: int) -> Place:
+    return Place(first.input, first.record + k, first.offset + int(starts[k]))
+
+
+def _distrust(shard: Framed, window: Window) -> None:
+    """Without checksums of their own, no record of a damaged compressed stream can be trusted."""
+    damaged = window.error and not isinstance(window.error, TruncationError)
+    if window.error and damaged and not shard.framing.checksummed:
+        raise window.error
+
+
+def _check_end(shard: Framed, window: Window, record: int, losses: Losses) -> None:
+    place, surplus = Place(shard.input, record, window.offset), window.skip()
+    _distrust(shard, window)
+    missing = 0 if shard.count is None else shard.count - record
+    if window.error:
+        losses.report(place.error(window.error._problem), surplus, missing)
+    elif missing:
+        problem = f"the header promises {shard.count:,} records, but the file ends here."
+        losses.report(place.error(f"{problem} It is truncated; {SKIP_ADVICE}"), 0, missing)
+    elif surplus:
+        problem = f"{surplus:,} surplus bytes follow the records that the header promises."
+        losses.report(place.error(problem), surplus, 0)
+
+
+def report(frames: Frames, problems: Problems, losses: Losses) -> None:
+    """Pass bad records to `losses`, in file order."""
+    for number, problem in sorted(problems):
+        k = frames.ids.searchsorted(number)
+        error: FormatError = frames.place(number).error(problem)
+        losses.report(error, int(frames.ends[k] - frames.starts[k]))
+
+
+def without(frames: Frames, problems: Problems) -> Frames:
+    bad = [number for number, _ in problems]
+    return frames.select(~np.isin(frames.ids, bad)) if bad else frames

@@ -1,0 +1,119 @@
+"""The index of a variable-length file: where each record starts, found in one scan and cached."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastload._engine import frames
+from fastload._engine.descriptions import Decoder, Framed, Frames, Problems
+from fastload._engine.losses import Losses
+from fastload._engine.settings import Settings
+from fastload._engine.store import Budget, Store
+from fastload._engine.threads import Turn, for_each
+from fastload._io.inputs import Input, Seekable
+from fastload._values.arrays import Int64s, raw_bytes
+from fastload._values.errors import FormatError
+
+
+class Surveyor(Protocol):
+    """Learns a schema from the payloads, during the same scan."""
+
+    def look(self, payloads: Frames, /) -> Any:
+        """Summarise some payloads as a JSON value."""
+
+    def merge(self, earlier: Any, later: Any, source: Input, /) -> Any: ...
+
+
+@dataclass
+class Index:
+    count: int
+    # Record i lies in offsets[i]:offsets[i + 1], and is followed there by any skipped bytes.
+    offsets: Int64s
+    losses: Losses
+    summary: Any
+
+
+def index_of(
+    shard: Framed,
+    settings: Settings,
+    most: int,
+    threads: int,
+    checker: Decoder | None = None,
+    surveyor: Surveyor | None = None,
+) -> Index:
+    """Under "skip", the index leaves out records that are damaged or that `checker` refuses."""
+    built: list[Index] = []
+
+    def build() -> Iterator[Any]:
+        built.append(_scan(shard, settings, most, threads, checker, surveyor))
+        yield from _serialised(built[0])
+
+    keys = (shard.framing.key, shard.offset, settings.skip, checker and checker.key, bool(surveyor))
+    entry = settings.cache and settings.cache.get(shard.input, f"index {keys}", build)
+    if entry:
+        index = built[0] if built else _parsed(entry, settings.skip)
+        entry.close()
+        return index
+    return built[0] if built else _scan(shard, settings, most, threads, checker, surveyor)
+
+
+def _scan(
+    shard: Framed,
+    settings: Settings,
+    most: int,
+    threads: int,
+    checker: Decoder | None,
+    surveyor: Surveyor | None,
+) -> Index:
+    index = Index(0, np.zeros(1, np.int64), Losses(settings.skip), None)
+    starts = Store(index.offsets.dtype, (), Budget(settings.limit, shard.input.path))
+    end = shard.offset
+
+    def visit(item: tuple[Frames, float], turn: Turn) -> None:
+        nonlocal end
+        chunk, problems, summary = item[0], Problems(), None
+        if settings.skip or surveyor:
+            payloads, problems = shard.framing.open(chunk)
+            summary = surveyor and surveyor.look(payloads)
+            problems += checker.decode(payloads)[1] if checker else []
+        # Without "skip" a damaged payload keeps its row, and fails when that row is read.
+        problems = problems if settings.skip else []
+        good, base = frames.without(chunk, problems), chunk.place(0).offset
+        with turn:
+            frames.report(chunk, problems, index.losses)
+            index.count += len(good.ids)
+            if surveyor:
+                index.summary = surveyor.merge(index.summary, summary, shard.input)
+            if len(good.ids) and not settings.verifying:
+                np.add(good.starts, base, out=starts.reserve(len(good.ids), item[1]))
+                end = base + int(good.ends[-1])
+        if settings.verifying and settings.progress:
+            settings.progress(item[1])
+
+    for_each(frames.cut(shard, index.losses, most, settings.limit), visit, threads)
+    starts.reserve(1, 1)[0] = end
+    index.offsets = starts.finish()
+    return index
+
+
+def _serialised(index: Index) -> list[Any]:
+    import json
+
+    losses = index.losses
+    first = [[error._problem, error.record, error.offset] for error in losses.problems[:1]]
+    head = json.dumps([losses.records, losses.size, losses.places, first, index.summary]).encode()
+    return [len(head).to_bytes(8, "little"), head, raw_bytes(index.offsets)]
+
+
+def _parsed(entry: Seekable, skip: bool) -> Index:
+    import json
+
+    size = int.from_bytes(entry.read(8, 0), "little")
+    records, lost, places, first, summary = json.loads(entry.read(size, 8))
+    problems = [FormatError(problem, entry.path, *place) for problem, *place in first]
+    offsets = np.empty((entry.size - 8 - size) // 8, np.int64)
+    entry.origin().readinto(offsets, 8 + size)
+    entry.check()
+    return Index(len(offsets) - 1, offsets, Losses(skip, records, lost, places, problems), summary)

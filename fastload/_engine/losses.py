@@ -1,0 +1,49 @@
+"""What happens at a bad record: an error, or with `on_error="skip"`, a tally for one warning."""
+
+import os
+import sys
+import warnings
+from dataclasses import dataclass, field
+
+from fastload._values.errors import DataLossWarning, FormatError, printable
+
+# `verify` lists this many problems of a file, and counts the rest.
+MOST_KEPT = 10_000
+
+
+@dataclass
+class Losses:
+    """One file's damage."""
+
+    skip: bool
+    records: int = 0
+    size: int = 0
+    places: int = 0
+    problems: list[FormatError] = field(default_factory=list)
+
+    def report(self, error: FormatError, size: int, records: int = 1) -> None:
+        if not self.skip:
+            raise error
+        self.records += records
+        self.size += size
+        self.places += 1
+        if len(self.problems) < MOST_KEPT:
+            self.problems.append(error)
+
+    def warn(self) -> None:
+        if not self.places:
+            return
+        first = self.problems[0]
+        message = (
+            f"{printable(first.path or 'the input')}: skipped {self.records:,} damaged or cut-off "
+            f"record{'s' * (self.records != 1)} ({self.size:,} bytes). The first problem: "
+            f"{FormatError(first._problem, None, first.record, first.offset)}"
+        )
+        # The warning should point at the caller's line, however deep the call is.
+        package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(), 1
+        while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, DataLossWarning, stacklevel=level)
+
+
+STRICT = Losses(skip=False)

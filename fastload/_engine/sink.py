@@ -1,0 +1,135 @@
+"""Where a table's records end up: one store for each output, and one for each ragged axis."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fastload._engine.descriptions import Cells, Name, Place
+from fastload._engine.parts import Span, item_span
+from fastload._engine.recipes import Output
+from fastload._engine.store import Budget, GivenStore, Store
+from fastload._engine.threads import Turn
+from fastload._io.inputs import shrank
+from fastload._kernels import gather
+from fastload._kernels.origin import Origin
+from fastload._values.arrays import Array, DType, Int64s
+from fastload._values.ragged import nest
+
+OFFSET: DType = np.dtype(np.int64)
+
+
+def run(jobs: list[gather.Job]) -> bool:
+    """Run kernel jobs, and return whether all their checks held."""
+    try:
+        return gather.run(jobs)
+    except EOFError as error:
+        raise shrank(getattr(error.args[0], "path", None)) from None
+
+
+class Sink:
+    def __init__(
+        self,
+        outputs: Sequence[Output],
+        budget: Budget,
+        expected: int | None = None,
+        out: Mapping[Name, Array] | None = None,
+    ) -> None:
+        self.outputs, self.budget, self.expected, self.count = outputs, budget, expected, 0
+        self.has_out = False
+        self.values: list[Store] = []
+        # The offsets of each output's ragged axes, outermost first.
+        self.levels: list[list[Store]] = []
+        self.least_record_size = 0
+        for output in outputs:
+            depth = output.column.depth
+            if out and output.name in out:
+                self.values.append(GivenStore(out[output.name], str(output)))
+                self.has_out = True
+            else:
+                store = Store(
+                    output.dtype, output.column.shape, budget, None if depth else expected
+                )
+                self.values.append(store)
+                self.least_record_size += OFFSET.itemsize if depth else store.row_size
+            rows = [None if level or expected is None else expected + 1 for level in range(depth)]
+            self.levels.append([Store(OFFSET, (), budget, count) for count in rows])
+        self._spans: dict[tuple[int, DType], Span] = {}
+
+    def reserve(self, count: int, fraction: float) -> tuple[int, list[Array]]:
+        """Room for `count` dense records: the first's number, and an array for each output."""
+        self.count += count
+        return self.count - count, [store.reserve(count, fraction) for store in self.values]
+
+    def put(
+        self,
+        count: int,
+        columns: Sequence[Cells],
+        place: Callable[[int], Place | None],
+        fraction: float,
+        turn: Turn,
+    ) -> None:
+        """Add decoded records. Only making room waits for the turn; the copying is parallel."""
+        with turn:
+            self.count += count
+            if self.expected:
+                fraction = self.count / self.expected
+            slots = [
+                self._room(k, count, cells.levels, fraction) for k, cells in enumerate(columns)
+            ]
+        jobs = []
+        for k, (cells, (_, target)) in enumerate(zip(columns, slots, strict=True)):
+            span = self._spans.get((k, cells.dtype))
+            if span is None:
+                span = self._spans[k, cells.dtype] = item_span(self.outputs[k], cells.dtype)
+            origin = Origin.of_memory(cells.data)
+            jobs.append(gather.Job(span.route([target]), origin, cells.positions, cells.counts, 0))
+        if run(jobs):
+            return
+        failures = []
+        for k, job in enumerate(jobs):
+            for _, index, value in job.failures():
+                size = prod(self.outputs[k].column.shape)
+                row = index // size
+                for offsets in reversed(columns[k].levels):
+                    row = int(offsets.searchsorted(row, "right")) - 1
+                failures.append((row, k, slots[k][0] * size + index, value))
+        row, k, index, value = min(failures)
+        raise self.outputs[k].failure(index, value, place(row))
+
+    def _room(
+        self, k: int, count: int, levels: Sequence[Int64s], fraction: float
+    ) -> tuple[int, Array]:
+        """Store output k's offsets. Return the number of its next item, and room for the items."""
+        values = self.values[k]
+        if levels:
+            stores = self.levels[k]
+            bases = [max(0, store.length - 1) for store in stores[1:]] + [values.length]
+            for store, offsets, base in zip(stores, levels, bases, strict=True):
+                new = offsets[1:] if store.length else offsets
+                np.add(new, base, out=store.reserve(len(new), fraction))
+            count = int(levels[-1][-1])
+        return values.length, values.reserve(count, fraction)
+
+    def absorb(self, other: "Sink", fraction: float, turn: Turn) -> None:
+        """Move in the records of a sink that was filled out of turn from the same budget."""
+        if not other.count:
+            return
+        levels = [[store.finish() for store in stores] for stores in other.levels]
+        with turn:
+            self.count += other.count
+            self.budget.spent -= sum(s.length * s.row_size for s in other._stores())
+            slots = [self._room(k, other.count, each, fraction) for k, each in enumerate(levels)]
+        for store, (_, target) in zip(other.values, slots, strict=True):
+            store.drain_into(target)
+
+    def _stores(self) -> list[Store]:
+        return [*self.values, *(store for stores in self.levels for store in stores)]
+
+    def finish(self) -> dict[Name, Any]:
+        columns = {}
+        for output, values, stores in zip(self.outputs, self.values, self.levels, strict=True):
+            levels = [s.finish() if s.length else np.zeros(1, OFFSET) for s in stores]
+            columns[output.name] = nest(levels, values.finish(), output.column.is_bytes)
+        return columns

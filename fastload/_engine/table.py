@@ -1,0 +1,203 @@
+"""A table is files of one kind, joined along the record axis. This is what all tables share."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import accumulate
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from fastload._engine.descriptions import Column, Name
+from fastload._engine.losses import Losses
+from fastload._engine.recipes import Output
+from fastload._engine.settings import SMALL_JOB, Settings
+from fastload._engine.sink import Sink
+from fastload._engine.threads import ANY_TIME, Turn, for_each
+from fastload._io.inputs import Input, Seekable
+from fastload._io.unpack import unpack
+from fastload._values.arrays import Int64s, Rows
+from fastload._values.errors import CheckError, FormatError
+
+
+class Chunk(Protocol):
+    """Consecutive records that have been read from a stream, but not yet decoded."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def fraction(self) -> float:
+        """How much of its shard has been read with it, or 0 if that is unknown."""
+
+    def select(self, rows: Int64s, /) -> Self: ...
+
+    def put(self, sink: Sink, fraction: float, turn: Turn, /) -> None: ...
+
+
+class Table:
+    columns: dict[Name, Column]
+    outputs: Sequence[Output] = ()
+    # The row at which each shard starts, then the total. `index` sets it.
+    starts: Int64s
+    # The number of records, once it is known.
+    count: int | None = None
+    # Whether it is one record that is loaded without a record axis.
+    scalar = False
+
+    def __init__(self, inputs: list[Input], settings: Settings) -> None:
+        self.inputs, self.settings = inputs, settings
+        self.losses: list[Losses] = []
+
+    def select(self, outputs: Sequence[Output]) -> Self:
+        """The same records, for filling sinks of these outputs."""
+        table = copy(self)
+        table.outputs = outputs
+        return table
+
+    def index(self) -> int:
+        """Make every shard's records countable and addressable, and return their number."""
+        raise NotImplementedError
+
+    def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
+        """Add the given rows to `sink`. The table must have been indexed."""
+        raise NotImplementedError
+
+    def chunks(self, shard: int) -> Iterator[Chunk]:
+        """Read one shard from front to back."""
+        raise NotImplementedError
+
+    def record_size(self) -> int:
+        """About how many bytes a record takes in memory, unconverted."""
+        raise NotImplementedError
+
+    def streams(self) -> bool:
+        """Whether rows in ascending order are best reached by reading through the shards."""
+        return not all(isinstance(each, Seekable) or each.unpacked for each in self.inputs)
+
+    def stored_size(self) -> int:
+        """Roughly the bytes to get through, for deciding whether threads are worth starting."""
+        return sum(_stored_size(each) * (1 if each.size else 4) for each in self.inputs)
+
+    def read_all(self, sink: Sink) -> None:
+        """Add every record to `sink`, in one pass that needs no index."""
+        weights = [_stored_size(each) for each in self.inputs]
+        ends = list(accumulate(weights))
+        packed = sum(not isinstance(each, Seekable) for each in self.inputs)
+        # A read from a pipe can block for ever, and only the main thread hears Ctrl-C.
+        piped = not all(each.repeatable for each in self.inputs)
+        threads = 1 if piped else self.settings.threads_for(self.stored_size())
+
+        def chunks_of(shards: Sequence[int]) -> Iterator[tuple[Chunk, float]]:
+            total = ends[shards[-1]] - (before := ends[shards[0]] - weights[shards[0]])
+            for k in shards:
+                for chunk in self.chunks(k):
+                    done = ends[k] - before - weights[k] * (1 - chunk.fraction)
+                    yield chunk, done / total if chunk.fraction else 0
+
+        def fill(sink: Sink, shards: Sequence[int], threads: int) -> None:
+            for_each(
+                chunks_of(shards), lambda item, turn: item[0].put(sink, item[1], turn), threads
+            )
+
+        def fill_aside(k: int, turn: Turn) -> None:
+            aside = Sink(sink.outputs, sink.budget)
+            try:
+                fill(aside, [k], 1)
+            except CheckError:
+                # Its index depends on the shards before, so the shard is read again in place.
+                with turn:
+                    sink.budget.spent = 0
+                    fill(sink, [k], 1)
+                raise
+            sink.absorb(aside, ends[k] / ends[-1], turn)
+
+        # Inflating is the slow step, and it can only be shared out by giving each thread a file.
+        if packed > 1 and threads > 1 and not sink.has_out:
+            for_each(range(len(weights)), fill_aside, threads)
+        else:
+            fill(sink, range(len(weights)), threads)
+
+    def seekable(self, shard: int, *, damaged: bool = False) -> Seekable:
+        return unpack(self.inputs[shard], self.settings.cache, damaged=damaged)
+
+    def by_shard(self, rows: Int64s) -> Iterator[tuple[int, slice]]:
+        """Split ascending rows: each shard that has some, and where they are in `rows`."""
+        if len(self.inputs) == 1:
+            yield 0, slice(0, len(rows))
+            return
+        shards = self.starts.searchsorted(rows, "right")
+        cuts = [0, *((shards[1:] != shards[:-1]).nonzero()[0] + 1).tolist()]
+        for shard, start, stop in zip(
+            shards[cuts].tolist(), cuts, [*cuts[1:], len(rows)], strict=True
+        ):
+            yield shard - 1, slice(start, stop)
+
+    def set_counts(self, counts: Sequence[int]) -> int:
+        starts = [0, *accumulate(counts)]
+        if starts[-1] >= 1 << 63:
+            raise self.inputs[0].error(f"a count of {starts[-1]:,} records can't be right.")
+        self.starts, self.count = np.array(starts, np.int64), starts[-1]
+        return self.count
+
+    def close(self) -> None:
+        for each in self.inputs:
+            each.close()
+
+
+def require_same(columns: dict[Name, Column], first: Input, others: Any, odd: Input) -> None:
+    if others != columns:
+        raise disagreement(odd, _spell(others), first, _spell(columns))
+
+
+def disagreement(odd: Input, has: str, first: Input, wanted: str) -> FormatError:
+    return odd.error(
+        f"it holds {has}, but {first.path or 'the first source'} holds {wanted}. "
+        "Files that are joined must agree; does the glob match too much?"
+    )
+
+
+def _spell(columns: dict[Name, Column]) -> str:
+    return ", ".join(
+        f"{name}: {column}" if name else str(column) for name, column in columns.items()
+    )
+
+
+def _stored_size(source: Input) -> int:
+    while source.size is None and hasattr(source, "source"):
+        source = source.source
+    return SMALL_JOB if source.size is None else max(1, source.size)
+
+
+class Feed:
+    """Serves ascending rows of an indexed table by streaming its shards once."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.shard = table, -1
+        self.chunks: Iterator[Chunk] = iter(())
+        self.chunk: Chunk | None = None
+        self.start = self.stop = 0  # the rows of `chunk`
+
+    def take(self, rows: Int64s) -> Iterator[Chunk]:
+        while len(rows):
+            if rows[0] >= self.table.starts[self.shard + 1]:
+                self.finish()
+                self.shard = int(self.table.starts.searchsorted(rows[0], "right")) - 1
+                self.chunks = self.table.chunks(self.shard)
+                self.stop = int(self.table.starts[self.shard])
+            while rows[0] >= self.stop:
+                self.chunk = next(self.chunks, None)
+                if self.chunk is None:
+                    raise self.table.inputs[self.shard].error("it has fewer records than it had.")
+                self.start, self.stop = self.stop, self.stop + len(self.chunk)
+            assert self.chunk is not None
+            cut = rows.searchsorted(self.stop)
+            yield self.chunk.select(rows[:cut] - self.start)
+            rows = rows[cut:]
+
+    def fill(self, rows: Int64s, sink: Sink) -> None:
+        for chunk in self.take(rows):
+            chunk.put(sink, 0, ANY_TIME)
+
+    def finish(self) -> None:
+        """Read the current shard to its end, which is where its checksum is."""
+        for _ in self.chunks:
+            pass
