@@ -1,0 +1,104 @@
+"""CIFAR's "python version", which torchvision and Keras keep.
+
+A batch is a pickled dict. `data` is a uint8 array of N x 3072, and the labels are in `labels`, or
+in `fine_labels` and `coarse_labels`, as lists or arrays. The pickle is parsed and never run.
+"""
+
+import re
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fastload._engine.descriptions import Description, Strided
+from fastload._formats.cifar import IMAGE_SHAPE
+from fastload._formats.format import Fit, Format
+from fastload._formats.npy import array_record
+from fastload._io.inputs import Memory, Region, Seekable
+from fastload._io.probe import Probe
+from fastload._kernels.unpickle import Call, Machine, Span
+from fastload._values.arrays import BYTE, DType, Shape
+
+RECONSTRUCT = ("numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct")
+ALLOWED = frozenset([*RECONSTRUCT, "numpy.ndarray", "numpy.dtype"])
+LABELS = {b"coarse_labels": "coarse_label", b"labels": "label", b"fine_labels": "label"}
+# How a dict begins under each pickle protocol.
+START = re.compile(rb"\(d[pSV]|\}q.\(?[UX]|\x80[\2\3]\}|\x80[\4\5](\x95.{8})?\}", re.DOTALL)
+
+
+def read_pickle(source: Seekable) -> dict[bytes, Any]:
+    machine = Machine(source.read, source.size, ALLOWED)
+    try:
+        content = machine.run()
+    except EOFError:
+        raise source.error("the pickle is truncated.", offset=machine.offset) from None
+    except ValueError as error:
+        raise source.error(f"this is no CIFAR pickle: {error}.", offset=machine.offset) from None
+    if not isinstance(content, dict):
+        raise source.error("this is no CIFAR pickle: it doesn't hold a dict.")
+    return content
+
+
+def _sniff(probe: Probe) -> Fit:
+    return Fit.LIKELY if START.match(probe.head) else Fit.NO
+
+
+def _describe(probe: Probe) -> list[Description]:
+    source = probe.seekable()
+    batch = read_pickle(source)
+    try:
+        data, dtype, shape, fortran = _array(source, batch[b"data"])
+        labels = {name: _labels(source, batch[key]) for key, name in LABELS.items() if key in batch}
+        if dtype != BYTE or shape[1:] != (prod(IMAGE_SHAPE),) or "label" not in labels:
+            raise ValueError
+        if any(len(column) != shape[0] for column in labels.values()):
+            raise ValueError
+    except (KeyError, ValueError, TypeError):
+        raise source.error(
+            "this is no CIFAR batch: it needs `data` (N x 3072 uint8) and N labels from 0 to 255."
+        ) from None
+    record = array_record("image", BYTE, (shape[0], *IMAGE_SHAPE), False)
+    if fortran:
+        # The rows are interleaved, but a row's bytes keep their order.
+        image = record.fields[0]
+        image = image._replace(strides=tuple(stride * shape[0] for stride in image.strides))
+        record = record._replace(fields=(image,), stride=1)
+    return [
+        Strided(data, record, 0, shape[0]),
+        *(
+            Strided(Memory(column, source.path), array_record(name, BYTE, shape[:1], False), 0)
+            for name, column in labels.items()
+        ),
+    ]
+
+
+def _array(source: Seekable, array: Any) -> tuple[Seekable, DType, Shape, bool]:
+    """Take apart the stand-in for an ndarray of integers."""
+    if not isinstance(array, Call) or array.name not in RECONSTRUCT:
+        raise ValueError
+    _, shape, dtype, fortran, data = array.state
+    if not isinstance(dtype, Call) or not all(isinstance(length, int) for length in shape):
+        raise ValueError
+    (code, *_), (_, order, *_) = dtype.arguments, dtype.state
+    if not re.fullmatch(rb"[<>|=][iu][1248]", b"".join([order, code])):
+        raise ValueError
+    if isinstance(data, Span):
+        data = Region(source, data.offset, data.size)
+    else:
+        data = Memory(b"".join([data]), source.path)
+    dtype = np.dtype((order + code).decode())
+    if len(shape) > 2 or min(shape) < 0 or data.size != prod(shape) * dtype.itemsize:
+        raise ValueError
+    return data, dtype, tuple(shape), fortran is True or fortran == 1
+
+
+def _labels(source: Seekable, labels: Any) -> bytes:
+    if not isinstance(labels, list):
+        data, dtype, _, _ = _array(source, labels)
+        labels = np.frombuffer(data.read(data.size, 0), dtype).tolist()
+    return bytes(labels)
+
+
+FORMATS = [
+    Format("cifar-pickle", r"^(data_batch_\d+|test_batch)$", _sniff, _describe, has_signature=True)
+]

@@ -1,0 +1,93 @@
+"""What writers share: checking a batch's columns, and casting them to what the file stores."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fastload._engine.descriptions import Name
+from fastload._engine.memory import table_of
+from fastload._engine.reader import Reader
+from fastload._engine.recipes import is_number
+from fastload._engine.settings import Settings
+from fastload._formats.format import Batch
+from fastload._values.arrays import Array, DType, native
+from fastload._values.errors import CheckError
+from fastload._values.ragged import Ragged, unnest
+
+
+def first_of(batches: Iterable[Batch]) -> tuple[Batch, Iterator[Batch]]:
+    """The first batch, and an iterator that still includes it."""
+    rest = iter(batches)
+    first = next(rest, None)
+    if first is None:
+        raise ValueError("there is nothing to save: this format needs at least one batch")
+    return first, chain([first], rest)
+
+
+def require_fields(batch: Batch, names: Sequence[Name]) -> None:
+    if set(batch) != set(names):
+        raise ValueError(f"this format holds {_spell(names)}, but the data is {_spell(batch)}")
+
+
+def _spell(names: Iterable[Name]) -> str:
+    names = list(names)
+    return "one unnamed array" if names == [None] else f"the fields {names}"
+
+
+def label(name: Name) -> str:
+    return "the array" if name is None else f"field {name!r}"
+
+
+def dense(batch: Batch, name: Name = None, rank: int | None = None) -> Array:
+    column = batch.get(name)
+    if column is None:
+        require_fields(batch, [name])
+    if isinstance(column, Ragged):
+        raise ValueError(f"{label(name)} varies in length, which this format can't hold")
+    assert isinstance(column, np.ndarray)
+    if rank is not None and column.ndim != rank:
+        raise ValueError(f"{label(name)} must have {rank} axes here, not the shape {column.shape}")
+    return column
+
+
+def kind_of(column: Any) -> tuple[Any, ...]:
+    """What two batches must have in common to be joined."""
+    levels, values, is_bytes = unnest(column)
+    return native(values.dtype), values.shape[1:], len(levels), is_bytes
+
+
+def cast(values: Array, dtype: DType, name: Name) -> Array:
+    """`values` as `dtype`. Floats may be rounded; nothing may wrap, overflow or be cut."""
+    problem = f"{label(name)} is {values.dtype}, and can't be stored as {native(dtype)}"
+    if values.dtype == dtype:
+        return values
+    if not (is_number(values.dtype) and is_number(dtype)):
+        with np.errstate(all="ignore"):
+            stored = values.astype(dtype) if np.can_cast(values.dtype, dtype, "same_kind") else None
+        if stored is None or dtype.kind != values.dtype.kind or _differs(stored, values):
+            raise ValueError(problem)
+        return stored
+    settings = Settings(threads=1)
+    reader = Reader({name: (table_of(values, settings), None)}, settings, name, dtype, None)
+    try:
+        converted: Array = reader.read(range(len(values)))
+    except CheckError as error:
+        raise ValueError(f"{problem}: it holds {error.value}") from None
+    if dtype.kind == "f" and np.isinf(converted).sum() != np.isinf(values).sum():
+        raise ValueError(f"{problem}: some values are too large")
+    return converted.astype(dtype, copy=False)
+
+
+def _differs(stored: Array, values: Array) -> bool:
+    # A value that isn't equal to itself is a NaN, and stays one.
+    return bool(((stored != values) & (values == values)).any())
+
+
+def patch(file: BinaryIO, header: bytes, offset: int = 0) -> None:
+    """Fill in a header, now that the records after it have been counted."""
+    end = file.tell()
+    file.seek(offset)
+    file.write(header)
+    file.seek(end)

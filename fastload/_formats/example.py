@@ -1,0 +1,121 @@
+"""Decoding `tf.train.Example` and `SequenceExample` payloads. These are their protobuf fields:
+
+    Example          1: Features
+    SequenceExample  1: Features    2: FeatureLists
+    Features         1: repeated (1: key, 2: Feature)
+    FeatureLists     1: repeated (1: key, 2: FeatureList)
+    FeatureList      1: repeated Feature, one for each step
+    Feature          one of 1: bytes, 2: float, 3: int64; each a list with its values in field 1
+
+Encodings follow protobuf: packed and unpacked runs are joined, the last of a repeated key wins, and
+unknown fields are skipped. Declared features follow `tf.io.parse_example`.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastload._engine.descriptions import Cells, Column, Frames, Name, Problems
+from fastload._formats.example_writer import (
+    BYTES,
+    STORED,
+    key_of,
+    kind_of,
+    serialised_default,
+)
+from fastload._kernels.example import Decoder
+from fastload._values.arrays import BYTE, DType, native
+from fastload._values.example import Example, Feature
+
+KIND_NAMES = ("nothing", "bytes", "float", "int64")
+# As `Problem` in features.pxd.
+MALFORMED, MISSING, WRONG_KIND, WRONG_COUNT, WRONG_SIZE = range(1, 6)
+
+
+class WrongGuess(Exception):
+    """A record doesn't fit the schema that the first records suggested."""
+
+
+class _Wanted(NamedTuple):
+    """One column, as example.pyx wants it."""
+
+    key: bytes
+    default: bytes
+    is_list: bool
+    kind: int
+    raw: bool
+    fixed: bool
+    counted: bool
+    unit: int
+    item_size: int
+
+
+def _plan(name: str, feature: Feature, is_list: bool) -> tuple[_Wanted, Column, DType]:
+    kind, fixed = kind_of(feature), None not in feature.shape
+    shape = tuple(length for length in feature.shape if length is not None)
+    if feature.dtype is bytes:
+        stored, counted, unit, size = BYTE, bool(feature.shape), prod(shape), 0
+        column = Column(BYTE, (), is_list + counted + 1, is_bytes=True)
+    else:
+        stored, counted = feature.dtype if feature.raw else STORED[kind], not fixed
+        size = prod(shape) * stored.itemsize
+        unit = size if kind == BYTES else prod(shape)
+        column = Column(native(feature.dtype), shape, is_list + counted)
+    default = serialised_default(feature)
+    wanted = _Wanted(key_of(name), default, is_list, kind, feature.raw, fixed, counted, unit, size)
+    return wanted, column, stored
+
+
+class ExampleDecoder:
+    """With `guessed`, any record that doesn't fit raises `WrongGuess`, as does a new key."""
+
+    def __init__(
+        self, example: Example, names: Sequence[Name] | None = None, guessed: bool = False
+    ) -> None:
+        self.example, self.guessed = example, guessed
+        features = example.features | example.lists
+        self.names = [str(name) for name in names or features]
+        self.closed = guessed and len(self.names) == len(features)
+        plans = [_plan(name, features[name], name in example.lists) for name in self.names]
+        self.wanted = tuple(plan[0] for plan in plans)
+        self.stored = [plan[2] for plan in plans]
+        self.columns: dict[Name, Column] = {n: p[1] for n, p in zip(self.names, plans, strict=True)}
+
+    @property
+    def key(self) -> str:
+        return repr(self.wanted)
+
+    def select(self, names: Sequence[Name]) -> "ExampleDecoder":
+        same = list(names) == self.names
+        return self if same else ExampleDecoder(self.example, names, self.guessed)
+
+    def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
+        count = len(payloads.ids)
+        decoder, problems = Decoder(self.wanted, self.closed, count), np.empty((count, 5), np.int64)
+        failed = decoder.decode(payloads.data, payloads.starts, payloads.ends, problems)
+        if failed and self.guessed:
+            raise WrongGuess
+        columns = []
+        for stored, (data, offsets) in zip(self.stored, decoder.take_columns(), strict=True):
+            levels = [np.frombuffer(each, np.int64) for each in offsets]
+            items = int(levels[-1][-1]) if levels else count - failed
+            columns.append(Cells(data, stored, levels, 0, items))
+        rows = problems[:failed].tolist()
+        return columns, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in rows]
+
+    def _explain(self, problem: int, column: int, kind: int, count: int) -> str:
+        malformed = 'is not valid protobuf. format="tfrecord-raw" gives the payloads as they are.'
+        if column < 0:
+            return f"the Example {malformed}"
+        name, wanted = self.names[column], self.wanted[column]
+        feature: Any = (self.example.lists if wanted.is_list else self.example.features)[name]
+        found = {
+            MALFORMED: malformed,
+            MISSING: "is missing. Give it a default, or the shape (None,).",
+            WRONG_KIND: f"holds {KIND_NAMES[kind]} values, not {KIND_NAMES[wanted.kind]} ones.",
+            WRONG_COUNT: f"has {count:,} values, which doesn't fit {feature}.",
+            WRONG_SIZE: f"has {count:,} bytes, which doesn't fit {feature}.",
+        }[problem]
+        return f"feature {'list ' * wanted.is_list}{name!r} {found}"

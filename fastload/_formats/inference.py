@@ -1,0 +1,165 @@
+"""Working out the `Example` of TFRecord files that come without one.
+
+The schema depends on every record. Surveying them all first would double the time of a load, so
+`load` guesses from the first records, and surveys only if a later one proves the guess wrong.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from fastload._engine import frames
+from fastload._engine.descriptions import Frames, Name
+from fastload._engine.framed import FramedTable
+from fastload._engine.losses import Losses
+from fastload._formats.example import KIND_NAMES, ExampleDecoder
+from fastload._formats.tfrecord import PAYLOADS
+from fastload._io.inputs import Input
+from fastload._kernels.survey import MOST_FEATURES, survey
+from fastload._values.errors import LimitError
+from fastload._values.example import Example, Feature
+
+# The records that decide whether payloads are Examples at all, and that a guess comes from.
+SAMPLE = 256
+DTYPES = {"1": bytes, "2": "float32", "3": "int64"}
+# A summary is JSON, since it is cached. Its "keys" map "F" or "L" (for a list) and a name to
+# [records with the key, fewest values, most values, {kind: [record, offset] of its first use}].
+Summary = dict[str, Any]
+
+
+class _Surveyor:
+    def look(self, payloads: Frames) -> Summary:
+        parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
+        if tallies is None:
+            raise _too_many(payloads.place(0).input)
+        keys = {}
+        for (key, is_list), (records, fewest, most, firsts) in tallies.items():
+            uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
+            kinds = {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
+            keys["FL"[is_list] + key.decode(errors="surrogateescape")] = [
+                records,
+                fewest,
+                most,
+                kinds,
+            ]
+        malformed = len(payloads.ids) - parsed
+        return {
+            "parsed": parsed,
+            "featured": featured,
+            "foreign": foreign,
+            "malformed": malformed,
+            "keys": keys,
+        }
+
+    def merge(
+        self, earlier: Summary | None, later: Summary | None, source: Input
+    ) -> Summary | None:
+        if earlier is None or later is None:
+            return earlier or (later and {**later, "keys": dict(later["keys"])})
+        for count in ("parsed", "featured", "foreign", "malformed"):
+            earlier[count] += later[count]
+        for key, (records, fewest, most, kinds) in later["keys"].items():
+            old = earlier["keys"].get(key, [0, fewest, most, {}])
+            earlier["keys"][key] = [
+                old[0] + records,
+                min(old[1], fewest),
+                max(old[2], most),
+                kinds | old[3],
+            ]
+        if len(earlier["keys"]) > MOST_FEATURES:
+            raise _too_many(source)
+        return earlier
+
+
+SURVEYOR = _Surveyor()
+
+
+def _too_many(source: Input) -> Exception:
+    problem = (
+        f"there are more than {MOST_FEATURES:,} features. Declare those you need in an Example."
+    )
+    return source.error(problem, kind=LimitError)
+
+
+def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> Example | None:
+    """Give the table its decoder, and return the Example, or None if payloads aren't Examples.
+
+    Only the `wanted` features have to be consistent.
+    """
+    table.make_repeatable()
+    sample = _sample(table)
+    example = None
+    if sample and sample["foreign"] > sample["featured"]:
+        pass
+    elif guess and (example := _guess(sample, wanted)):
+        table.use(ExampleDecoder(example, guessed=True))
+        return example
+    else:
+        table.scan(surveyor=SURVEYOR)
+        example = _from_survey(table, wanted)
+    table.use(ExampleDecoder(example) if example else PAYLOADS)
+    return example
+
+
+def _sample(table: FramedTable) -> Summary | None:
+    for shard in table.shards:
+        for chunk, _ in frames.cut(
+            shard, Losses(table.settings.skip), SAMPLE, table.settings.limit
+        ):
+            payloads, _ = shard.framing.open(chunk)
+            if len(payloads.ids):
+                return SURVEYOR.look(payloads)
+    return None
+
+
+def _guess(sample: Summary | None, wanted: Collection[Name] | None) -> Example | None:
+    if not sample or sample["malformed"] or not sample["featured"]:
+        return None
+    names = [key[1:] for key in sample["keys"]]
+    settled = all(len(tally[3]) <= 1 for tally in sample["keys"].values())
+    if settled and len(set(names)) == len(names) and set(wanted or ()) <= set(names):
+        return _example(sample)
+    return None
+
+
+def _from_survey(table: FramedTable, wanted: Collection[Name] | None) -> Example | None:
+    total: Summary | None = None
+    uses: dict[str, dict[str, tuple[Input, int, int]]] = {}
+    for source, index in zip(table.inputs, table.indexes, strict=True):
+        total = SURVEYOR.merge(total, index.summary, source)
+        for key, tally in index.summary["keys"].items() if index.summary else ():
+            for kind, (record, offset) in sorted(tally[3].items(), key=lambda use: tuple(use[1])):
+                role = f"{KIND_NAMES[int(kind)]} {'steps' if key[0] == 'L' else 'values'}"
+                uses.setdefault(key[1:], {}).setdefault(role, (source, record, offset))
+    if not total or (total["foreign"] and not total["featured"]):
+        return None
+    table.surveyed_clean = not total["malformed"]
+    for name, roles in uses.items():
+        if len(roles) > 1:
+            (first, _), (second, (source, record, offset)), *_ = roles.items()
+            if wanted is None or name in wanted:
+                raise source.error(
+                    f"feature {name!r} has {second} here, but {first} earlier. "
+                    "Leave it out with fields=, or declare an Example.",
+                    record,
+                    offset,
+                )
+            total["keys"].pop(f"F{name}", None)
+            total["keys"].pop(f"L{name}", None)
+    return _example(total)
+
+
+def _example(summary: Summary) -> Example | None:
+    groups: dict[str, dict[str, Feature]] = {"F": {}, "L": {}}
+    for key, (records, fewest, most, kinds) in sorted(summary["keys"].items()):
+        group, name = key[0], key[1:]
+        twin = summary["keys"].get(("L" if group == "F" else "F") + name)
+        if twin and (twin[3] or group == "L") and not kinds:
+            continue
+        # A key that never has a kind holds no values, so any dtype would do.
+        dtype = DTYPES[next(iter(kinds), "2")]
+        uniform = fewest == most > 0 and (group == "L" or records == summary["parsed"])
+        shape = (
+            () if uniform and most == 1 else (most,) if uniform and dtype is not bytes else (None,)
+        )
+        groups[group][name] = Feature(dtype, shape)
+    return Example(groups["F"], lists=groups["L"]) if summary["keys"] else None

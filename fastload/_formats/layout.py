@@ -1,0 +1,114 @@
+"""Records that a `Layout` describes: an optional header, then fields laid end to end.
+
+The built-in formats with fixed records are Layouts too, and use `strided` and `write_records`.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import BinaryIO
+
+import numpy as np
+
+from fastload._engine.descriptions import Description, Field, Framed, Guard, Record, Strided
+from fastload._formats.columns import first_of, patch
+from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.packing import pack
+from fastload._formats.sized import SizedRecords
+from fastload._io.probe import Probe
+from fastload._values.arrays import c_strides
+from fastload._values.layout import Layout, Struct, struct_of
+
+
+@lru_cache(maxsize=64)
+def record_of(struct: Struct, guard: tuple[str, int, str] | None = None) -> Record:
+    """`guard` is a member that isn't loaded, the value it must have, and advice if it hasn't."""
+    fields = {
+        m.name: Field(m.name, m.dtype, m.shape, m.offset, c_strides(m.shape, m.dtype.itemsize))
+        for m in struct.members
+    }
+    checked = guard and Guard(fields.pop(guard[0]), *guard[1:])
+    return Record(tuple(fields.values()), struct.size, struct.size, checked)
+
+
+def write_records(file: BinaryIO, struct: Struct, batches: Iterable[Batch]) -> int:
+    """Append the batches, and return how many records they had."""
+    count = 0
+    for batch in batches:
+        file.write(pack(struct, batch).data)
+        count += len(next(iter(batch.values())))
+    return count
+
+
+def require_records(count: int) -> None:
+    if not count:
+        raise ValueError("this format can't hold zero records: the file would be empty")
+
+
+def format_of(layout: Layout) -> Format:
+    return Format(
+        "layout",
+        "",
+        partial(_sniff, layout),
+        partial(_describe, layout),
+        partial(_write, layout),
+        appends=layout._count is None,
+    )
+
+
+def _claimed_count(layout: Layout, probe: Probe) -> int | None:
+    for member in layout._header.members:
+        if member.name == layout._count:
+            data = probe.header(member.unit, "the header's count", member.offset)
+            return int(np.frombuffer(data, member.dtype)[0])
+    return None
+
+
+def _sniff(layout: Layout, probe: Probe) -> Fit:
+    if layout._count is None or (probe.size or 0) < layout._header.size:
+        return Fit.NO
+    size = layout._header.size + (_claimed_count(layout, probe) or 0) * layout._record.size
+    return Fit.LIKELY if size == probe.size else Fit.NO
+
+
+def _describe(layout: Layout, probe: Probe) -> list[Description]:
+    struct, offset = layout._record, layout._header.size
+    if offset and not probe.read(1, offset - 1):
+        probe.header(offset, "the header")
+    count = _claimed_count(layout, probe)
+    if count is not None and count < 0:
+        raise probe.input.error(f"the header's count is {count}. Is its dtype right?", offset=0)
+    if struct.variable:
+        records = SizedRecords(struct)
+        return [Framed(probe.input, records, records, offset, count)]
+    return [Strided(probe.input, record_of(struct), offset, count, _padding_advice(struct, count))]
+
+
+def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:
+    def advice(present: int) -> str:
+        fields = [
+            (member.name or "values", member.dtype, member.shape) for member in struct.members
+        ]
+        padded = struct_of(fields, align=True).size
+        if padded == struct.size or (
+            present % padded if count is None else present != count * padded
+        ):
+            return ""
+        return f"With C struct padding a record has {padded:,} bytes, which fits: try align=True."
+
+    return advice
+
+
+def _write(layout: Layout, file: BinaryIO, batches: Iterable[Batch]) -> None:
+    """Header fields take their values from the data if it has them, and are zero otherwise."""
+    header, own = layout._header, {member.name for member in layout._record.members}
+    first, batches = first_of(batches)
+    values: Batch = {m.name: np.zeros((1, *m.shape), m.dtype) for m in header.members}
+    given = (values.keys() & first.keys()) - own
+    values.update({name: first[name][None] for name in given})
+    file.write(pack(header, values).data if values else bytes(header.size))
+    records = ({name: batch[name] for name in batch if name not in given} for batch in batches)
+    count = write_records(file, layout._record, records)
+    if layout._count:
+        patch(file, pack(header, values | {layout._count: np.array([count])}).tobytes())
+    elif not header.size:
+        require_records(count)

@@ -1,0 +1,52 @@
+"""numpy's archive: a ZIP file whose members are npy files, stored or compressed.
+
+A member `name.npy` becomes the field `name`. Members may differ in length, which matters only to
+`rows=` and `open`. Each member's checksum is verified when it is read.
+"""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from fastload._engine.descriptions import Description, Unreadable
+from fastload._formats import npy
+from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.spill import by_column
+from fastload._io.probe import Probe
+from fastload._values.errors import FormatError
+
+
+def _sniff(probe: Probe) -> Fit:
+    return Fit.CERTAIN if probe.head[:4] in (b"PK\3\4", b"PK\5\6") else Fit.NO
+
+
+def _describe(probe: Probe) -> list[Description]:
+    from fastload._io.archive import members
+
+    descriptions: list[Description] = []
+    for name, member in members(probe.seekable()).items():
+        # macOS adds this folder to what it zips.
+        if not name.startswith("__MACOSX/"):
+            inner, name = Probe(member), name.removesuffix(".npy")
+            try:
+                descriptions += npy.describe(inner, name)
+            except FormatError as error:
+                descriptions.append(Unreadable(name, inner.failure or error))
+    return descriptions
+
+
+def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
+    import zipfile
+
+    with by_column(batches) as columns, zipfile.ZipFile(file, "w") as archive:
+        for name, (dtype, shape, pieces) in columns.items():
+            if name is not None and ("\0" in name or "\\" in name):
+                raise ValueError(f"a ZIP member can't be called {name!r}")
+            name = "arr_0" if name is None else name
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                member.write(npy.header(dtype, shape))
+                member.writelines(pieces)
+
+
+FORMATS = [
+    Format("npz", r"\.npz$", _sniff, _describe, _write, has_signature=True, holds_any_arrays=True)
+]

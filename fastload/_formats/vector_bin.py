@@ -1,0 +1,116 @@
+"""The vector files of DiskANN and the big-ann benchmarks: fbin, ibin, u8bin, i8bin, ground truth.
+
+Little-endian uint32 `n` and `d`, then `n` rows of `d` values. Only the name tells their type. A
+ground-truth file has the same header, `n * d` int32 ids and then as many float32 distances; its
+size tells it from an ibin.
+"""
+
+import struct
+from collections.abc import Iterable
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from fastload._engine.descriptions import Description, Strided
+from fastload._formats.columns import cast, dense, first_of, patch, require_fields
+from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.npy import array_record
+from fastload._formats.spill import by_column
+from fastload._io.inputs import Region
+from fastload._io.probe import Probe
+from fastload._values.arrays import Shape, raw_bytes
+
+HEADER = struct.Struct("<II")
+DTYPES = {"fbin": "<f4", "ibin": "<i4", "u8bin": "u1", "i8bin": "i1"}
+TRUTH = {"ids": np.dtype("<i4"), "distances": np.dtype("<f4")}
+CROPPED = r"(\.crop_nb_\d+)?$"
+
+
+def _shape(probe: Probe) -> Shape:
+    return HEADER.unpack(probe.header(HEADER.size, "the header"))
+
+
+def _header(shape: Shape) -> bytes:
+    if max(shape) >= 1 << 32:
+        raise ValueError(f"this format can't hold the shape {shape}")
+    return HEADER.pack(*shape)
+
+
+def _sniff(itemsize: int, probe: Probe) -> Fit:
+    n, d = HEADER.unpack_from(probe.head.ljust(HEADER.size, b"\0"))
+    if n * d and itemsize == 8 and probe.size is None and ".ibin" in probe.name:
+        probe.read(1, HEADER.size + n * d * itemsize)  # Only the size tells these two apart.
+    return Fit.LIKELY if n * d and probe.size == HEADER.size + n * d * itemsize else Fit.NO
+
+
+def _describe(dtype: str, probe: Probe) -> list[Description]:
+    shape = _shape(probe)
+    record = array_record(None, np.dtype(dtype), shape, False)
+
+    def advice(present: int) -> str:
+        return 'Its size fits format="groundtruth".' if present == 8 * shape[0] * shape[1] else ""
+
+    return [Strided(probe.input, record, HEADER.size, shape[0], advice)]
+
+
+def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
+    first, batches = first_of(batches)
+    d, count = dense(first, None, 2).shape[1], 0
+    file.write(bytes(HEADER.size))
+    for batch in batches:
+        file.write(raw_bytes(cast(dense(batch), np.dtype(dtype), None)).data)
+        count += len(dense(batch))
+    patch(file, _header((count, d)))
+
+
+def _describe_truth(probe: Probe) -> list[Description]:
+    shape = _shape(probe)
+    source, size = probe.seekable(), 4 * shape[0] * shape[1]
+    if source.size != HEADER.size + 2 * size:
+        raise source.error(
+            f"expected {2 * size:,} bytes of ids and distances, but {source.size - HEADER.size:,} "
+            "are there. The file is truncated, or it is no ground truth.",
+            offset=HEADER.size,
+        )
+    regions = (Region(source, HEADER.size + k * size, size) for k in range(len(TRUTH)))
+    return [
+        Strided(region, array_record(name, dtype, shape, False), 0, shape[0])
+        for region, (name, dtype) in zip(regions, TRUTH.items(), strict=True)
+    ]
+
+
+def _write_truth(file: BinaryIO, batches: Iterable[Batch]) -> None:
+    def stored(batch: Batch) -> Batch:
+        require_fields(batch, list(TRUTH))
+        if dense(batch, "ids", 2).shape != dense(batch, "distances", 2).shape:
+            raise ValueError("ids and distances must have the same shape")
+        return {name: cast(batch[name], dtype, name) for name, dtype in TRUTH.items()}
+
+    with by_column(map(stored, batches)) as columns:
+        file.write(_header(columns["ids"][1]))
+        for _, _, pieces in columns.values():
+            file.writelines(pieces)
+
+
+FORMATS = [
+    *(
+        Format(
+            name,
+            rf"\.{name}{CROPPED}",
+            partial(_sniff, np.dtype(dtype).itemsize),
+            partial(_describe, dtype),
+            partial(_write, dtype),
+        )
+        for name, dtype in DTYPES.items()
+    ),
+    # It often has an ibin's name, and must earn that by its size.
+    Format(
+        "groundtruth",
+        rf"\.ibin{CROPPED}",
+        partial(_sniff, 8),
+        _describe_truth,
+        _write_truth,
+        has_signature=True,
+    ),
+]

@@ -1,0 +1,137 @@
+"""`save`: arrays or batches into a file, which appears whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+
+from fastload._formats.columns import kind_of
+from fastload._formats.detect import format_for, formats_named
+from fastload._formats.format import Batch, Format
+from fastload._io.atomic import replacing
+from fastload._io.compression import check_choice, compressor, split_suffix
+from fastload._values.layout import Layout
+from fastload._values.ragged import Ragged, as_strings, unnest
+
+# Data is written this many bytes at a time, which bounds the writers' temporary memory.
+SLICE_SIZE = 2 << 20
+
+
+def save(path: Any, data: Any, *, format: Any = None, compression: str | None = "auto") -> None:
+    """Write what `load` returns, or an iterable of such batches, in bounded memory.
+
+    The format and the compression come from the name, unless they are given. Values that the
+    format can't hold are a `ValueError`. After any failure, an older file at `path` is still whole.
+
+    >>> fl.save("vectors.fvecs", (np.full((2, 3), k) for k in range(4)))
+    >>> fl.load("vectors.fvecs").shape
+    (8, 3)
+    """
+    check_choice(compression)
+    path = os.fsdecode(path)
+    name, named_codec = split_suffix(os.path.basename(path))
+    chosen = format_for(format) or next(iter(formats_named(name)), None)
+    if chosen is None:
+        raise ValueError(f"the name {path!r} doesn't tell the format; give it with format=")
+    if chosen.write is None:
+        raise ValueError(f"fastload reads {chosen.name} but doesn't write it")
+
+    batches: Iterable[Batch] = [_batch(data)] if _is_one_batch(data) else _alike(map(_batch, data))
+    if not chosen.holds_any_arrays:
+        batches = _sliced(batches, _header_fields(format))
+    with replacing(path) as file:
+        _write(file, chosen, batches, named_codec if compression == "auto" else compression, path)
+
+
+def _write(
+    file: BinaryIO, chosen: Format, batches: Iterable[Batch], codec: str | None, path: str
+) -> None:
+    assert chosen.write
+    if codec is None:
+        return chosen.write(file, batches)
+    packed = _Compressing(file, codec)
+    if chosen.appends:
+        chosen.write(cast(BinaryIO, packed), batches)
+    else:
+        import tempfile
+
+        # Its header is finished last, and a compressed stream can't be patched.
+        with tempfile.TemporaryFile(dir=os.path.dirname(os.path.abspath(path))) as plain:
+            chosen.write(cast(BinaryIO, plain), batches)
+            plain.seek(0)
+            while piece := plain.read(SLICE_SIZE):
+                packed.write(piece)
+    file.write(packed.state.flush())
+
+
+class _Compressing:
+    def __init__(self, file: BinaryIO, codec: str) -> None:
+        self.file, self.state = file, compressor(codec)
+
+    def write(self, data: Any) -> None:
+        self.file.write(self.state.compress(data))
+
+
+def _is_one_batch(data: Any) -> bool:
+    if isinstance(data, list | tuple) and data:
+        return isinstance(data[0], bytes | str | int | float | list | np.generic)
+    one = isinstance(data, Mapping | Ragged | str | bytes) or hasattr(data, "__array__")
+    return one or not isinstance(data, Iterable)
+
+
+def _batch(data: Any) -> Batch:
+    if not isinstance(data, Mapping):
+        return {None: _column(data)}
+    if not data or not all(isinstance(name, str) for name in data):
+        raise ValueError("a dict of columns needs at least one, and strings for keys")
+    return {name: _column(column) for name, column in data.items()}
+
+
+def _column(column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return column
+    if isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str):
+        return as_strings(column)
+    array = np.asarray(column)
+    if array.dtype.hasobject:
+        raise ValueError("Python objects can't be saved; use arrays, Ragged or Strings")
+    return array
+
+
+def _alike(batches: Iterable[Batch]) -> Iterator[Batch]:
+    first = None
+    for number, batch in enumerate(batches):
+        kinds = {name: kind_of(column) for name, column in batch.items()}
+        if kinds != (first := first or kinds):
+            raise ValueError(
+                f"batch {number} differs from the first in its fields, dtypes or shapes"
+            )
+        yield batch
+
+
+def _header_fields(format: Any) -> set[str | None]:
+    if not isinstance(format, Layout):
+        return set()
+    return {m.name for m in format._header.members} - {m.name for m in format._record.members}
+
+
+def _sliced(batches: Iterable[Batch], header: set[str | None]) -> Iterator[Batch]:
+    """Check that columns have one length, and cut large batches into small ones."""
+    for number, batch in enumerate(batches):
+        columns = {name: column for name, column in batch.items() if name not in header}
+        if any(getattr(column, "ndim", 1) == 0 for column in columns.values()):
+            if number or None not in columns:
+                raise ValueError("a column needs a record axis")
+            yield batch
+            continue
+        lengths = {name: len(column) for name, column in columns.items()}
+        if len(set(lengths.values())) != 1:
+            raise ValueError(f"the columns must have one length, not {lengths}")
+        count, size = (
+            max(lengths.values()),
+            sum(unnest(c)[1].nbytes + len(c) for c in columns.values()),
+        )
+        step = max(1, count * SLICE_SIZE // max(1, size))
+        for start in range(0, max(1, count), step):
+            yield batch | {name: column[start : start + step] for name, column in columns.items()}
