@@ -32,7 +32,7 @@ def test_format_error_gives_the_place_within_the_damaged_file(tmp_path, wrap):
     error = raised(paths)
     assert (error.path, error.record, error.offset) == (str(paths[1]), 1500, 30_000)
     assert str(paths[1]) in str(error)
-    assert_mentions(error, "1,500", "30,000")
+    assert_mentions(error, "record 1500", "30,000")
 
 
 def test_record_is_counted_in_the_file_and_not_in_the_rows():

@@ -4,7 +4,6 @@ import gc
 import json
 import multiprocessing
 import os
-import socket
 import subprocess
 import sys
 
@@ -101,12 +100,13 @@ def test_dataset_works_in_a_stock_dataloader(shards, method):
 
 
 RANK = """
-import json, pathlib
+import json, os, pathlib
 import torch, torch.distributed as dist
 import fastload as fl
 from fastload.torch import Loader
 
-dist.init_process_group("gloo")
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+dist.init_process_group("gloo", "file://" + os.path.abspath("group"), rank=rank, world_size=ranks)
 steps = []
 for ids in Loader(fl.open("part-*", fields="id"), 7, shuffle=True, drop_last=False):
     dist.all_reduce(torch.ones(1))  # ranks with unequal steps would hang here
@@ -120,11 +120,12 @@ dist.destroy_process_group()
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo has no loopback interface on Windows")
 def test_torchrun_ranks_take_equal_steps_and_disjoint_records(shards, tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    # torch's TCP store listens on every interface, so the ranks meet in files instead.
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", "rank.py"]
+    command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--rdzv-endpoint=meeting"]
+    command += ["--local-addr=127.0.0.1", "rank.py"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    loopback["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | loopback) as torchrun:
         try:
             assert torchrun.wait(240) == 0

@@ -1,0 +1,1 @@
+"""Random access and epochs: `open`, `Dataset` and `Batches`."""

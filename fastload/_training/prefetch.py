@@ -1,0 +1,79 @@
+"""Making batches ahead of the loop that consumes them."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+Jobs = Iterator[Callable[[], Any]]
+
+
+class Prefetcher:
+    """Gives the results of `jobs` in order, with up to `depth` of them made ahead on threads.
+
+    An error is raised in its turn. Dropping the prefetcher, or exiting, ends its threads.
+    """
+
+    def __init__(self, jobs: Jobs, depth: int, threads: int) -> None:
+        self._line, self._depth = _Line(jobs), depth
+        self._delivered = 0
+        self._early: dict[int, tuple[Any, BaseException | None]] = {}
+        workers = [
+            threading.Thread(target=self._line.serve, name="fastload-prefetch", daemon=True)
+            for _ in range(min(threads, depth))
+        ]
+        # The threads refer only to the line, so this object can die while they live.
+        self.close = weakref.finalize(self, self._line.stop, workers, os.getpid())
+        for _ in range(depth):
+            self._line.permits.put(True)
+        for worker in workers:
+            worker.start()
+
+    def get(self) -> Any:
+        if not self._depth:
+            return next(self._line.jobs)()
+        while self._delivered not in self._early:
+            number, *outcome = self._line.results.get()
+            self._early[number] = (outcome[0], outcome[1])
+        result, error = self._early.pop(self._delivered)
+        if error:
+            raise error
+        self._delivered += 1
+        self._line.permits.put(True)
+        return result
+
+
+class _Line:
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs, self.taking, self.taken, self.stopped = jobs, threading.Lock(), 0, False
+        self.permits: SimpleQueue[bool] = SimpleQueue()
+        self.results: SimpleQueue[tuple[int, Any, Any]] = SimpleQueue()
+
+    def serve(self) -> None:
+        while self.permits.get() and not self.stopped and self.make_one():
+            pass
+
+    def make_one(self) -> bool:
+        number = -1
+        try:
+            with self.taking:
+                number, self.taken = self.taken, self.taken + 1
+                job = next(self.jobs, None)
+            if job:
+                self.results.put((number, job(), None))
+            return job is not None
+        except BaseException as error:
+            self.results.put((number, None, error))
+            return False
+
+    def stop(self, workers: list[threading.Thread], owner: int) -> None:
+        if os.getpid() != owner:
+            return  # A forked child has none of these threads.
+        self.stopped = True
+        for _ in workers:
+            self.permits.put(False)
+        for worker in workers:
+            if worker.is_alive() and worker is not threading.current_thread():
+                worker.join()

@@ -1,0 +1,105 @@
+"""How each kind of epoch gets its batches.
+
+A source is asked for its steps in order, by one thread at a time, and answers each with a function
+that makes the batch. Those functions run in parallel, so they hold all the work that can.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from fastload._engine.memory import table_of
+from fastload._engine.reader import Reader
+from fastload._engine.table import Feed
+from fastload._engine.threads import ANY_TIME
+from fastload._training.order import GLOBAL, Blocks, permuted
+from fastload._values.arrays import row_array
+
+# A run of a block shuffle holds about this many bytes, and a window 16 times as many.
+RUN_SIZE = 2 << 20
+# Small datasets get shorter runs, so that each rank still has this many to mix.
+FEWEST_RUNS = 64
+
+
+class Step(NamedTuple):
+    start: int  # the position of the whole step, over all ranks
+    positions: range  # this rank's
+    last: bool
+
+
+class Source(Protocol):
+    def __call__(self, step: Step, /) -> Callable[[], Any]: ...
+
+
+class Shuffled:
+    def __init__(self, reader: Reader, length: int, seed: int, epoch: int) -> None:
+        self.reader, self.key = reader, (length, GLOBAL, seed, epoch)
+
+    def __call__(self, step: Step) -> Callable[[], Any]:
+        return lambda: self.reader.read(permuted(step.positions, *self.key), threads=1)
+
+
+class InOrder:
+    """Compressed files are streamed, and only the decoding of their chunks is parallel."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.feeds = {table: Feed(table) for table in reader.tables if table.streams()}
+
+    def __call__(self, step: Step) -> Callable[[], Any]:
+        rows = step.positions
+        chunks = {table: [*feed.take(row_array(rows))] for table, feed in self.feeds.items()}
+        for feed in self.feeds.values() if step.last else ():
+            feed.finish()
+
+        def make() -> Any:
+            sinks = self.reader.sinks(len(rows))
+            for table, sink in zip(self.reader.tables, sinks, strict=True):
+                for chunk in chunks.get(table, ()):
+                    chunk.put(sink, 0, ANY_TIME)
+                if rows and table not in chunks:
+                    table.read(rows, sink, 1)
+            return self.reader.finish(sinks)
+
+        return make
+
+
+def run_length(reader: Reader, length: int, world_size: int) -> int:
+    size = max(1, sum(table.record_size() for table in reader.tables))
+    return max(1, min(RUN_SIZE // size, length // (FEWEST_RUNS * world_size)))
+
+
+class InBlocks:
+    """Each window is read into memory as it is stored, and converted as batches are taken."""
+
+    def __init__(self, reader: Reader, blocks: Blocks) -> None:
+        self.reader, self.blocks = reader, blocks
+        self.plain = Reader(reader.source(), reader.settings, None, None, None)
+        self.number, self.window = -1, reader
+
+    def __call__(self, step: Step) -> Callable[[], Any]:
+        first = step.start // self.blocks.world_size
+        picks = self.blocks.picks(range(first, first + len(step.positions)))
+        return partial(self._make, [(self._window(number), rows) for number, rows in picks])
+
+    def _window(self, number: int) -> Reader:
+        if number != self.number:
+            self.window = self.reader  # The last window can go before the next one comes.
+            sinks = self.plain.sinks(len(self.blocks.window(number)))
+            for run in self.blocks.runs(number):
+                self.plain.fill(sinks, run, 1)
+            columns = self.plain.finish(sinks)
+            columns = {None: columns} if self.plain.bare else columns
+            tables = {
+                name: table_of(column, self.reader.settings) for name, column in columns.items()
+            }
+            self.window = self.reader.over({name: (table, None) for name, table in tables.items()})
+            self.number = number
+        return self.window
+
+    def _make(self, picks: list[tuple[Reader, Any]]) -> Any:
+        first = picks[0][0] if picks else self.reader
+        sinks = first.sinks(sum(len(rows) for _, rows in picks))
+        for window, rows in picks:
+            window.fill(sinks, rows, 1)
+        return first.finish(sinks)
