@@ -1,0 +1,63 @@
+# Each target sets up what it needs in .venv. Only Python 3.11+ and a C compiler are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+KERNELS := $(wildcard fastload/_kernels/*.pyx fastload/_kernels/*.pxd fastload/_kernels/c/*.h)
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-tensorflow lint bench sanitize fuzz test-windows test-arm test-install clean
+.PRECIOUS: $(VENV)/has-%
+
+demo: $(VENV)/built
+	$(BIN)/python examples/demo.py
+
+# Tests that need torch or dask are skipped until `make .venv/has-frameworks` installs those.
+test: $(VENV)/built $(VENV)/has-test
+	$(BIN)/python -m pytest -q -m "not tensorflow" $(ARGS)
+
+test-tensorflow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
+	$(BIN)/python -m pytest -q -m tensorflow $(ARGS)
+
+lint: $(VENV)/built $(VENV)/has-test $(VENV)/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
+		--allowlist .ci/stubtest-allowlist fastload._kernels
+	$(BIN)/cython-lint $(filter-out %.h,$(KERNELS))
+	$(BIN)/python .ci/check_cython.py
+
+bench: $(VENV)/built $(VENV)/has-bench
+	$(BIN)/python -m pytest -q bench --benchmark-quiet $(ARGS)
+
+sanitize: $(VENV)/built $(VENV)/has-test
+	bash tests/builds/sanitize.sh $(ARGS)
+
+fuzz: $(VENV)/built $(VENV)/has-test
+	bash tests/fuzz/run.sh $(ARGS)
+
+test-windows: $(VENV)/has-build
+	bash tests/builds/windows.sh $(ARGS)
+
+test-arm: $(VENV)/has-build
+	bash tests/builds/arm.sh
+
+test-install: $(VENV)/has-build
+	bash tests/builds/install.sh
+
+clean:
+	rm -rf build dist $(VENV)/built fastload/_kernels/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1"
+
+# has-NAME installs the dependency group NAME of pyproject.toml.
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+$(VENV)/built: $(VENV)/has-build setup.py $(KERNELS)
+	$(BIN)/python -m pip install -q --no-build-isolation -e .
+	touch $@
