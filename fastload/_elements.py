@@ -23,7 +23,7 @@ def assert_all(array: Any, error_msg: str = "") -> None:
 
     >>> fl.assert_all(np.array([4, 0, 2]) < 3, "too large")
     Traceback (most recent call last):
-    fastload.CheckError: Assert failed for element 0 in tensor, value: False
+    fastload.CheckError: Assert failed for element 0 in tensor, value: 0
     Error message: too large
     """
     array = np.asarray(array.detach() if hasattr(array, "detach") else array)
@@ -33,7 +33,8 @@ def assert_all(array: Any, error_msg: str = "") -> None:
 
     def search(view: Array, start: int, stop: int) -> None:
         if (index := elements.find_zero(view, mask, start, stop)) >= 0:
-            raise CheckError(index, view.flat[index].item(), error_msg)
+            value = view.flat[index].item()
+            raise CheckError(index, 0 if value is False else value, error_msg)
 
     if not array.flags.c_contiguous:
         # Memory order is quicker, and the order only matters once there is a zero.

@@ -49,11 +49,18 @@ def load(
     settings = Settings.of(threads, on_error, max_bytes)
     resolved = resolve(source)
     inputs = all_inputs(resolved)
+    plain = fields is rows is convert is bounds is out is max_bytes is None and not progress
     bar = _progress_bar() if progress else None
 
     def read(opened: Opened) -> Any:
         if not opened.fields and fields is None:
             return {}
+        if (
+            plain
+            and None in opened.fields
+            and (array := opened.fields[None][0].verbatim()) is not None
+        ):
+            return array
         try:
             reader = Reader(opened.fields, settings, fields, convert, bounds)
         except ValueError:

@@ -6,6 +6,7 @@ just a list of descriptions with differently named fields.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from fastload._io.inputs import Input
@@ -29,6 +30,11 @@ class Column(NamedTuple):
     def schema(self) -> tuple[Any, tuple[int | None, ...]]:
         axes = (None,) * (self.depth - self.is_bytes) + self.shape
         return bytes if self.is_bytes else self.dtype, axes
+
+    @property
+    def least_size(self) -> int:
+        """The bytes that a record takes, or for a ragged one, those of its offset."""
+        return 8 if self.depth else self.dtype.itemsize * prod(self.shape)
 
     def __str__(self) -> str:
         return f"{'bytes' if self.is_bytes else self.dtype} {self.schema[1]}"

@@ -82,10 +82,10 @@ def cut(shard: Strided, losses: Losses, verifying: bool) -> Iterator[tuple[int, 
         count = count if shard.count is None else min(count, shard.count - row)
         # Nothing is handed out of a stream that is already known to be damaged.
         if window.error and not isinstance(window.error, TruncationError):
-            break
+            raise window.error
         yield row, window.take(count * each), window.fraction()
         row += count
-    spare = window.skip()
+    spare = window.finish()
     if window.error:
         error = place_of(shard, row).error(window.error._problem)
         if not isinstance(window.error, TruncationError):

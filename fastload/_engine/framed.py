@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Self
 
 import numpy as np
@@ -12,10 +11,10 @@ from fastload._engine import frames
 from fastload._engine.descriptions import Decoder, Framed, Frames, Place
 from fastload._engine.index import Index, Surveyor, index_of
 from fastload._engine.losses import STRICT, Losses
+from fastload._engine.orders import FILES_IN_A_TASK
 from fastload._engine.recipes import Output
 from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink, run
-from fastload._engine.strided import JOBS_IN_A_TASK
 from fastload._engine.table import Table
 from fastload._engine.threads import Turn, for_each
 from fastload._io.unpack import unpack
@@ -48,8 +47,7 @@ class FramedTable(Table):
         self.most = max(1, min(MOST_RECORDS, MOST_DECODED // max(1, self._dense_size())))
 
     def _dense_size(self) -> int:
-        columns = self.decoder.columns.values()
-        return sum(8 if c.depth else c.dtype.itemsize * prod(c.shape) for c in columns)
+        return sum(column.least_size for column in self.decoder.columns.values())
 
     def select(self, outputs: Sequence[Output]) -> Self:
         table = super().select(outputs)
@@ -107,7 +105,7 @@ class FramedTable(Table):
     def read_all(self, sink: Sink) -> None:
         if self.count is not None and not self.streams():
             return self.read(range(self.count), sink)
-        sink.budget.require(sum(index.count for index in self.indexes) * sink.least_record_size)
+        sink.budget.require(sum(index.count for index in self.indexes) * sink.new_bytes)
         with self._memory_limited():
             super().read_all(sink)
 
@@ -129,7 +127,8 @@ class FramedTable(Table):
         places = rows.argsort()
         ascending, shards = rows[places], []
         positions, sizes = np.empty((2, len(rows)), np.int64)
-        for k, where in self.by_shard(ascending):
+        for k, start, stop in self.by_shard(ascending):
+            where = slice(start, stop)
             offsets, local = self.indexes[k].offsets, ascending[where] - self.starts[k]
             positions[where], sizes[where] = offsets[local], offsets[local + 1]
             shards.append((self.seekable(k, damaged=self.settings.skip), where))
@@ -137,8 +136,8 @@ class FramedTable(Table):
         bounds = offsets_of(sizes)
         data = np.empty(bounds[-1], BYTE)
         route = byte_route(data)
-        for at in range(0, len(shards), JOBS_IN_A_TASK):
-            some = shards[at : at + JOBS_IN_A_TASK]
+        for at in range(0, len(shards), FILES_IN_A_TASK):
+            some = shards[at : at + FILES_IN_A_TASK]
             run(
                 [
                     Job(route, s.origin(sequential), positions[w], sizes[w], int(bounds[w.start]))
@@ -149,8 +148,7 @@ class FramedTable(Table):
                 source.check()
 
         def place(number: int) -> Place:
-            k = int(self.starts.searchsorted(rows[number], "right")) - 1
-            record = int(rows[number] - self.starts[k])
+            k, record = self.locate(int(rows[number]))
             return Place(self.inputs[k], record, int(self.indexes[k].offsets[record]))
 
         starts, ends = np.empty((2, len(rows)), np.int64)

@@ -67,7 +67,7 @@ def _distrust(shard: Framed, window: Window) -> None:
 
 
 def _check_end(shard: Framed, window: Window, record: int, losses: Losses) -> None:
-    place, surplus = Place(shard.input, record, window.offset), window.skip()
+    place, surplus = Place(shard.input, record, window.offset), window.finish()
     _distrust(shard, window)
     missing = 0 if shard.count is None else shard.count - record
     if window.error:

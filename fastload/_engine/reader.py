@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastload._engine.descriptions import Name
+from fastload._engine.feed import Feed
 from fastload._engine.recipes import Output
 from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink
 from fastload._engine.store import Budget
-from fastload._engine.table import Feed, Table
+from fastload._engine.table import Table
 from fastload._values.arrays import Array, Rows, row_array, writable_array
 from fastload._values.convert import Convert
 
@@ -106,7 +107,7 @@ class Reader:
             sinks.append(
                 Sink(table.outputs, budget, table.count if count is None else count, arrays)
             )
-            size += sinks[-1].least_record_size * (sinks[-1].expected or 0)
+            size += sinks[-1].new_bytes * (sinks[-1].expected or 0)
         budget.require(size)
         return sinks
 

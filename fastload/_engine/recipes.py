@@ -38,11 +38,12 @@ class Output:
         self.convert: Convert | None = None
         self.bounds: Bounds | None = None
         self._recipes: dict[DType, Recipe] = {}
-        if convert is None and bounds is None:
-            return
         if convert is not None:
             self.convert = convert if isinstance(convert, Convert) else Convert(convert)
             self.dtype = self.convert.dtype
+        self.least_size = column._replace(dtype=self.dtype).least_size
+        if convert is None and bounds is None:
+            return
         if bounds is not None:
             self.bounds = _checked_bounds(bounds)
         changes = bounds is not None or self.convert != Convert(column.dtype)

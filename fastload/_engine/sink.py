@@ -41,20 +41,21 @@ class Sink:
         self.values: list[Store] = []
         # The offsets of each output's ragged axes, outermost first.
         self.levels: list[list[Store]] = []
-        self.least_record_size = 0
+        # The bytes that a record takes at least, and those of them that aren't in `out`.
+        self.record_size = self.new_bytes = 0
         for output in outputs:
-            depth = output.column.depth
+            depth, shape = output.column.depth, output.column.shape
             if out and output.name in out:
                 self.values.append(GivenStore(out[output.name], str(output)))
                 self.has_out = True
             else:
-                store = Store(
-                    output.dtype, output.column.shape, budget, None if depth else expected
-                )
-                self.values.append(store)
-                self.least_record_size += OFFSET.itemsize if depth else store.row_size
-            rows = [None if level or expected is None else expected + 1 for level in range(depth)]
-            self.levels.append([Store(OFFSET, (), budget, count) for count in rows])
+                self.values.append(Store(output.dtype, shape, budget, None if depth else expected))
+                self.new_bytes += output.least_size
+            self.record_size += output.least_size
+            self.levels.append([])
+            for level in range(depth):
+                count = None if level or expected is None else expected + 1
+                self.levels[-1].append(Store(OFFSET, (), budget, count))
         self._spans: dict[tuple[int, DType], Span] = {}
 
     def reserve(self, count: int, fraction: float) -> tuple[int, list[Array]]:
@@ -130,6 +131,8 @@ class Sink:
     def finish(self) -> dict[Name, Any]:
         columns = {}
         for output, values, stores in zip(self.outputs, self.values, self.levels, strict=True):
-            levels = [s.finish() if s.length else np.zeros(1, OFFSET) for s in stores]
-            columns[output.name] = nest(levels, values.finish(), output.column.is_bytes)
+            columns[output.name] = column = values.finish()
+            if stores:
+                levels = [s.finish() if s.length else np.zeros(1, OFFSET) for s in stores]
+                columns[output.name] = nest(levels, column, output.column.is_bytes)
         return columns

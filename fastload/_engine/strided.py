@@ -1,42 +1,34 @@
 """Tables of fixed-size records, where a row's position is arithmetic."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, prod
-from typing import NamedTuple, Self
+from math import prod
+from typing import Self
+
+import numpy as np
 
 from fastload._engine import extent
 from fastload._engine.descriptions import Column, Name, Record, Strided
 from fastload._engine.losses import STRICT, Losses
+from fastload._engine.orders import (
+    TASK_SIZE,
+    Failure,
+    Order,
+    execute,
+    records_in_an_order,
+    tasks_of,
+)
 from fastload._engine.parts import GUARD, WIDEST_SPAN, Span, spans_of
 from fastload._engine.recipes import Output
 from fastload._engine.settings import Settings
-from fastload._engine.sink import Sink, run
+from fastload._engine.sink import Sink
 from fastload._engine.table import Table, require_same
-from fastload._engine.threads import Turn, for_each
+from fastload._engine.threads import Turn
 from fastload._io.inputs import Memory, Seekable
 from fastload._io.unpack import unpack
-from fastload._kernels.gather import Job
-from fastload._kernels.route import Route
 from fastload._values.arrays import Array, Int64s, Rows, native, row_array
 
-# The bytes that a thread fills between visits to Python: several huge pages, so that threads seldom
-# fault on the same one, and yet only milliseconds, so that Ctrl-C works.
-TASK_SIZE = 16 << 20
-# Each job in a task holds its file open.
-JOBS_IN_A_TASK = 8
-
-
-class Order(NamedTuple):
-    """A kernel job that doesn't have its file open yet."""
-
-    source: Seekable
-    span: Span
-    positions: int | Int64s
-    counts: int
-    rows: int | Int64s
-    shift: int
-    records: float  # its share of those that it touches, which other spans touch too
+TINY = 16 << 10
 
 
 def columns_of(record: Record) -> dict[Name, Column]:
@@ -58,6 +50,7 @@ class StridedTable(Table):
     def _adopt(self, shards: list[Strided]) -> None:
         self.shards, self.inputs = shards, [shard.input for shard in shards]
         self._spans: dict[int, list[Span]] = {}
+        self._record_size = sum([column.least_size for column in self.columns.values()])
         counts = [shard.count for shard in shards if shard.count is not None]
         if len(counts) == len(shards):
             self.set_counts(counts)
@@ -74,9 +67,8 @@ class StridedTable(Table):
         if not self.settings.skip:
             if source.size is not None:
                 if record.guard and not extent.fits(shard, source.size):
-                    extent.survey(
-                        shard, STRICT, self.settings
-                    )  # A differing length explains a wrong size.
+                    # A record whose length differs explains a wrong size better.
+                    extent.survey(shard, STRICT, self.settings)
                 shard.count = extent.measure(shard, source.size, STRICT)
             return [shard]
         self.losses.append(losses := Losses(skip=True))
@@ -105,7 +97,7 @@ class StridedTable(Table):
         return self.set_counts([shard.count or 0 for shard in self.shards])
 
     def record_size(self) -> int:
-        return sum(c.dtype.itemsize * prod(c.shape) for c in self.columns.values())
+        return self._record_size
 
     def streams(self) -> bool:
         return (
@@ -141,18 +133,24 @@ class StridedTable(Table):
 
     def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
         first, targets = sink.reserve(len(rows), 1)
-        size = max(sum(target.nbytes for target in targets), len(rows) * self.record_size())
+        size = len(rows) * max(self._record_size, sink.record_size)
         threads = threads or self.settings.threads_for(size)
-        # The records in a task. Small jobs are cut finer, so that every thread gets a share.
-        most = len(rows) / max(threads, size / TASK_SIZE)
+        # Small jobs are cut finer, so that every thread gets a share.
+        in_a_task = len(rows) / max(threads, size / TASK_SIZE)
         in_order = isinstance(rows, range) and rows.step == 1
-        orders = (self._scans if in_order else self._gathers)(rows, most)
+        orders = (self._scans if in_order else self._gathers)(rows, in_a_task)
+        tasks = tasks_of(orders, in_a_task)
+        if failure := execute(tasks, targets, in_order, threads, self.settings.progress):
+            k, row = self.locate(int(rows[failure.row]))
+            raise self.error_for(failure, first, self.shards[k], row)
 
-        def locate(row: int) -> tuple[Strided, int]:
-            shard = int(self.starts.searchsorted(rows[row], "right")) - 1
-            return self.shards[shard], int(rows[row] - self.starts[shard])
-
-        self.execute(_tasks(orders, most), targets, first, locate, in_order, threads)
+    def error_for(self, failure: Failure, first: int, shard: Strided, row: int) -> Exception:
+        """`row` is the failed one of `shard`, and the read began at row `first` of the result."""
+        if failure.output == GUARD:
+            return extent.wrong_guard(shard, row, failure.value)
+        output = self.outputs[failure.output]
+        element = failure.element + first * prod(output.column.shape)
+        return output.failure(element, failure.value, extent.place_of(shard, row))
 
     def spans(self, record: Record) -> list[Span]:
         spans = self._spans.get(id(record))
@@ -160,102 +158,65 @@ class StridedTable(Table):
             spans = self._spans[id(record)] = spans_of(record, self.outputs)
         return spans
 
-    def _scans(self, rows: Rows, most: float) -> Iterator[Order]:
-        row, done = (int(rows[0]) if len(rows) else 0), 0
-        k = int(self.starts.searchsorted(row, "right")) - 1 if row else 0
+    def _scans(self, rows: Rows, in_a_task: float) -> Iterator[Order]:
+        done = 0
         while done < len(rows):
-            shard = self.shards[k]
-            start = row + done - int(self.starts[k]) if not done else 0
-            count = min((shard.count or 0) - start, len(rows) - done)
-            source, spans, stride = self.seekable(k), self.spans(shard.record), shard.record.stride
-            step = _rows_in_an_order(shard.record, count, most)
+            k, start = self.locate(int(rows[done]))
+            shard, source = self.shards[k], self.seekable(k)
+            count, spans = (
+                min((shard.count or 0) - start, len(rows) - done),
+                self.spans(shard.record),
+            )
+            step = records_in_an_order(shard.record, spans, in_a_task)
             for at in range(0, count if spans else 0, step):
                 some = min(step, count - at)
-                position = (start + at) * stride
+                share = some / len(spans)
                 for span in spans:
-                    yield Order(
-                        source, span, position, some, done + at, shard.offset, some / len(spans)
-                    )
-            done, k = done + count, k + 1
+                    yield Order(source, span, shard.offset, start + at, some, done + at, share)
+            done += count
 
-    def _gathers(self, rows: Rows, most: float) -> Iterator[Order]:
+    def _gathers(self, rows: Rows, in_a_task: float) -> Iterator[Order]:
         rows, places = row_array(rows), None
-        if len(self.shards) > 1 or not isinstance(self.inputs[0], Memory):
+        if len(self.shards) > 1 or not self.inputs[0].in_memory:
             # In file order, neighbours share a read and a cold disk seeks less.
             places = rows.argsort()
             rows = rows[places]
-        for k, where in self.by_shard(rows):
+        for k, start, stop in self.by_shard(rows):
             shard, source = self.shards[k], self.seekable(k)
-            spans, stride = self.spans(shard.record), shard.record.stride
-            shift = shard.offset - int(self.starts[k]) * stride
-            step = _rows_in_an_order(shard.record, len(rows), most)
-            for at in range(where.start, where.stop, step):
-                some = slice(at, min(at + step, where.stop))
-                positions, targets = rows[some] * stride, at if places is None else places[some]
+            spans, offset = (
+                self.spans(shard.record),
+                shard.offset - self.starts[k] * shard.record.stride,
+            )
+            step = records_in_an_order(shard.record, spans, in_a_task)
+            for at in range(start, stop, step):
+                end = min(at + step, stop)
+                targets = at if places is None else places[at:end]
                 for span in spans:
                     yield Order(
-                        source, span, positions, 1, targets, shift, len(positions) / len(spans)
+                        source, span, offset, rows[at:end], 1, targets, (end - at) / len(spans)
                     )
 
-    def execute(
-        self,
-        tasks: Iterable[list[Order]],
-        targets: list[Array],
-        first: int,
-        locate: Callable[[int], tuple[Strided, int]],
-        sequential: bool = True,
-        threads: int = 1,
-    ) -> None:
-        """Fill `targets`, which start at row `first` of the result. Raise the earliest failure."""
-        routes: dict[int, Route] = {}
-        failures: list[tuple[int, int, int, float]] = []
-
-        def work(orders: list[Order], _: Turn) -> None:
-            jobs = []
-            for source, span, positions, counts, rows, shift, _share in orders:
-                route = routes.get(id(span)) or routes.setdefault(id(span), span.route(targets))
-                jobs.append(Job(route, source.origin(sequential), positions, counts, rows, shift))
-            held = run(jobs)
-            for source in {order.source for order in orders}:
-                source.check()
-            if self.settings.progress:
-                self.settings.progress(sum(order.records for order in orders))
-            for order, job in () if held else zip(orders, jobs, strict=True):
-                for leg, index, value in job.failures():
-                    part, output, _path = order.span.pieces[leg]
-                    failures.append((index // prod(part.whole), output, index, value))
-
-        for_each(tasks, work, threads)
-        if failures:
-            row, number, index, value = min(failures)
-            if number == GUARD:
-                raise extent.wrong_guard(*locate(row), value)
-            output = self.outputs[number]
-            index += first * prod(output.column.shape)
-            raise output.failure(index, value, extent.place_of(*locate(row)))
+    def verbatim(self) -> Array | None:
+        """A tiny file's one array, if its bytes need no work. Planning would dwarf the read."""
+        shard, (field, *others) = self.shards[0], self.shards[0].record.fields
+        record, source = shard.record, shard.input
+        plain = field.name is None and field.dtype == self.columns[None].dtype and not record.guard
+        if not plain or others or len(self.shards) > 1 or self.scalar or self.settings.skip:
+            return None
+        if (
+            not isinstance(source, Seekable)
+            or not 0 < source.size <= TINY
+            or _needs_seeking(record)
+        ):
+            return None
+        data = source.read(source.size, shard.offset)
+        source.check()
+        return np.ndarray((shard.count or 0, *field.shape), field.dtype, data).copy()
 
 
 def _needs_seeking(record: Record) -> bool:
     """A stream is cut into whole records, which mustn't be huge or spread through the file."""
     return record.size > WIDEST_SPAN or record.stride != record.size
-
-
-def _rows_in_an_order(record: Record, count: int, most: float) -> int:
-    # In Fortran order a span reaches over every row, so reading it for only some would be waste.
-    return max(1, count if record.stride < record.size else ceil(most))
-
-
-def _tasks(orders: Iterator[Order], most: float) -> Iterator[list[Order]]:
-    task: list[Order] = []
-    records = 0.0
-    for order in orders:
-        if task and (records + order.records > most * 1.001 or len(task) == JOBS_IN_A_TASK):
-            yield task
-            task, records = [], 0
-        task.append(order)
-        records += order.records
-    if task:
-        yield task
 
 
 @dataclass
@@ -276,10 +237,9 @@ class _Chunk:
     def put(self, sink: Sink, fraction: float, turn: Turn) -> None:
         with turn:
             first, targets = sink.reserve(len(self), fraction)
-        table, record, rows = self.table, self.shard.record, self.rows
-        positions, counts = (0, len(rows)) if isinstance(rows, range) else (rows * record.stride, 1)
-        orders = [
-            Order(self.data, span, positions, counts, 0, 0, len(rows))
-            for span in table.spans(record)
-        ]
-        table.execute([orders], targets, first, lambda k: (self.shard, self.first + int(rows[k])))
+        table, rows = self.table, self.rows
+        starts, count = (0, len(rows)) if isinstance(rows, range) else (rows, 1)
+        spans = table.spans(self.shard.record)
+        task = [Order(self.data, span, 0, starts, count, 0, len(rows)) for span in spans]
+        if failure := execute([task], targets, True, 1, table.settings.progress):
+            raise table.error_for(failure, first, self.shard, self.first + int(rows[failure.row]))

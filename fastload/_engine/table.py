@@ -1,5 +1,6 @@
 """A table is files of one kind, joined along the record axis. This is what all tables share."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import accumulate
@@ -12,10 +13,10 @@ from fastload._engine.losses import Losses
 from fastload._engine.recipes import Output
 from fastload._engine.settings import SMALL_JOB, Settings
 from fastload._engine.sink import Sink
-from fastload._engine.threads import ANY_TIME, Turn, for_each
+from fastload._engine.threads import Turn, for_each
 from fastload._io.inputs import Input, Seekable
 from fastload._io.unpack import unpack
-from fastload._values.arrays import Int64s, Rows
+from fastload._values.arrays import Array, Int64s, Rows
 from fastload._values.errors import CheckError, FormatError
 
 
@@ -37,7 +38,7 @@ class Table:
     columns: dict[Name, Column]
     outputs: Sequence[Output] = ()
     # The row at which each shard starts, then the total. `index` sets it.
-    starts: Int64s
+    starts: list[int]
     # The number of records, once it is known.
     count: int | None = None
     # Whether it is one record that is loaded without a record axis.
@@ -64,6 +65,10 @@ class Table:
     def chunks(self, shard: int) -> Iterator[Chunk]:
         """Read one shard from front to back."""
         raise NotImplementedError
+
+    def verbatim(self) -> Array | None:
+        """The whole result, if it can be had with a plain read."""
+        return None
 
     def record_size(self) -> int:
         """About how many bytes a record takes in memory, unconverted."""
@@ -119,23 +124,26 @@ class Table:
     def seekable(self, shard: int, *, damaged: bool = False) -> Seekable:
         return unpack(self.inputs[shard], self.settings.cache, damaged=damaged)
 
-    def by_shard(self, rows: Int64s) -> Iterator[tuple[int, slice]]:
-        """Split ascending rows: each shard that has some, and where they are in `rows`."""
+    def locate(self, row: int) -> tuple[int, int]:
+        """A row's shard, and its number there."""
+        shard = bisect_right(self.starts, row) - 1
+        return shard, row - self.starts[shard]
+
+    def by_shard(self, rows: Int64s) -> Iterator[tuple[int, int, int]]:
+        """Split ascending rows: each shard that has some, and their start and stop in `rows`."""
         if len(self.inputs) == 1:
-            yield 0, slice(0, len(rows))
+            yield 0, 0, len(rows)
             return
-        shards = self.starts.searchsorted(rows, "right")
-        cuts = [0, *((shards[1:] != shards[:-1]).nonzero()[0] + 1).tolist()]
-        for shard, start, stop in zip(
-            shards[cuts].tolist(), cuts, [*cuts[1:], len(rows)], strict=True
-        ):
-            yield shard - 1, slice(start, stop)
+        cuts = rows.searchsorted(self._start_array)
+        shards, bounds = (cuts[1:] != cuts[:-1]).nonzero()[0].tolist(), cuts.tolist()
+        for shard in shards:
+            yield shard, bounds[shard], bounds[shard + 1]
 
     def set_counts(self, counts: Sequence[int]) -> int:
         starts = [0, *accumulate(counts)]
         if starts[-1] >= 1 << 63:
             raise self.inputs[0].error(f"a count of {starts[-1]:,} records can't be right.")
-        self.starts, self.count = np.array(starts, np.int64), starts[-1]
+        self.starts, self._start_array, self.count = starts, np.array(starts, np.int64), starts[-1]
         return self.count
 
     def close(self) -> None:
@@ -165,39 +173,3 @@ def _stored_size(source: Input) -> int:
     while source.size is None and hasattr(source, "source"):
         source = source.source
     return SMALL_JOB if source.size is None else max(1, source.size)
-
-
-class Feed:
-    """Serves ascending rows of an indexed table by streaming its shards once."""
-
-    def __init__(self, table: Table) -> None:
-        self.table, self.shard = table, -1
-        self.chunks: Iterator[Chunk] = iter(())
-        self.chunk: Chunk | None = None
-        self.start = self.stop = 0  # the rows of `chunk`
-
-    def take(self, rows: Int64s) -> Iterator[Chunk]:
-        while len(rows):
-            if rows[0] >= self.table.starts[self.shard + 1]:
-                self.finish()
-                self.shard = int(self.table.starts.searchsorted(rows[0], "right")) - 1
-                self.chunks = self.table.chunks(self.shard)
-                self.stop = int(self.table.starts[self.shard])
-            while rows[0] >= self.stop:
-                self.chunk = next(self.chunks, None)
-                if self.chunk is None:
-                    raise self.table.inputs[self.shard].error("it has fewer records than it had.")
-                self.start, self.stop = self.stop, self.stop + len(self.chunk)
-            assert self.chunk is not None
-            cut = rows.searchsorted(self.stop)
-            yield self.chunk.select(rows[:cut] - self.start)
-            rows = rows[cut:]
-
-    def fill(self, rows: Int64s, sink: Sink) -> None:
-        for chunk in self.take(rows):
-            chunk.put(sink, 0, ANY_TIME)
-
-    def finish(self) -> None:
-        """Read the current shard to its end, which is where its checksum is."""
-        for _ in self.chunks:
-            pass

@@ -13,7 +13,7 @@ def windows_of(reader: Reader, size: int, step: int) -> Reader:
     tables = [table for table in reader.tables if isinstance(table, StridedTable)]
     if len(tables) < len(reader.tables):
         raise ValueError("windows need records of a fixed size, such as those of a token file")
-    bounds = [0, *(sorted({start for t in tables for start in t.starts.tolist()} - {0}) or [0])]
+    bounds = [0, *(sorted({start for t in tables for start in t.starts} - {0}) or [0])]
     new: dict[object, StridedTable] = {t: _windowed(t, bounds, size, step) for t in tables}
     source: Fields = {name: (new[table], field) for name, (table, field) in reader.source().items()}
     return reader.over(source, new_axis=True)
@@ -24,8 +24,8 @@ def _windowed(table: StridedTable, bounds: list[int], size: int, step: int) -> S
     shards: list[Strided] = []
     records = {shard.record: _window(shard.record, size, step) for shard in table.shards}
     for start, stop in pairwise(bounds):
-        k = min(int(table.starts.searchsorted(start, "right")), len(table.shards)) - 1
-        whole, first = table.shards[k], start - int(table.starts[k])
+        k, first = table.locate(start) if start < stop else (0, 0)
+        whole = table.shards[k]
         part = extent.part_of(whole, first, first + stop - start)
         count = max(0, (stop - start - size) // step + 1)
         shards.append(

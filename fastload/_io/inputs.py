@@ -25,6 +25,8 @@ class Input:
     size: int | None = None
     # Whether `open` can be called more than once.
     repeatable = True
+    # Whether the order of reads makes no difference to their cost.
+    in_memory = False
     # A seekable copy of a stream, once something has needed one.
     unpacked: "Seekable | None" = None
 
@@ -110,6 +112,8 @@ class _Cursor:
 
 class Memory(Seekable):
     """Contiguous bytes, or an array with no negative stride."""
+
+    in_memory = True
 
     def __init__(self, buffer: Any, path: str | None = None) -> None:
         self.path, self._origin = path, Origin.of_memory(buffer)

@@ -1,10 +1,12 @@
 """A sliding view of a stream, from which whole records are cut."""
 
-from fastload._io.inputs import ChangedError, Input, new_buffer, read_fully
+from fastload._io.inputs import ChangedError, Input, Seekable, new_buffer, read_fully
 from fastload._values.errors import FormatError, LimitError
 
 # Large enough that Python's work for each is small, and small enough to stay in the cache.
 CHUNK = 2 << 20
+# A stream can inflate to any size, and what follows its records isn't bounded by max_bytes.
+MOST_SURPLUS = 64 << 20
 
 
 class Window:
@@ -28,7 +30,7 @@ class Window:
             if total is not None:
                 # The extra byte is there to run into the end.
                 size = min(size, max(total - self.offset, held) + 1)
-            if not hasattr(self.source, "origin"):
+            if not isinstance(self.source, Seekable):
                 # A stream has to prove a huge length with bytes before it is given the room.
                 size = min(size, 4 * max(held, 4 * CHUNK))
             buffer = new_buffer(size)
@@ -50,6 +52,17 @@ class Window:
         while (size is None or self.offset - start < size) and self.fill(1):
             self.take(len(self.data) if size is None else size - (self.offset - start))
         return self.offset - start
+
+    def finish(self) -> int:
+        """Go to the end, where a stream's checksum is, and return the bytes passed over."""
+        if isinstance(self.source, Seekable) and not self.source.failure:
+            surplus, self.offset = self.source.size - self.offset, self.source.size
+            return surplus
+        surplus = self.skip(MOST_SURPLUS)
+        if self.fill(1):
+            problem = f"more than {MOST_SURPLUS:,} surplus bytes follow the last record."
+            raise self.source.error(problem, None, self.offset - surplus, LimitError)
+        return surplus
 
     def fraction(self) -> float:
         """How much of the input has been taken, from 0 to 1, or 0 if that is unknown."""

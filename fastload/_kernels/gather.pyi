@@ -16,6 +16,7 @@ class Job:
         counts: int | NDArray[np.int64],
         rows: int | NDArray[np.int64],
         shift: int = 0,
+        scale: int = 1,
     ) -> Self: ...
     def failures(self) -> list[tuple[int, int, float]]: ...
 

@@ -9,11 +9,17 @@ from libc.stdlib cimport free, malloc
 from fastload._kernels.origin cimport Origin
 from fastload._kernels.route cimport Route, fl_move
 
+cdef extern from "c/copy.h" nogil:
+    void fl_prefetch(const char* at)
+
 cdef enum:
     # A read this size is still in L2 when its records are moved.
     READ_SIZE = 128 << 10
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
+    # A transposing move needs many records at once to write whole cache lines.
+    TRANSPOSED_RECORDS = 32
+    TRANSPOSED_SIZE = 4 << 20
 
 cdef enum Outcome:
     DONE, UNREAD, NO_ROOM
@@ -31,27 +37,27 @@ cdef class Job:
     """Move `counts[i]` records from byte `positions[i]` of `origin` to the rows from `rows[i]`.
 
     An integer stands for one position, for the same count everywhere, or for the first of
-    consecutive rows. `shift` is added to every position.
+    consecutive rows. Every position is multiplied by `scale`, and `shift` is added.
     """
 
     cdef Route route
     cdef Origin origin
     cdef const int64_t[::1] positions, counts, rows
     cdef bint has_positions, has_counts, has_rows
-    cdef int64_t entries, shift, count, row, status
+    cdef int64_t entries, shift, scale, count, row, status
     cdef fl_move* moves
     cdef char* buffer
     cdef int64_t capacity
 
     def __cinit__(self, Route route not None, Origin origin not None, positions, counts, rows,
-                  int64_t shift=0):
+                  int64_t shift=0, int64_t scale=1):
         self.route, self.origin, self.shift, self.entries = route, origin, shift + route.first, 1
         self.has_positions = not isinstance(positions, int)
         self.has_counts, self.has_rows = not isinstance(counts, int), not isinstance(rows, int)
         if self.has_positions:
-            self.positions, self.entries = positions, len(positions)
+            self.positions, self.entries, self.scale = positions, len(positions), scale
         else:
-            self.shift += positions
+            self.shift += positions * scale
         if self.has_counts:
             self.counts = counts
         else:
@@ -79,7 +85,7 @@ cdef class Job:
         cdef int64_t i, start, row, stride = self.route.stride
         run.row, run.records = run.row + run.records, 0
         for i in range(run.entries, self.entries):
-            start = self.shift + (self.positions[i] if self.has_positions else 0)
+            start = self.shift + (self.positions[i] * self.scale if self.has_positions else 0)
             row = self.rows[i] if self.has_rows else run.row + run.records
             if not run.records:
                 run.start, run.row = start, row
@@ -113,6 +119,8 @@ cdef class Job:
         if stride - extent <= 2 * WIDEST_GAP:
             # Overlapping records are read again with each buffer, so they get larger ones.
             most = max(1, max(READ_SIZE, extent) // max(1, stride))
+        if self.route.transposes and most < TRANSPOSED_RECORDS:
+            most = max(most, min(<int64_t>TRANSPOSED_RECORDS, TRANSPOSED_SIZE // max(1, stride)))
         while run.records:
             records = min(most, run.records)
             if not self.fill((records - 1) * stride + extent, run.start):
@@ -126,12 +134,21 @@ cdef class Job:
     cdef inline bint fits(self, Run* run) noexcept nogil:
         return run.records > 0 and 0 <= run.row <= self.route.rows - run.records
 
+    cdef inline void prefetch(self, int64_t entry) noexcept nogil:
+        """Start fetching a record while the one before it is moved."""
+        cdef int64_t start = self.shift + self.positions[entry] * self.scale, line
+        if 0 <= start <= self.origin.size - self.route.extent:
+            for line in range(0, min(self.route.extent, 1024), 64):
+                fl_prefetch(self.origin.memory + start + line)
+
     cdef Outcome from_memory(self, Run run) noexcept nogil:
         while self.advance(&run):
             if not self.fits(&run):
                 return NO_ROOM
             if not 0 <= run.start <= self.origin.size - run.size:
                 return UNREAD
+            if run.entries < self.entries:
+                self.prefetch(run.entries)
             self.route.move(self.moves, self.origin.memory + run.start, run.records, run.row)
         return DONE
 

@@ -42,7 +42,8 @@ cdef struct Leg:
     char* target       # NULL if the field is only checked
     int64_t offset     # of the field in a record
     int64_t index      # of its first element in row 0 of the result
-    int64_t copies     # the field's size if one memcpy moves it, else 0
+    int64_t run        # its elements, if they are consecutive in the record and the target
+    int64_t copies     # its size, if one memcpy moves it
     int rank
     fl_axis* axes
 
@@ -53,6 +54,7 @@ cdef class Route:
     cdef int count
     cdef int64_t stride, rows
     cdef int64_t first, extent  # the span of a record that the legs read
+    cdef bint transposes        # a target has its records closer together than their elements
     cdef bint direct            # records can be read straight into the target
 
     cdef int bind(self, Leg* leg, object part, object target) except -1

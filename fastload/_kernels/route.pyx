@@ -13,6 +13,7 @@ cdef extern from "c/move.h" nogil:
     bint fl_choose_conversion()
     bint fl_only_copies(const fl_recipe* recipe)
     void fl_finish_streaming()
+    void fl_move_run(fl_move* move, char* target, const char* source, int64_t n, int64_t index)
     void fl_move_records(fl_move* move, char* target, const char* source, const fl_axis* shape,
                          int rank, int64_t records, int64_t index)
 
@@ -88,8 +89,8 @@ cdef class Route:
     cdef int bind(self, Leg* leg, object part, object target) except -1:
         cdef tuple whole = part.whole, corner = part.corner
         cdef tuple shape = part.shape, strides = part.strides
-        cdef int64_t step = 1, start, size
-        cdef fl_axis* axis
+        cdef int64_t step = 1, run = 1, start
+        cdef fl_axis* axis = NULL
         cdef int k
         leg.recipe, leg.offset, leg.rank = &(<Recipe?>part.recipe).c, part.offset, len(shape) + 1
         leg.axes = <fl_axis*>calloc(leg.rank, sizeof(fl_axis))
@@ -102,7 +103,6 @@ cdef class Route:
                 raise ValueError("the target doesn't have the field's shape and item size")
             self.rows = min(self.rows, leg.view.shape[0])
 
-        size = leg.recipe.stored_size if leg.target and fl_only_copies(leg.recipe) else 0
         for k in range(leg.rank - 1, -1, -1):
             axis = &leg.axes[k]
             axis.source, axis.index = strides[k - 1] if k else self.stride, step
@@ -114,8 +114,12 @@ cdef class Route:
                     leg.target += start * axis.target
                 step *= <int64_t>whole[k - 1]
                 if axis.length != 1:
-                    size = size * axis.length if axis.source == axis.target == size else 0
-        leg.copies = size
+                    run *= axis.length if (axis.source == run * leg.recipe.stored_size
+                                           and axis.target == run * leg.recipe.wanted_size
+                                           and axis.index == run) else 0
+        leg.run = run if leg.target else 0
+        leg.copies = leg.run * leg.recipe.stored_size if fl_only_copies(leg.recipe) else 0
+        self.transposes |= leg.rank > 1 and abs(axis.target) < abs(leg.axes[leg.rank - 1].target)
         return 0
 
     def __dealloc__(self):
@@ -137,17 +141,20 @@ cdef class Route:
         """Fill rows from `row` on. `span` points at byte `first` of the first record."""
         cdef const char* source
         cdef char* target
+        cdef int64_t index
         cdef Leg* leg
         cdef int k
         for k in range(self.count):
             leg = &self.legs[k]
             source = span + (leg.offset - self.first)
             target = leg.target + row * leg.axes[0].target if leg.target else NULL
+            index = leg.index + row * leg.axes[0].index
             if leg.copies and (records == 1 or self.direct and records * leg.copies < 4096):
                 memcpy(target, source, records * leg.copies)
+            elif leg.run and records == 1:
+                fl_move_run(&moves[k], target, source, leg.run, index)
             else:
-                fl_move_records(&moves[k], target, source, leg.axes, leg.rank, records,
-                                leg.index + row * leg.axes[0].index)
+                fl_move_records(&moves[k], target, source, leg.axes, leg.rank, records, index)
 
     cdef void finish(self) noexcept nogil:
         fl_finish_streaming()

@@ -11,7 +11,7 @@ Jobs = Iterator[Callable[[], Any]]
 
 
 class Prefetcher:
-    """Gives the results of `jobs` in order, with up to `depth` of them made ahead on threads.
+    """Gives the results of `jobs` in order, with about `depth` of them made ahead on threads.
 
     An error is raised in its turn. Dropping the prefetcher, or exiting, ends its threads.
     """
@@ -26,7 +26,8 @@ class Prefetcher:
         ]
         # The threads refer only to the line, so this object can die while they live.
         self.close = weakref.finalize(self, self._line.stop, workers, os.getpid())
-        for _ in range(depth):
+        # With a permit to spare, a thread goes on to the next job without waiting to be woken.
+        for _ in range(depth + max(0, len(workers) - 1)):
             self._line.permits.put(True)
         for worker in workers:
             worker.start()

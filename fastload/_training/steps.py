@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from fastload._engine.feed import Feed
 from fastload._engine.memory import table_of
 from fastload._engine.reader import Reader
-from fastload._engine.table import Feed
 from fastload._engine.threads import ANY_TIME
 from fastload._training.order import GLOBAL, Blocks, permuted
 from fastload._values.arrays import row_array

@@ -87,6 +87,11 @@ def select_rows(key: Any, count: int) -> Rows:
         rows = range(count)[key]
         return rows if len(rows) > 1 else range(rows.start, rows.start + len(rows))
     numbers = np.asarray(key)
+    if numbers.dtype == np.int64 and numbers.ndim == 1 and numbers.flags.carray and numbers.size:
+        # Seen as unsigned, a negative row is huge, so one pass settles the usual case.
+        unsigned = numbers.view(np.uint64)
+        if unsigned.item(unsigned.argmax()) < count:
+            return numbers
     if numbers.dtype == bool and numbers.ndim == 1:
         if len(numbers) != count:
             raise IndexError(f"a mask of {len(numbers):,} doesn't fit {count:,} records")

@@ -159,21 +159,28 @@ static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char
 }
 
 #ifdef FL_X86
-#define FL_PIXELS(store, result) \
-    for (; done + 8 <= n; done += 8) { \
-        __m128i bytes = _mm_loadl_epi64((const __m128i *)(from + done)); \
-        __m256 x = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)); \
-        __m256 y = (result); \
-        store; \
-    }
+#define FL_EIGHT_PIXELS(store, result) { \
+    __m128i bytes = _mm_loadl_epi64((const __m128i *)(from + done)); \
+    __m256 x = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)), y = (result); \
+    float *at = (float *)(to + 4 * done); \
+    store; \
+}
+#define FL_PIXELS(store, result) for (; done + 8 <= n; done += 8) FL_EIGHT_PIXELS(store, result)
 /* numpy aligns large arrays to 16 bytes only, so streaming goes half a register at a time. */
-#define FL_STREAM_Y \
-    _mm_stream_ps((float *)(to + 4 * done), _mm256_castps256_ps128(y)); \
-    _mm_stream_ps((float *)(to + 4 * done + 16), _mm256_extractf128_ps(y, 1))
-#define FL_STORE_Y _mm256_storeu_ps((float *)(to + 4 * done), y)
+#define FL_STREAM \
+    _mm_stream_ps(at, _mm256_castps256_ps128(y)); _mm_stream_ps(at + 4, _mm256_extractf128_ps(y, 1))
+#define FL_STORE _mm256_storeu_ps(at, y)
+/* Stores that straddle cache lines are slow, so the first and the last overlap their neighbours. */
 #define FL_SCALE_PIXELS(result) \
-    if (stream && (uintptr_t)to % 16 == 0) FL_PIXELS(FL_STREAM_Y, result) \
-    else FL_PIXELS(FL_STORE_Y, result)
+    if (stream && (uintptr_t)to % 16 == 0) { \
+        FL_PIXELS(FL_STREAM, result) \
+    } else if (n >= 8) { \
+        FL_EIGHT_PIXELS(FL_STORE, result) \
+        done = 8 - (int64_t)((uintptr_t)to % 32 / 4); \
+        FL_PIXELS(FL_STORE, result) \
+        done = n - 8; \
+        FL_PIXELS(FL_STORE, result) \
+    }
 #define FL_TABLE(table) _mm256_loadu_ps((const float *)(table) + done)
 
 /* uint8 to float32 is what images need, so its steps are fused. Returns the elements done. */

@@ -16,6 +16,10 @@ FL_INLINE int fl_only_copies(const fl_recipe *recipe) {
     return recipe->stored == recipe->wanted && !(recipe->swap | recipe->checked | recipe->scaling);
 }
 
+FL_INLINE int64_t fl_block_length(const fl_recipe *recipe) {
+    return recipe->stored_size > 8 ? FL_BLOCK * 8 / recipe->stored_size : FL_BLOCK;
+}
+
 /* Whether one step along `outer` is a whole run along `inner`, so that they act as one axis. */
 FL_INLINE int fl_continues(fl_axis outer, fl_axis inner) {
     return outer.from == inner.from * inner.length && outer.to == inner.to * inner.length &&
@@ -50,7 +54,48 @@ static fl_factors fl_factors_of(const fl_recipe *recipe, fl_axis rows, fl_axis c
     return by;
 }
 
-/* Converts one block, and keeps its failure if it comes before any found so far. */
+FL_INLINE void fl_note_failure(fl_move *move, int64_t index, fl_number value) {
+    if (move->failed < 0 || index < move->failed) {
+        move->failed = index;
+        move->value = value;
+    }
+}
+
+/* Converts `n` elements that are consecutive in the source, the target and the index. */
+static void fl_move_run(fl_move *move, char *to, const char *from, int64_t n, int64_t index) {
+    const fl_recipe *recipe = move->recipe;
+    int64_t size = recipe->scaling == FL_AFFINE32 ? 4 : 8, entry = 0, left = n;
+    fl_factors by = {recipe->scale, recipe->shift, recipe->period > 1 && recipe->repeat == 1};
+    fl_number value;
+    if (recipe->period > 1) {
+        entry = index / recipe->repeat % recipe->period;
+        if (!by.per_element) left = recipe->repeat - index % recipe->repeat;
+    }
+    while (n) {
+        int64_t some = fl_min(fl_min(n, left), fl_block_length(recipe)), failed;
+        if (recipe->period > 1) {
+            by.scale = recipe->scale + entry * size;
+            by.shift = recipe->shift + entry * size;
+        }
+        failed = fl_convert(recipe, to, from, some, by, move->stream, &value);
+        if (failed >= 0) {
+            fl_note_failure(move, index + failed, value);
+            return;
+        }
+        if (to) to += some * recipe->wanted_size;
+        from += some * recipe->stored_size;
+        index += some;
+        n -= some;
+        left -= some;
+        if (by.per_element) {
+            entry = (entry + some) % recipe->period;
+        } else if (!left) {
+            entry = entry + 1 == recipe->period ? 0 : entry + 1;
+            left = recipe->repeat;
+        }
+    }
+}
+
 static void fl_move_block(fl_move *move, char *to, const char *from, fl_axis rows, fl_axis columns,
                           int64_t index) {
     const fl_recipe *recipe = move->recipe;
@@ -69,10 +114,7 @@ static void fl_move_block(fl_move *move, char *to, const char *from, fl_axis row
                         direct && move->stream, &value);
     if (failed >= 0) {
         index += failed / width * rows.index + failed % width * columns.index;
-        if (move->failed < 0 || index < move->failed) {
-            move->failed = index;
-            move->value = value;
-        }
+        fl_note_failure(move, index, value);
     } else if (!direct) {
         fl_axis down = {rows.length, width * out, rows.to, 0}, across = {width, out, columns.to, 0};
         fl_copy_plane(to, (const char *)converted, down, across, out, 0);
@@ -82,10 +124,16 @@ static void fl_move_block(fl_move *move, char *to, const char *from, fl_axis row
 static void fl_move_plane(fl_move *move, char *to, const char *from, fl_axis rows, fl_axis columns,
                           int64_t index) {
     const fl_recipe *recipe = move->recipe;
-    int64_t most = recipe->stored_size > 8 ? FL_BLOCK * 8 / recipe->stored_size : FL_BLOCK;
-    int64_t width, height;
+    int64_t most = fl_block_length(recipe), width, height;
     if (fl_only_copies(recipe)) {
         fl_copy_plane(to, from, rows, columns, recipe->stored_size, move->stream);
+        return;
+    }
+    if (columns.length >= 64 && columns.index == 1 && columns.from == recipe->stored_size &&
+        (!to || columns.to == recipe->wanted_size)) {
+        for (int64_t i = 0; i < rows.length; i++)
+            fl_move_run(move, to ? to + i * rows.to : NULL, from + i * rows.from, columns.length,
+                        index + i * rows.index);
         return;
     }
     if (rows.length > 1 && rows.index < columns.index) {
@@ -97,17 +145,14 @@ static void fl_move_plane(fl_move *move, char *to, const char *from, fl_axis row
     width = fl_min(columns.length, most);
     if (fl_transposes(rows, columns) || (rows.length > 1 && fl_abs(rows.to) < fl_abs(columns.to)))
         width = fl_min(width, FL_TILE);
-    height = width >= 128 ? 1 : most / width;
+    height = most / width;
 
     for (int64_t i = 0; i < rows.length; i += height) {
         fl_axis down = rows, across = columns;
         down.length = fl_min(height, rows.length - i);
-        for (int64_t j = 0; j < columns.length; j += across.length) {
+        for (int64_t j = 0; j < columns.length; j += width) {
             int64_t first = index + i * rows.index + j * columns.index;
             across.length = fl_min(width, columns.length - j);
-            /* A block that ends with its channel needs only one scale. */
-            if (recipe->repeat > 1 && height == 1 && columns.index == 1)
-                across.length = fl_min(across.length, recipe->repeat - first % recipe->repeat);
             fl_move_block(move, to ? to + i * rows.to + j * columns.to : NULL,
                           from + i * rows.from + j * columns.from, down, across, first);
         }
