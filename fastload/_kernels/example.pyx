@@ -10,7 +10,7 @@ from libc.stdlib cimport calloc, free
 from fastload._kernels.cursor cimport Cursor, cut, left, over
 from fastload._kernels.features cimport (
     BYTES, FINE, MALFORMED, MISSING, NEW_KEY, NO_KIND, NO_ROOM, WRONG_COUNT, WRONG_KIND, WRONG_SIZE,
-    Problem, Values, locate, next_step, read_feature)
+    Problem, Values, locate, next_step, read_feature, read_scalar)
 from fastload._kernels.keys cimport Key, Keys, find, release
 from fastload._kernels.vector cimport Vector, last, push, reserve
 
@@ -19,6 +19,7 @@ cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 cdef struct Column:
     int kind
     bint is_list, raw, fixed, counted
+    bint single        # one number makes an item
     int64_t unit       # values (bytes, if raw) in one item; a fixed feature has one item
     int64_t item_size  # in bytes; 0 for strings
     Cursor default     # a serialised Feature, or empty
@@ -131,6 +132,7 @@ cdef class Decoder:
             column.is_list, column.kind, column.raw = is_list, kind, raw
             column.fixed, column.counted = fixed, counted
             column.unit, column.item_size, column.default = unit, item_size, text(default)
+            column.single = unit == 1 and not is_list
             self.lists |= column.is_list
             if not (find(&self.table, text(key), is_list, 0) == self.count - 1
                     and reserve(&column.values.data, min(records * item_size, 4 << 20))
@@ -160,6 +162,11 @@ cdef class Decoder:
             return problem or NEW_KEY
         for number in range(self.count):
             column, key = &self.columns[number], &self.table.keys[number]
+            if (key.record == record and key.usual_kind == column.kind and column.single
+                    and read_scalar(key, &column.values)):
+                if column.counted and not push(&column.items, last(&column.items) + 1):
+                    return NO_ROOM
+                continue
             entry = key.entry if key.record == record else absent
             problem = append_steps(column, entry) if column.is_list else append(column, entry, True)
             if problem:

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from fastload._kernels.cursor cimport (
-    DELIMITED, FIXED32, VARINT, Cursor, field, left, varint)
+    DELIMITED, FIXED32, VARINT, Cursor, field, left, usual_entry, varint)
 from fastload._kernels.keys cimport NO_MEMORY, Key, Keys, find
 from fastload._kernels.native cimport fl_put_u64
 from fastload._kernels.vector cimport Vector, push, reserve
@@ -12,6 +12,7 @@ from fastload._kernels.vector cimport Vector, push, reserve
 
 cdef extern from "c/varint.h" nogil:
     enum: FL_VARINT_ROUND
+    bint fl_lone_varint(const uint8_t* end, int64_t size, uint64_t* value)
     int64_t fl_unpack_varints(const uint8_t** cursor, const uint8_t* end, uint8_t* out)
 
 cdef enum:
@@ -43,23 +44,28 @@ cdef inline Problem locate(
     cdef uint64_t tag = 0, group_tag = 0
     cdef int32_t number, previous = -1
     cdef Key* key
+    cdef int kind
     table.present_count = 0
     while left(&message):
         if not field(&message, &group_tag, &group):
             return MALFORMED
         while (group_tag == FIRST or lists and group_tag == SECOND) and left(&group):
-            if not field(&group, &tag, &entry):
-                return MALFORMED
-            if tag != FIRST:
-                continue
-            name, value = Cursor(entry.at, entry.at), entry
-            while left(&entry):
-                if not field(&entry, &tag, &body):
+            kind = usual_entry(&group, &name, &value) if group_tag == FIRST else NO_KIND
+            if kind:
+                value.at = name.end
+            else:
+                if not field(&group, &tag, &entry):
                     return MALFORMED
-                if tag == FIRST:
-                    if value.at + 2 == body.at:
-                        value.at = entry.at
-                    name = body
+                if tag != FIRST:
+                    continue
+                name, value = Cursor(entry.at, entry.at), entry
+                while left(&entry):
+                    if not field(&entry, &tag, &body):
+                        return MALFORMED
+                    if tag == FIRST:
+                        # Leaving out a leading key spares the value's reader from skipping it.
+                        value.at = entry.at if body.at - value.at == 2 else value.at
+                        name = body
 
             number = find(table, name, group_tag == SECOND,
                           table.keys[previous].follower if previous >= 0 else table.first)
@@ -75,7 +81,8 @@ cdef inline Problem locate(
             if key.record != record:
                 table.present[table.present_count] = number
                 table.present_count += 1
-            key.record, key.entry = record, value
+            key.record, key.usual_kind = record, kind
+            key.entry.at, key.entry.end = value.at, value.end
     return FINE
 
 
@@ -154,6 +161,24 @@ cdef inline Problem read_feature(Cursor message, bint in_entry, Values* values) 
             if problem:
                 return problem
     return FINE
+
+
+cdef inline bint read_scalar(const Key* key, Values* values) noexcept nogil:
+    """Append the number in a usual entry, if it has just one and there is room."""
+    cdef int64_t size = left(&key.entry) - 6
+    cdef uint8_t* out = values.data.data + values.data.size
+    cdef uint64_t value = 0
+    if values.data.size + 8 > values.data.capacity:
+        return False
+    if key.usual_kind == FLOAT and size == 4:
+        memcpy(out, key.entry.end - 4, 4)
+        values.data.size += 4
+    elif key.usual_kind == INT64 and fl_lone_varint(key.entry.end, size, &value):
+        fl_put_u64(out, 0, value)
+        values.data.size += 8
+    else:
+        return False
+    return True
 
 
 cdef inline int next_step(Cursor* entry, Cursor* steps, Cursor* feature) noexcept nogil:

@@ -20,6 +20,7 @@ cdef struct Key:
     int32_t follower  # the key that came next last time
     int64_t record    # the last record that had this key,
     Cursor entry      # and its value there: the map entry from the first value field on
+    int usual_kind    # its kind, if that entry was a `usual_entry`
 
 cdef struct Keys:
     Key* keys
@@ -96,7 +97,7 @@ cdef inline int32_t add(Keys* table, Cursor name, uint64_t hash, bint is_list) n
         return TOO_MANY
     if table.count == table.capacity and not enlarge(table):
         return NO_MEMORY
-    table.keys[table.count] = Key(name, hash, is_list, 0, -1, name)
+    table.keys[table.count] = Key(name, hash, is_list, 0, -1, name, 0)
     table.count += 1
     bucket(table, name, hash, is_list)[0] = table.count
     return table.count - 1
@@ -105,10 +106,12 @@ cdef inline int32_t add(Keys* table, Cursor name, uint64_t hash, bint is_list) n
 cdef inline int32_t find(Keys* table, Cursor name, bint is_list, int32_t guess) noexcept nogil:
     """Return the number of `name`, adding it if it is new."""
     cdef uint64_t hash = hash_name(name, table.seed)
-    if table.count:
-        if matches(&table.keys[guess], name, hash, is_list):
-            return guess
-        guess = bucket(table, name, hash, is_list)[0]
-        if guess:
-            return guess - 1
-    return add(table, name, hash, is_list)
+    if table.count and matches(&table.keys[guess], name, hash, is_list):
+        return guess
+    return look_up(table, name.at, name.end, hash, is_list)
+
+
+cdef inline int32_t look_up(Keys* table, const uint8_t* at, const uint8_t* end, uint64_t hash,
+                            bint is_list) noexcept nogil:
+    cdef int32_t number = bucket(table, Cursor(at, end), hash, is_list)[0] if table.count else 0
+    return number - 1 if number else add(table, Cursor(at, end), hash, is_list)
