@@ -2,11 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from fastload._engine.descriptions import Description, Framed, Strided, Unreadable
+from fastload._engine.framed import FramedTable
+from fastload._engine.losses import Losses
 from fastload._engine.settings import Settings
+from fastload._engine.strided import StridedTable
+from fastload._formats.detect import describe, format_for
+from fastload._formats.inference import infer
 from fastload._io.inputs import Input
-from fastload._opening import all_inputs, open_source, resolve
+from fastload._opening import all_inputs, resolve
 from fastload._values.errors import FormatError
 
 
@@ -39,6 +46,8 @@ def verify(source: Any, *, format: Any = None) -> Report:
     resolved = resolve(source)
     if isinstance(resolved, dict):
         formats = format if isinstance(format, dict) else dict.fromkeys(resolved, format)
+        if formats.keys() - resolved.keys():
+            raise ValueError(f"format names {list(formats)}, but the sources are {list(resolved)}")
         parts = [_joined(all_inputs(part), formats.get(name)) for name, part in resolved.items()]
         problems = [problem for part in parts for problem in part.problems]
         counts = {name: part.records for name, part in zip(resolved, parts, strict=True)}
@@ -56,19 +65,58 @@ def _joined(inputs: list[Input], format: Any) -> Report:
 def verify_input(
     source: Input, format: Any, progress: Callable[[float], object] | None = None
 ) -> Report:
-    """`progress` hears what share of the input has been read."""
-    settings = Settings(skip=True, verifying=True, progress=progress)
-    records, problems = 0, []
+    """`progress` hears what share of the input has been read, perhaps on another thread."""
+
+    def tell(part: int, share: float) -> None:
+        if progress:
+            progress((part + share) / len(parts))
+
     try:
-        fields = open_source([source], format, "auto", settings).fields
-        for table in dict.fromkeys(table for table, _ in fields.values()):
-            records = max(records, table.index())
-            for losses in table.losses:
-                problems += sorted(losses.problems, key=lambda problem: problem.offset or 0)
-                if more := losses.places - len(losses.problems):
-                    problems.append(source.error(f"{more:,} more problems are not listed."))
+        _, _, parts = describe(source, format_for(format), "auto", None)
+        # Each member of a container is checked alone, so that one's damage doesn't hide another's.
+        reports = [
+            _verify_part(part, Settings(skip=True, verifying=True, progress=partial(tell, k)))
+            for k, part in enumerate(parts)
+        ]
     except FormatError as error:
-        problems.append(error)
+        return Report(0, [error])
     finally:
         source.close()
-    return Report(records, problems)
+    records = max((report.records for report in reports), default=0)
+    return Report(records, [problem for report in reports for problem in report.problems])
+
+
+def _verify_part(part: Description, settings: Settings) -> Report:
+    if isinstance(part, Unreadable):
+        return Report(0, [part.error])
+    try:
+        return _framed(part, settings) if isinstance(part, Framed) else _strided(part, settings)
+    except FormatError as error:
+        return Report(0, [error])
+
+
+def _strided(part: Strided, settings: Settings) -> Report:
+    table = StridedTable([part], settings)
+    return Report(table.index(), _listed(table.losses[0], part.input))
+
+
+def _framed(part: Framed, settings: Settings) -> Report:
+    table = FramedTable([part], settings)
+    try:
+        if part.decoder is None and not infer(table, None, False):
+            # Payloads aren't decoded, so a second scan would find nothing new.
+            table.surveyed_clean = True
+    except FormatError as error:
+        if not table.indexes:
+            raise
+        # The features disagree, but what the scan found out about the records still holds.
+        index = table.indexes[0]
+        return Report(index.count, [*_listed(index.losses, part.input), error])
+    return Report(table.index(), _listed(table.losses[0], part.input))
+
+
+def _listed(losses: Losses, source: Input) -> list[FormatError]:
+    problems = sorted(losses.problems, key=lambda problem: problem.offset or 0)
+    if more := losses.places - len(problems):
+        problems.append(source.error(f"{more:,} more problems are not listed."))
+    return problems
