@@ -1,0 +1,80 @@
+"""Drawing a labelled grid of images. This is the only module that needs pillow."""
+
+import io
+import warnings
+from math import ceil, sqrt
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, UnidentifiedImageError
+
+from fastload._cli.images import MAGIC
+from fastload._io.atomic import replacing
+from fastload._values.errors import FormatError
+
+# Small images are enlarged to about the first size, and large ones reduced to the second.
+SMALLEST, LARGEST = 96, 160
+GAP, CAPTION = 12, 22
+PAPER, INK, FAINT = "white", "#1a1a1a", "#8c8c8c"
+
+
+def write(out: str, images: list[Any], captions: list[str], path: str | None) -> None:
+    tiles = [_fitted(_decoded(image, path, k)) for k, image in enumerate(images)]
+    width, height = max(SMALLEST, *(tile.width for tile in tiles)), max(t.height for t in tiles)
+    across = min(len(tiles), max(10, ceil(sqrt(len(tiles)))))
+    step_x, step_y = width + GAP, height + CAPTION + GAP
+    sheet = Image.new(
+        "RGB", (across * step_x + GAP, ceil(len(tiles) / across) * step_y + GAP), PAPER
+    )
+    pen, small, large = ImageDraw.Draw(sheet), _font(11), _font(16)
+    for k, tile in enumerate(tiles):
+        left, top = GAP + k % across * step_x, GAP + k // across * step_y
+        sheet.paste(tile, (left + (width - tile.width) // 2, top + height - tile.height), tile)
+        number = f"#{k}"
+        pen.text((left, top + height + 6), number, FAINT, small)
+        if k < len(captions):
+            taken = pen.textlength(number, small) + 6
+            caption = _cut(captions[k], width - taken, large)
+            start = max(taken, (width - pen.textlength(caption, large)) // 2)
+            pen.text((left + start, top + height + 2), caption, INK, large)
+    with replacing(out) as file:
+        sheet.save(file, "PNG")
+
+
+def _decoded(image: Any, path: str | None, record: int) -> Image.Image:
+    if not isinstance(image, bytes):
+        return Image.fromarray(np.ascontiguousarray(image)).convert("RGBA")
+    try:
+        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+            decoded: Image.Image = Image.open(io.BytesIO(image), formats=list(MAGIC))
+            if decoded.mode.startswith("I"):
+                # pillow would clip 16-bit grey, rather than scale it.
+                decoded = Image.fromarray((np.asarray(decoded) >> 8).astype(np.uint8))
+            return decoded.convert("RGBA")
+    except UnidentifiedImageError:
+        raise FormatError("its image is no valid PNG or JPEG.", path, record) from None
+    except Exception as error:  # pillow's decoders raise many kinds.
+        raise FormatError(f"its image can't be decoded ({error}).", path, record) from None
+
+
+def _fitted(tile: Image.Image) -> Image.Image:
+    if max(tile.size) > LARGEST:
+        tile.thumbnail((LARGEST, LARGEST), Image.Resampling.LANCZOS)
+        return tile
+    # A whole factor keeps every pixel square and sharp.
+    factor = min(ceil(SMALLEST / max(tile.size)), LARGEST // max(tile.size))
+    return tile.resize((tile.width * factor, tile.height * factor), Image.Resampling.NEAREST)
+
+
+def _font(size: int) -> Any:
+    try:
+        return ImageFont.load_default(size)
+    except (TypeError, ImportError):  # pillow before 10.1, or one built without FreeType
+        return ImageFont.load_default()
+
+
+def _cut(text: str, room: float, font: Any) -> str:
+    # The built-in fonts have little beyond ASCII.
+    text = text.encode("ascii", "backslashreplace").decode()
+    candidates = (text, *(f"{text[:keep]}..." for keep in range(len(text) - 1, 0, -1)))
+    return next((each for each in candidates if font.getlength(each) <= room), "...")

@@ -1,0 +1,109 @@
+"""Everything that the commands print. Text from files passes through `printable` here."""
+
+import errno
+import re
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from fastload._values.errors import FormatError, printable
+
+FINE, BAD_DATA, USAGE = 0, 1, 2
+# Anything else is a bug, and keeps its traceback.
+EXPECTED = (ValueError, OSError, MemoryError)
+WRONG_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+# The library's advice names Python arguments.
+ADVICE = {
+    r'on_error="skip"': "`fastload convert --skip-damaged`",
+    r'format="([\w-]+)"': r"--format \1",
+    r"format=: a name, or a Layout for your own records": "--format",
+    r"(?<= )(format|fields)=(?=[,.]|$)": r"--\1",
+    r"^fields (?=names|must)": "--fields ",
+}
+
+
+class UsageError(ValueError):
+    """The command can't be carried out as it was given."""
+
+
+def say(line: str = "") -> None:
+    try:
+        print(printable(line), flush=True)
+    except OSError as error:
+        # This is how Windows reports a pipe that was closed.
+        if error.errno == errno.EINVAL:
+            raise BrokenPipeError from None
+        raise
+
+
+def complain(line: str) -> None:
+    print(f"fastload: {printable(line)}", file=sys.stderr)
+
+
+def fail(error: Exception) -> int:
+    """Report an error in one line, and return the exit status that it calls for."""
+    complain(explain(error))
+    wrong_request = isinstance(error, ValueError) and not isinstance(error, FormatError)
+    return USAGE if wrong_request or isinstance(error, WRONG_PATH) else BAD_DATA
+
+
+def explain(error: object) -> str:
+    if isinstance(error, FormatError):
+        return str(
+            FormatError(_for_a_shell(error._problem), error.path, error.record, error.offset)
+        )
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return "out of memory" if isinstance(error, MemoryError) else _for_a_shell(str(error))
+
+
+def _for_a_shell(text: str) -> str:
+    for pattern, replacement in ADVICE.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: max(0, width - 3)]}..."
+
+
+def say_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+class Bar:
+    """A progress bar that is drawn only on a terminal, and that leaves nothing behind."""
+
+    CELLS, PAUSE = 24, 0.1
+
+    def __init__(self, title: str) -> None:
+        self.title, self.visible = printable(title), sys.stderr.isatty()
+        self.width, self.due = 0, 0.0
+
+    def update(self, share: float) -> None:
+        if not self.visible or time.monotonic() < self.due:
+            return
+        self.due = time.monotonic() + self.PAUSE
+        bar = f"[{'#' * int(share * self.CELLS):{self.CELLS}}] {share:4.0%} {self.title}"
+        # A line that wraps can't be drawn over.
+        self._draw(shortened(bar, shutil.get_terminal_size().columns - 1))
+
+    def _draw(self, line: str) -> None:
+        print(f"\r{line:{self.width}}\r", end="", file=sys.stderr, flush=True)
+        self.width = len(line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.width:
+            self._draw("")
