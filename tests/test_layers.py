@@ -1,0 +1,71 @@
+"""Imports point only downward, and importing the package costs no more than numpy."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import fastload
+
+PACKAGE = Path(fastload.__file__).parent
+# From the bottom. Parts that share a layer may use each other.
+LAYERS = [
+    ["_kernels"],
+    ["_values"],
+    ["_io"],
+    ["_engine"],
+    ["_formats"],
+    ["_opening"],
+    ["_load", "_save", "_verify", "_elements", "_training"],
+    ["_cli", "torch", "dask", "datasets", "tf_string", "__init__", "__main__"],
+]
+HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
+SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].partition(".")[0]
+
+
+def imported_names(path):
+    text = path.read_text(encoding="utf8")
+    if path.suffix in (".pyx", ".pxd"):
+        yield from re.findall(r"^\s*(?:from|c?import) ([\w.]+)", text, re.MULTILINE)
+        return
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import, which would escape this test"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_part_has_a_layer():
+    assert set(map(part_of, SOURCES)) == set(HEIGHT)
+
+
+def test_imports_point_only_downward():
+    upward = []
+    for path in SOURCES:
+        for name in imported_names(path):
+            package, part, *_ = f"{name}.".split(".")
+            # Any other name comes from the package's face, which is at the top.
+            if (
+                package == "fastload"
+                and HEIGHT.get(part, HEIGHT["__init__"]) > HEIGHT[part_of(path)]
+            ):
+                upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
+    assert upward == []
+
+
+def test_import_needs_only_numpy_and_the_standard_library():
+    code = (
+        "import sys, numpy; old = set(sys.modules); import fastload; print(*set(sys.modules) - old)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+    # Compiled kernels register these two, which are no files.
+    packages = {name for name in packages if not re.match("_cython_|cython_runtime$", name)}
+    assert packages - {"numpy"} == {"fastload"}
+    assert "fastload._cli" not in modules

@@ -1,0 +1,150 @@
+"""The public names and signatures. Add to these lists freely; changing a line breaks users."""
+
+import importlib
+import inspect
+
+import pytest
+
+import fastload as fl
+
+PINNED = {
+    "fastload": """
+Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, rank=0, world_size=1,
+    transform=None, prefetch=2)
+Batches.__iter__()
+Batches.__len__()
+Batches.epoch
+Batches.load_state_dict(state)
+Batches.set_epoch(epoch)
+Batches.state_dict()
+CheckError(index, value, message='') extends AssertionError
+Convert(dtype, *, divide=1, mean=0, std=1, axis=0)
+DataLossWarning extends UserWarning
+Dataset
+Dataset.__enter__()
+Dataset.__getitem__(key)
+Dataset.__iter__()
+Dataset.__len__()
+Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, rank=0, world_size=1,
+    transform=None, prefetch=2)
+Dataset.close()
+Dataset.format
+Dataset.schema
+Dataset.take(indices, *, out=None)
+Dataset.windows(size, step=None)
+Example(features=None, *, lists=None)
+Feature(dtype, shape=(), *, default=None, raw=False)
+FormatError(problem, path=None, record=None, offset=None) extends ValueError
+Layout(fields, *, header=0, count=None, align=False)
+LimitError(problem, path=None, record=None, offset=None) extends FormatError
+Ragged(values, offsets)
+Ragged.__getitem__(key)
+Ragged.__iter__()
+Ragged.__len__()
+Ragged.lengths
+Ragged.offsets
+Ragged.padded(fill=0, length=None)
+Ragged.to_arrow()
+Ragged.tolist()
+Ragged.values
+Report(records, problems)
+Report.ok
+Strings(values, offsets)
+Strings.__getitem__(key)
+Strings.__iter__()
+Strings.__len__()
+Strings.lengths
+Strings.offsets
+Strings.padded(fill=0, length=None)
+Strings.to_arrow()
+Strings.tolist()
+Strings.values
+assert_all(array, error_msg='')
+module datasets
+fill_uniform(out, low, high, *, seed=0)
+load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
+    compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False)
+open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
+    on_error='raise', mmap=False, cache_dir=None, threads=None)
+save(path, data, *, format=None, compression='auto')
+module tf_string
+verify(source, *, format=None)
+""",
+    "fastload.datasets": """
+CIFAR10(root, train=True)
+CIFAR10.__getitem__(index)
+CIFAR10.__len__()
+CIFAR100(root, train=True)
+CIFAR100.__getitem__(index)
+CIFAR100.__len__()
+MNIST(root, train=True)
+MNIST.__getitem__(index)
+MNIST.__len__()
+""",
+    "fastload.tf_string": """
+decode(buffer, count, *, layout='c_api')
+encode(strings, *, layout='c_api')
+""",
+    "fastload.torch": """
+Loader(ds, batch_size, *, pin_memory=False, device=None, **batches_options)
+Loader.__iter__()
+Loader.__len__()
+Loader.epoch
+Loader.load_state_dict(state)
+Loader.set_epoch(epoch)
+Loader.state_dict()
+""",
+    "fastload.dask": """
+to_array(ds, *, field=None, chunks='auto')
+""",
+}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("fastload")
+
+
+def spelled(name, value):
+    if inspect.ismodule(value):
+        return [f"module {name}"]
+    if not inspect.isclass(value):
+        return [name + signature(value)]
+    # Only `open` makes a Dataset, so its constructor is free to change.
+    constructed = is_ours(value.__init__) and value is not fl.Dataset
+    lines = [name + (signature(value.__init__) if constructed else "")]
+    if issubclass(value, BaseException):
+        lines[0] += f" extends {value.__base__.__name__}"
+    members = {k: v for base in value.__mro__[::-1] if is_ours(base) for k, v in vars(base).items()}
+    for key, member in sorted(members.items()):
+        if not key.startswith("_") or key in ("__len__", "__iter__", "__getitem__", "__enter__"):
+            lines.append(f"{name}.{key}{signature(member) if inspect.isfunction(member) else ''}")
+    return lines
+
+
+def surface(module):
+    public = [k for k, v in vars(module).items() if k[0] != "_" and _defined_in(module, v)]
+    names = sorted(getattr(module, "__all__", public))
+    return [line for name in names for line in spelled(name, getattr(module, name))]
+
+
+def _defined_in(module, value):
+    return getattr(value, "__module__", None) == module.__name__
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_names_and_signatures(name):
+    if name in ("fastload.torch", "fastload.dask"):
+        pytest.importorskip(name.removeprefix("fastload."))
+    pinned = PINNED[name].strip().replace("\n    ", " ").splitlines()
+    assert surface(importlib.import_module(name)) == pinned
+
+
+def test_package_shows_nothing_but_its_public_names():
+    shown = {name for name in vars(fl) if not name.startswith("_")}
+    assert shown - {"torch", "dask"} == set(fl.__all__)
