@@ -29,30 +29,31 @@ def default_threads() -> int:
 
 @cache
 def memory_limit() -> int:
-    limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
+    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
     return min([system.physical_memory(), *(limit[0] for limit in limits)])
 
 
 @cache
 def _cpu_quota() -> int:
-    quotas, periods = (_cgroup_numbers(f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period"))
-    pairs = _cgroup_numbers("cpu.max") + [quota + periods[0] for quota in quotas if periods]
-    return min((ceil(quota / period) for quota, period in pairs), default=sys.maxsize)
+    pairs = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min((ceil(pair[0] / pair[1]) for pair in pairs if len(pair) == 2), default=sys.maxsize)
 
 
-def _cgroup_numbers(setting: str) -> list[list[int]]:
-    """A limit's values in this process's cgroup and those above it, where it is set.
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in these files, for this process's cgroup and each above it that sets them.
 
-    A setting of the older hierarchy starts with its controller.
+    Only the older hierarchy has a `controller`.
     """
-    controller, _, name = setting.rpartition("/")
     group = ""
     for line in _words(OWN_CGROUPS):
         if line.count(":") >= 2 and controller in line.split(":")[1].split(","):
             group = line.split(":", 2)[2].strip("/")
     steps = group.split("/") if group else []
     folders = [os.path.join(CGROUPS, controller, *steps[:n]) for n in range(len(steps) + 1)]
-    values = [_words(os.path.join(folder, name)) for folder in folders]
+    values = [
+        [word for name in names for word in _words(os.path.join(folder, name))]
+        for folder in folders
+    ]
     return [[*map(int, words)] for words in values if words and words[0].isdecimal()]
 
 
