@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Builds kernels.c with gcc and clang for x86-64 and aarch64, runs each build on its fast and its
+# portable path (ARM under qemu), and requires the same bits from all. It needs an x86-64 host.
+set -euo pipefail
+. tests/builds/needs.sh
+needs gcc "apt-get install gcc"
+needs clang "apt-get install clang"
+needs aarch64-linux-gnu-gcc "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+needs qemu-aarch64 "apt-get install qemu-user"
+
+work=build/arm
+mkdir -p $work
+make -s -j "$(nproc)" -f - $work/{gcc,clang}-{x86,arm} <<'RULES'
+gcc-x86 = gcc
+gcc-arm = aarch64-linux-gnu-gcc -static
+clang-x86 = clang
+clang-arm = clang --target=aarch64-linux-gnu -static
+build/arm/%: tests/builds/kernels.c $(wildcard fastload/_kernels/c/*.h)
+	$($*) -std=c11 -D_DEFAULT_SOURCE -O3 -ffp-contract=off -Wall -Wextra -Werror \
+		-Ifastload/_kernels $< -lm -o $@
+RULES
+
+# try BUILD SIMD PATHS [EMULATOR...]: PATHS is what the build must say that it chose.
+try() {
+    local output=$work/$1-$2.txt
+    FASTLOAD_SIMD=$2 "${@:4}" $work/$1 >$output
+    diff <(echo "$3") <(head -1 $output)
+    diff <(tail -n +2 $work/gcc-x86-portable.txt) <(tail -n +2 $output)
+    echo "$1 ($3): $(tail -1 $output) agree"
+}
+
+for compiler in gcc clang; do
+    try $compiler-x86 portable "avx2=0 crc=0"
+    try $compiler-x86 auto "avx2=1 crc=1"
+    try $compiler-arm portable "avx2=0 crc=0" qemu-aarch64
+    try $compiler-arm auto "avx2=0 crc=1" qemu-aarch64
+done
+
+# MSVC itself isn't available, but clang can take its branches. They need only these few
+# declarations from Microsoft's headers. Unlike MSVC, clang needs -mavx2 to see the intrinsics.
+mkdir -p $work/msvc
+touch $work/msvc/{string,math,malloc,setjmp}.h
+cat >$work/msvc/stdlib.h <<'HEADER'
+#include <stddef.h>
+char *getenv(const char *);
+int strcmp(const char *, const char *);
+void *memcpy(void *, const void *, size_t);
+double trunc(double);
+unsigned short _byteswap_ushort(unsigned short);
+unsigned long _byteswap_ulong(unsigned long);
+unsigned __int64 _byteswap_uint64(unsigned __int64);
+HEADER
+printf '#include "c/%s.h"\n' move crc32c varint |
+    clang --target=x86_64-pc-windows-msvc -U__clang__ -mavx2 -ffreestanding -fsyntax-only \
+        -Wall -Werror -Wno-unused-function -isystem $work/msvc -Ifastload/_kernels -x c -
+echo "clang in MSVC mode accepts the MSVC branches"

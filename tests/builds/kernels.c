@@ -1,0 +1,144 @@
+/* Runs the kernels' C without Python, so that it can be tried on any processor. It checks what has
+ * a simple reference, and prints digests of the rest for arm.sh to compare between builds. */
+#include <stdio.h>
+
+#include "c/crc32c.h"
+#include "c/move.h"
+#include "c/read.h"
+#include "c/varint.h"
+
+#define CHECK(holds) \
+    do if (!(holds)) { \
+        fprintf(stderr, "kernels.c:%d: failed: %s\n", __LINE__, #holds); \
+        exit(1); \
+    } while (0)
+
+/* Odd, and longer than a block, so that vector loops leave tails. */
+enum { RECORDS = 7, WIDTH = 201, COUNT = RECORDS * WIDTH, CHANNELS = 3 };
+static const int SIZES[FL_OTHER] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8};
+static uint64_t digest;
+
+static uint64_t noise(void) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return state ^ state >> 32;
+}
+
+static void absorb(const void *data, size_t size) {
+    for (size_t i = 0; i < size; i++) digest = (digest ^ ((const uint8_t *)data)[i]) * 0x100000001b3u;
+}
+
+static void check_crc(void) {
+    static uint8_t data[5008];
+    CHECK(fl_crc32c(0, (const uint8_t *)"123456789", 9) == 0xe3069283u);
+    CHECK(fl_crc32c(0, data, 32) == 0x8a9136aau);
+    CHECK(fl_masked_crc32c(data, 0) == 0xa282ead8u);
+    memset(data, 0xff, 32);
+    CHECK(fl_crc32c(0, data, 32) == 0x62a8ab43u);
+    for (size_t i = 0; i < sizeof data; i++) data[i] = (uint8_t)noise();
+    for (int start = 0; start < 8; start++) {
+        uint32_t crc = ~0u;
+        for (int size = 0; size <= 5000; size++) {
+            CHECK(fl_crc32c(0, data + start, size) == ~crc);
+            crc ^= data[start + size];
+            for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78u : 0);
+        }
+    }
+}
+
+static void check_halves(void) {
+    for (int half = 0; half < 0x7c00; half++) {
+        int exponent = half >> 10 ? (half >> 10) - 25 : -24;
+        double value = ldexp((half & 0x3ff) + (half >> 10 ? 1024 : 0), exponent);
+        double tie = value + ldexp(0.5, exponent);
+        CHECK(fl_from_half((uint16_t)half) == value && fl_to_half(value) == half);
+        CHECK(fl_from_half((uint16_t)(half | 0x8000)) == -value);
+        CHECK(fl_to_half(-value) == (half | 0x8000) && fl_to_half(tie) == half + (half & 1));
+        CHECK(fl_to_half(nextafter(tie, 0)) == half && fl_to_half(nextafter(tie, 1e9)) == half + 1);
+    }
+    CHECK(isinf(fl_from_half(0x7c00)) && isnan(fl_from_half(0x7c01)) && fl_to_half(NAN) == 0x7e00);
+}
+
+static void check_varints(void) {
+    static uint8_t bytes[8 * COUNT];
+    static uint64_t values[COUNT], decoded[COUNT];
+    const uint8_t *cursor = bytes;
+    uint8_t *end = bytes;
+    int64_t count;
+    for (int i = 0; i < COUNT; i++) {
+        int shift = 8 + (int)(noise() % 56);
+        uint64_t rest = values[i] = noise() >> shift;
+        for (; rest > 127; rest >>= 7) *end++ = (uint8_t)(rest | 128);
+        *end++ = (uint8_t)rest;
+    }
+    count = fl_unpack_varints(&cursor, end, (uint8_t *)decoded);
+    CHECK(end - cursor < FL_VARINT_ROUND && count > COUNT - FL_VARINT_ROUND);
+    CHECK(!memcmp(values, decoded, (size_t)count * 8));
+}
+
+/* Any bits when `wide`, else values up to 127, which every numeric type holds. No NaNs, whose
+ * payloads processors may treat differently. */
+static void put_value(char *at, int type, int wide, int swap) {
+    uint64_t bits = wide ? noise() : noise() % 128;
+    if (type == FL_BOOL) bits &= 1;
+    if (type == FL_F16) bits = wide ? bits & ~(uint64_t)0x400 : fl_to_half((double)bits);
+    if (type == FL_F32 && wide) bits &= ~(uint64_t)0x800000;
+    if (type == FL_F32 && !wide) fl_put_f32(&bits, 0, (float)bits);
+    if (type == FL_F64) fl_put_f64(&bits, 0, wide ? ldexp((double)(int64_t)bits, (int)(bits % 99) - 99)
+                                                  : (double)bits);
+    for (int k = 0; k < SIZES[type]; k++) at[swap ? SIZES[type] - 1 - k : k] = (char)(bits >> 8 * k);
+}
+
+/* Layouts: 0 contiguous, 1 with streaming stores, 2 transposed, 3 with a check that fails. */
+static void move(int stored, int wanted, int swap, int scaling, int repeat, int layout) {
+    static char from[8 * COUNT + 1];
+    static double to[COUNT], scale[CHANNELS + FL_BLOCK], shift[CHANNELS + FL_BLOCK];
+    int64_t in = SIZES[stored], out = SIZES[wanted];
+    /* C leaves a float that an integer can't hold undefined; the library checks those first. */
+    int narrows = stored >= FL_F16 && wanted < FL_F16;
+    fl_recipe recipe = {stored, wanted, in, out, swap ? (int)in : 0, narrows || layout == 3, narrows,
+                        {0}, {0}, scaling, 255, (char *)scale, (char *)shift,
+                        scaling >= FL_AFFINE32 ? CHANNELS : 0, scaling >= FL_AFFINE32 ? repeat : 0};
+    fl_move state = {&recipe, layout == 1, -1, {0}};
+    fl_axis axes[2] = {{RECORDS, WIDTH * in, layout == 2 ? out : WIDTH * out, WIDTH},
+                       {WIDTH, in, layout == 2 ? RECORDS * out : out, 1}};
+    if (stored >= FL_F16) recipe.high.f = layout == 3 ? 100 : 127;
+    else recipe.high.i = stored == FL_BOOL ? 0 : 100;
+    for (int k = 0; k < CHANNELS + FL_BLOCK && scaling >= FL_AFFINE32; k++) {
+        double factor = 1 / (57.3 + k % CHANNELS), term = -1.9 - k % CHANNELS;
+        if (scaling == FL_AFFINE32) fl_put_f32(scale, k, (float)factor), fl_put_f32(shift, k, (float)term);
+        else scale[k] = factor, shift[k] = term;
+    }
+    for (int i = 0; i < COUNT; i++) put_value(from + 1 + i * in, stored, !recipe.checked, swap);
+    memset(to, 0, sizeof to);
+    fl_move_records(&state, (char *)to, from + 1, axes, 2, RECORDS, 0);
+    fl_finish_streaming();
+    CHECK((state.failed >= 0) == (layout == 3));
+    absorb(&state.failed, sizeof state.failed);
+    if (layout == 3) absorb(&state.value, sizeof state.value);
+    else absorb(to, (size_t)(COUNT * out));
+}
+
+int main(void) {
+    int avx2 = fl_choose_conversion(), crc = fl_choose_crc(), moves = 0;
+    printf("avx2=%d crc=%d\n", avx2, crc);
+    check_crc();
+    check_halves();
+    check_varints();
+    CHECK(fl_multiply_high(~(uint64_t)0, ~(uint64_t)0) == ~(uint64_t)1);
+    for (int stored = 0; stored < FL_OTHER; stored++)
+        for (int wanted = 0; wanted < FL_OTHER; wanted++)
+            for (int scaling = 0; scaling <= (wanted >= FL_F16 ? FL_AFFINE64 : 0); scaling++) {
+                if (scaling == FL_AFFINE32 && wanted != FL_F32) continue;
+                digest = 0;
+                for (int swap = 0; swap <= (SIZES[stored] > 1); swap++)
+                    for (int layout = 0; layout < 4; layout++, moves += 2) {
+                        move(stored, wanted, swap, scaling, 1, layout);
+                        move(stored, wanted, swap, scaling, WIDTH / CHANNELS, layout);
+                    }
+                printf("type %d to %d, scaling %d: %016llx\n", stored, wanted, scaling,
+                       (unsigned long long)digest);
+            }
+    printf("%d moves\n", moves);
+    return 0;
+}
