@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 import sys
 
@@ -72,7 +73,10 @@ def test_other_records_are_not_decoded():
 
 
 @pytest.mark.case(6)
-@pytest.mark.skipif(sys.platform == "win32", reason="a seek past the end leaves no hole on Windows")
+@pytest.mark.skipif(
+    sys.platform == "win32" and "WINEPREFIX" not in os.environ,
+    reason="a seek past the end leaves no hole on real Windows",
+)
 @pytest.mark.parametrize("index_type", ["i4", "u4", "i8"])
 def test_rows_past_2_and_4_gib_are_the_right_ones(tmp_path, index_type):
     rows = np.array([2**22 + 5, 0, 2**21 + 5, 2**22 + 6], index_type)
