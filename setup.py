@@ -26,8 +26,11 @@ DIRECTIVES = {
 
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
+        # Instrumented code takes minutes to optimise. Python's own flags include -fwrapv, which
+        # would hide signed overflow from the sanitizer.
+        flags = ["-O1", "-g1", "-fno-wrapv"] if CHECKED else ["-O3", "-g0"]
         # Fusing a multiply with an add would make results depend on the processor.
-        flags = ["-O3", "-ffp-contract=off"] + ([] if CHECKED else ["-g0"])
+        flags.append("-ffp-contract=off")
         for extension in self.extensions:
             msvc = self.compiler.compiler_type == "msvc"
             extension.extra_compile_args = ["/O2", "/fp:precise"] if msvc else flags

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Runs the tests on kernels built with AddressSanitizer, UBSan and Cython's index checks.
+# Arguments go to pytest. It needs Linux and gcc.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+CC=gcc bash tests/builds/instrument.sh build/sanitize \
+    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+# Subprocesses inherit all of this. PYTHONSAFEPATH keeps the source tree off sys.path, and
+# PYTHONMALLOC gives each small object guard bytes of its own.
+export PYTHONPATH=$PWD/build/sanitize/lib PYTHONSAFEPATH=1 PYTHONMALLOC=malloc
+# Python frees little at exit, and tests count on a huge allocation being refused. Recording a
+# stack for every allocation would double the time.
+export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=32
+export UBSAN_OPTIONS=print_stacktrace=1
+# The sanitizer must load first, and it looks for C++'s exception functions as it does.
+preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
+
+# A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
+# index check in a noexcept kernel is an unraisable exception, which by default only warns.
+run_tests() {
+    LD_PRELOAD=$preload python -m pytest -q --capture=sys \
+        -W error::pytest.PytestUnraisableExceptionWarning \
+        -m "not memory and not tensorflow" -k "not torch and not dask and not test_examples" "$@"
+}
+
+run_tests tests/builds/check_instrumented.py
+run_tests "$@"
+if (($# == 0)); then
+    set -- tests/load/test_{bounds,convert,out}.py tests/test_{assert_all,fill_uniform}.py \
+        tests/framed/test_{example,skip,tfrecord}.py
+fi
+FASTLOAD_SIMD=portable run_tests "$@"
