@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._engine.descriptions import Description, Field, Framed, Guard, Record, Strided
+from fastload._engine.extent import wrong_guard
 from fastload._formats.columns import first_of, patch
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.packing import pack
@@ -17,6 +18,9 @@ from fastload._formats.sized import SizedRecords
 from fastload._io.probe import Probe
 from fastload._values.arrays import c_strides
 from fastload._values.layout import Layout, Struct, struct_of
+
+# The first records, of which one must agree with the very first about its length.
+WITNESSES = 16
 
 
 @lru_cache(maxsize=64)
@@ -28,6 +32,26 @@ def record_of(struct: Struct, guard: tuple[str, int, str] | None = None) -> Reco
     }
     checked = guard and Guard(fields.pop(guard[0]), *guard[1:])
     return Record(tuple(fields.values()), struct.size, struct.size, checked)
+
+
+def confirmed(probe: Probe, shard: Strided) -> Strided:
+    """Refuse a first length that no later record repeats.
+
+    It may be the damaged one, and on_error="skip" would then return rows of the wrong size.
+    """
+    guard, others = shard.record.guard, []
+    assert guard
+    size, start = guard.field.dtype.itemsize, shard.offset + guard.field.offset
+    for row in range(1, WITNESSES if shard.count is None else min(WITNESSES, shard.count)):
+        data = probe.glance(size, start + row * shard.record.stride)
+        if len(data) < size:
+            break
+        others.append(np.frombuffer(data, guard.field.dtype)[0])
+        if others[-1] == guard.value:
+            return shard
+    if others:
+        raise wrong_guard(shard, 1, others[0])
+    return shard
 
 
 def write_records(file: BinaryIO, struct: Struct, batches: Iterable[Batch]) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from fastload._engine.descriptions import Description, Strided
 from fastload._formats.columns import dense, first_of, patch, require_fields
 from fastload._formats.format import Batch, Fit, Format
-from fastload._formats.layout import record_of, write_records
+from fastload._formats.layout import confirmed, record_of, write_records
 from fastload._io.probe import Probe
 from fastload._values.layout import Struct, struct_of
 
@@ -58,9 +58,8 @@ def _describe(probe: Probe) -> list[Description]:
     image_size = _image_size(probe, count, length) if count else None
     if image_size is None:
         image_size = length if length == MNIST_IMAGE else length - 1
-    return [
-        Strided(probe.input, record_of(_struct(image_size), ("length", length, ADVICE)), 4, count)
-    ]
+    record = record_of(_struct(image_size), ("length", length, ADVICE))
+    return [confirmed(probe, Strided(probe.input, record, 4, count))]
 
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:

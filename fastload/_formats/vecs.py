@@ -13,7 +13,7 @@ import numpy as np
 from fastload._engine.descriptions import Description, Strided
 from fastload._formats.columns import dense, first_of
 from fastload._formats.format import Batch, Fit, Format
-from fastload._formats.layout import record_of, require_records, write_records
+from fastload._formats.layout import confirmed, record_of, require_records, write_records
 from fastload._io.probe import Probe
 from fastload._values.layout import Struct, struct_of
 
@@ -41,7 +41,8 @@ def _describe(dtype: str, probe: Probe) -> list[Description]:
     )
     if d < 1:
         raise probe.input.error(f"its d is {d:,}. {advice}", 0, 0)
-    return [Strided(probe.input, record_of(_struct(dtype, d), ("d", d, advice)), 0)]
+    record = record_of(_struct(dtype, d), ("d", d, advice))
+    return [confirmed(probe, Strided(probe.input, record, 0))]
 
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
