@@ -18,6 +18,7 @@ from fastload._io.inputs import Memory, Region, Seekable
 from fastload._io.probe import Probe
 from fastload._kernels.unpickle import Call, Machine, Span
 from fastload._values.arrays import BYTE, DType, Shape
+from fastload._values.errors import LimitError
 
 RECONSTRUCT = ("numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct")
 ALLOWED = frozenset([*RECONSTRUCT, "numpy.ndarray", "numpy.dtype"])
@@ -32,6 +33,9 @@ def read_pickle(source: Seekable) -> dict[bytes, Any]:
         content = machine.run()
     except EOFError:
         raise source.error("the pickle is truncated.", offset=machine.offset) from None
+    except OverflowError as error:
+        problem = f"the pickle passes the limit of {error}, which no CIFAR batch does."
+        raise source.error(problem, offset=machine.offset, kind=LimitError) from None
     except ValueError as error:
         raise source.error(f"this is no CIFAR pickle: {error}.", offset=machine.offset) from None
     if not isinstance(content, dict):
@@ -48,10 +52,14 @@ def _describe(probe: Probe) -> list[Description]:
     batch = read_pickle(source)
     try:
         data, dtype, shape, fortran = _array(source, batch[b"data"])
-        labels = {name: _labels(source, batch[key]) for key, name in LABELS.items() if key in batch}
-        if dtype != BYTE or shape[1:] != (prod(IMAGE_SHAPE),) or "label" not in labels:
+        if dtype != BYTE or shape[1:] != (prod(IMAGE_SHAPE),):
             raise ValueError
-        if any(len(column) != shape[0] for column in labels.values()):
+        labels = {
+            name: _labels(source, batch[key], shape[0])
+            for key, name in LABELS.items()
+            if key in batch
+        }
+        if "label" not in labels:
             raise ValueError
     except (KeyError, ValueError, TypeError):
         raise source.error(
@@ -92,10 +100,15 @@ def _array(source: Seekable, array: Any) -> tuple[Seekable, DType, Shape, bool]:
     return data, dtype, tuple(shape), fortran is True or fortran == 1
 
 
-def _labels(source: Seekable, labels: Any) -> bytes:
+def _labels(source: Seekable, labels: Any, count: int) -> bytes:
     if not isinstance(labels, list):
-        data, dtype, _, _ = _array(source, labels)
+        data, dtype, shape, _ = _array(source, labels)
+        # A Python integer for each of too many labels would take many times the file's size.
+        if prod(shape) != count:
+            raise ValueError
         labels = np.frombuffer(data.read(data.size, 0), dtype).tolist()
+    if len(labels) != count:
+        raise ValueError
     return bytes(labels)
 
 

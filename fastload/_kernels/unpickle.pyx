@@ -13,6 +13,8 @@ cdef enum:
     LONGEST_INLINE = 1 << 10
     # A batch makes two calls for each array. A long chain of them would overflow the stack.
     MOST_CALLS = 100
+    # One byte can make an object of 64. A batch needs about four opcodes for each record.
+    MOST_OPCODES = 1 << 21
 
 
 cdef class Call:
@@ -29,7 +31,10 @@ cdef class Span:
 
 @cython.final
 cdef class Machine:
-    """`read(size, offset)` gives the pickle's bytes. Raises ValueError, or EOFError at a cut."""
+    """`read(size, offset)` gives the pickle's bytes.
+
+    Raises ValueError, EOFError at a cut, or OverflowError past a limit.
+    """
 
     cdef object read, allowed
     cdef bytes window
@@ -156,7 +161,7 @@ cdef class Machine:
         if code == b"R":
             self.calls += 1
             if self.calls > MOST_CALLS:
-                raise ValueError("it holds far more objects than a batch does")
+                raise OverflowError(f"{MOST_CALLS} objects")
             call = Call()
             call.name, call.arguments = self.pop(2)
             return call
@@ -168,8 +173,12 @@ cdef class Machine:
     def run(self):
         """Return what the pickle holds. Tuples come back as lists."""
         cdef char code = <char>self.number(1)
+        cdef Py_ssize_t opcodes = 0
         try:
             while code != b".":
+                opcodes += 1
+                if opcodes > MOST_OPCODES:
+                    raise OverflowError(f"{MOST_OPCODES:,} opcodes")
                 if code in b"\x80\x95":
                     self.number(1 if code == b"\x80" else 8)
                 elif code == b"(":
