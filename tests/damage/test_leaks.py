@@ -1,0 +1,65 @@
+"""Loads give back their memory, descriptors, threads and temporary files, also when they fail."""
+
+import gc
+import gzip
+import sys
+import tempfile
+import threading
+from itertools import cycle, islice
+
+import numpy as np
+import psutil
+import pytest
+from handmade import flip, npz, sample, write
+from tfrecords import numbered, tfrecord
+
+import fastload as fl
+
+pytestmark = [pytest.mark.memory, pytest.mark.filterwarnings("ignore::fastload.DataLossWarning")]
+
+
+def sources(folder):
+    """Paths and options, of which about half fail to load."""
+    files = [sample(format, 4)[:2] for format in ("npy", "fvecs", "cifar-pickle", "npz")]
+    files.append(("a.tfrecord", tfrecord(numbered(range(20)))))
+    files.append(("a.npy.gz", gzip.compress(sample("npy").content)))
+    # This one is large enough to be unpacked into a temporary file.
+    files.append(("a.npz.gz", gzip.compress(npz({"x": bytes(70_000)}))))
+    for name, content in files:
+        yield write(folder / "whole" / name, content), {}
+        yield write(folder / "cut" / name, content[:-5]), {}
+    flipped = write(folder / "flipped.tfrecord", flip(files[4][1], 400))
+    yield flipped, {"threads": 2}
+    yield flipped, {"on_error": "skip", "rows": [3, 1]}
+    yield flipped, {"format": fl.Example({"id": fl.Feature("float32")})}
+    yield folder / "whole/array.npy", {"bounds": (0, 1)}
+
+
+def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    jobs, process = cycle(sources(tmp_path)), psutil.Process()
+    descriptors = process.num_handles if sys.platform == "win32" else process.num_fds
+
+    def load(count):
+        failures = 0
+        for path, options in islice(jobs, count):
+            try:
+                fl.load(path, **options)
+            except (fl.FormatError, fl.CheckError):
+                failures += 1
+        return failures
+
+    def held():
+        gc.collect()  # A failed stream and its error refer to each other.
+        memory = process.memory_info().rss, sys.getallocatedblocks()
+        return np.array([*memory, descriptors(), threading.active_count()])
+
+    load(500)
+    before = held()
+    assert 4000 < load(10_000) < 6000
+    resident, blocks, files, threads = held() - before
+    assert files <= 0 and threads <= 0
+    assert resident < 2 << 20
+    assert blocks < 300  # Each source is loaded over 500 times.
+    assert not list(scratch.iterdir())
