@@ -8,6 +8,7 @@ from fastload._engine.settings import Settings
 from fastload._formats.example import WrongGuess
 from fastload._opening import Opened, all_inputs, open_source, resolve
 from fastload._values.arrays import select_rows
+from fastload._values.errors import LimitError
 
 
 def load(
@@ -47,6 +48,7 @@ def load(
            [0., 1.]], dtype=float32)
     """
     settings = Settings.of(threads, on_error, max_bytes)
+    settings.share = _least_share(rows, convert, out)
     resolved = resolve(source)
     inputs = all_inputs(resolved)
     plain = fields is rows is convert is bounds is out is max_bytes is None and not progress
@@ -89,11 +91,23 @@ def load(
             with suppress(WrongGuess):
                 return read(open_source(resolved, format, compression, settings, fields, True))
         return read(open_source(resolved, format, compression, settings, fields))
+    except MemoryError:
+        problem = "it needs more memory than this process can have. Use rows= or fastload.open."
+        raise inputs[0].error(problem, kind=LimitError) from None
     finally:
         for each in inputs:
             each.close()
         if bar is not None:
             bar.close()
+
+
+def _least_share(rows: Any, convert: Any, out: Any) -> float:
+    rows = slice(None) if rows is None else rows
+    endless = isinstance(rows, slice) and rows.start is None and rows.stop is None
+    if out is not None or not endless:
+        return 0
+    # A conversion makes at least one byte out of eight.
+    return 1 / abs(rows.step or 1) / (1 if convert is None else 8)
 
 
 def _progress_bar() -> Any:

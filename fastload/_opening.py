@@ -93,6 +93,8 @@ def open_source(
                 opened.format = infer(table, wanted, guess) or "tfrecord-raw"
                 opened.guessed = guess
         else:
+            if fields is not None:  # Its scan doesn't know how much of a record is wanted.
+                aligned = replace(aligned, share=0)
             table = StridedTable([s for s in shards if isinstance(s, Strided)], aligned)
         opened.fields.update({name: (table, name) for name in table.columns})
     return opened
@@ -104,7 +106,8 @@ def _open_columns(
     opened = Opened({}, {})
     if isinstance(format, Mapping) and format.keys() - source.keys():
         raise ValueError(f"format names {list(format)}, but the sources are {list(source)}")
-    aligned = replace(settings, skip=False) if len(source) > 1 else settings
+    # Only one field of a source is kept, and perhaps none.
+    aligned = replace(settings, share=0, skip=settings.skip and len(source) == 1)
     for name, part in source.items():
         one = open_source(
             part, format.get(name) if isinstance(format, Mapping) else format, compression, aligned

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from fastload._engine.descriptions import Place, Strided
 from fastload._engine.losses import Losses
 from fastload._engine.settings import Settings
+from fastload._engine.store import Budget
 from fastload._io.window import Window
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, TruncationError
@@ -100,6 +102,8 @@ def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int
     guard, count = shard.record.guard, 0
     runs: list[tuple[int, int]] = []
     bad, start = 0, 0
+    budget = Budget(settings.limit, shard.input.path)
+    kept = settings.share * sum(f.dtype.itemsize * prod(f.shape) for f in shard.record.fields)
     for first, data, fraction in cut(shard, losses, settings.verifying):
         if settings.verifying and settings.progress:
             settings.progress(fraction)
@@ -113,6 +117,7 @@ def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int
                 if start < first + row or not runs:
                     runs.append((start, first + row))
                 bad, start = bad + 1, first + row + 1
+        budget.require(int((count - bad) * kept))
     runs.append((start, count if shard.record.size else shard.count or 0))
     # After a record whose length really differs, the rest are out of step, and one that seems
     # right does so by chance. Scattered damage looks different: most later records are right.

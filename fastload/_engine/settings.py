@@ -21,6 +21,9 @@ class Settings:
     progress: Callable[[float], object] | None = None
     # Also object to what a reader can ignore, and keep no index.
     verifying: bool = False
+    # The least share of the selected fields' bytes that the result will hold. It lets a scan give
+    # up on a stream that inflates past the limit.
+    share: float = 0
 
     @classmethod
     def of(cls, threads: int | None, on_error: str, max_bytes: int | None = None) -> "Settings":

@@ -74,7 +74,10 @@ class StridedTable(Table):
         self.losses.append(losses := Losses(skip=True))
         if not source.repeatable or _needs_seeking(record):
             shard.input = source = unpack(
-                source, self.settings.cache, damaged=not _needs_seeking(record)
+                source,
+                self.settings.cache,
+                self.settings.max_bytes,
+                damaged=not _needs_seeking(record),
             )
         if isinstance(source, Seekable) and not (record.guard or source.failure or verifying):
             runs = [(0, extent.measure(shard, source.size, losses))]
@@ -90,7 +93,11 @@ class StridedTable(Table):
     def index(self) -> int:
         if self.count is None:
             for k, shard in enumerate(self.shards):
-                if shard.count is None and shard.input.repeatable:
+                if (
+                    shard.count is None
+                    and shard.input.repeatable
+                    and not _needs_seeking(shard.record)
+                ):
                     shard.count = extent.survey(shard, STRICT, self.settings)[0][1]
                 elif shard.count is None:
                     shard.count = extent.measure(shard, self.seekable(k).size, STRICT)
@@ -117,7 +124,9 @@ class StridedTable(Table):
         if isinstance(source, Seekable):
             return source
         fresh = source.unpacked is None
-        source = super().seekable(shard, damaged=self.settings.skip)
+        # Scattered rows may come from a stream of any size, as the error past the limit promises.
+        limit = self.settings.max_bytes if _needs_seeking(self.shards[shard].record) else None
+        source = unpack(source, self.settings.cache, limit, damaged=self.settings.skip)
         if fresh and not self.settings.skip:
             try:
                 extent.measure(self.shards[shard], source.size, STRICT)

@@ -11,6 +11,7 @@ from fastload._engine import frames
 from fastload._engine.descriptions import Frames, Name
 from fastload._engine.framed import FramedTable
 from fastload._engine.losses import Losses
+from fastload._engine.store import Budget
 from fastload._formats.example import KIND_NAMES, ExampleDecoder
 from fastload._formats.tfrecord import PAYLOADS
 from fastload._io.inputs import Input
@@ -20,6 +21,9 @@ from fastload._values.example import Example, Feature
 
 # The records that decide whether payloads are Examples at all, and that a guess comes from.
 SAMPLE = 256
+# Absent keys take room too, so with many a small file can stand for a huge result. A survey finds
+# that out at once, where a guess would fill the memory first.
+MOST_GUESSED = 256
 DTYPES = {"1": bytes, "2": "float32", "3": "int64"}
 # A summary is JSON, since it is cached. Its "keys" map "F" or "L" (for a list) and a name to
 # [records with the key, fewest values, most values, {kind: [record, offset] of its first use}].
@@ -27,20 +31,25 @@ Summary = dict[str, Any]
 
 
 class _Surveyor:
+    """With a `budget`, it gives up once a `share` of the `wanted` features' values can't fit."""
+
+    def __init__(
+        self, budget: Budget | None = None, wanted: Collection[Name] | None = None, share: float = 0
+    ) -> None:
+        self.budget, self.wanted, self.share = budget, wanted, share
+
     def look(self, payloads: Frames) -> Summary:
         parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
         if tallies is None:
             raise _too_many(payloads.place(0).input)
         keys = {}
-        for (key, is_list), (records, fewest, most, firsts) in tallies.items():
+        for (key, is_list), (records, fewest, most, size, firsts) in tallies.items():
             uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
             kinds = {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
-            keys["FL"[is_list] + key.decode(errors="surrogateescape")] = [
-                records,
-                fewest,
-                most,
-                kinds,
-            ]
+            name = key.decode(errors="surrogateescape")
+            keys["FL"[is_list] + name] = [records, fewest, most, kinds]
+            if self.budget and (self.wanted is None or name in self.wanted):
+                self.budget.spend(int(size * self.share))
         malformed = len(payloads.ids) - parsed
         return {
             "parsed": parsed,
@@ -94,7 +103,8 @@ def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> E
         table.use(ExampleDecoder(example, guessed=True))
         return example
     else:
-        table.scan(surveyor=SURVEYOR)
+        budget = Budget(table.settings.limit, table.inputs[0].path)
+        table.scan(surveyor=_Surveyor(budget, wanted, table.settings.share))
         example = _from_survey(table, wanted)
     table.use(ExampleDecoder(example) if example else PAYLOADS)
     return example
@@ -113,6 +123,8 @@ def _sample(table: FramedTable) -> Summary | None:
 
 def _guess(sample: Summary | None, wanted: Collection[Name] | None) -> Example | None:
     if not sample or sample["malformed"] or not sample["featured"]:
+        return None
+    if len(sample["keys"]) > MOST_GUESSED:
         return None
     names = [key[1:] for key in sample["keys"]]
     settled = all(len(tally[3]) <= 1 for tally in sample["keys"].values())

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import resource
 import sys
 from contextlib import suppress
 
@@ -57,4 +58,7 @@ def cache_home() -> str:
 
 
 def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The machine's memory, or as much of it as `ulimit -v` allows."""
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return whole if allowed == resource.RLIM_INFINITY else min(whole, allowed)

@@ -19,6 +19,7 @@ cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 cdef struct Tally:
     int64_t records        # that have the key
     int64_t fewest, most   # values in one Feature
+    int64_t size           # the bytes of all its values
     int64_t[4] first       # the first payload with each kind, plus one
 
 cdef struct Survey:
@@ -33,6 +34,7 @@ cdef inline Problem count_in(
     values.data.size = values.ends.size = 0
     problem = read_feature(feature, in_entry, values)
     tally.fewest, tally.most = min(tally.fewest, values.count), max(tally.most, values.count)
+    tally.size += values.data.size
     if not tally.first[values.kind]:
         tally.first[values.kind] = i + 1
     return problem
@@ -83,8 +85,8 @@ cdef Problem count_record(Survey* survey, Cursor payload, int64_t i, bint* typed
 def survey(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends):
     """Return (well-formed payloads, those with a typed feature, other messages, tallies).
 
-    Tallies map (key, is a list) to (records, fewest values, most values, first payload of each
-    kind or -1). They are None past MOST_FEATURES.
+    Tallies map (key, is a list) to (records, fewest values, most values, bytes of values, first
+    payload of each kind or -1). They are None past MOST_FEATURES.
     """
     cdef Cursor payload, whole = over(data)
     cdef int64_t i, parsed = 0, featured = 0, foreign = 0
@@ -116,7 +118,7 @@ def survey(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1
             key, tally = &state.table.keys[i], <Tally*>state.tallies.data + i
             if tally.records:
                 tallies[key.name.at[:left(&key.name)], key.is_list] = (
-                    tally.records, tally.fewest, tally.most,
+                    tally.records, tally.fewest, tally.most, tally.size,
                     (tally.first[1] - 1, tally.first[2] - 1, tally.first[3] - 1))
         return parsed, featured, foreign, tallies
     finally:
