@@ -51,7 +51,7 @@ def load(
     settings.share = _least_share(rows, convert, out)
     resolved = resolve(source)
     inputs = all_inputs(resolved)
-    plain = fields is rows is convert is bounds is out is max_bytes is None and not progress
+    plain = fields is rows is convert is bounds is out is None and not progress
     bar = _progress_bar() if progress else None
 
     def read(opened: Opened) -> Any:

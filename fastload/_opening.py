@@ -1,7 +1,7 @@
 """From a user's source to the tables that the engine reads."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fastload._formats.inference import infer
 from fastload._io.compression import check_choice
 from fastload._io.inputs import Input
 from fastload._io.sources import inputs_of
+from fastload._values.errors import FormatError
 from fastload._values.ragged import Ragged
 
 # A source whose paths have been looked up: inputs, a column in memory, or a dict of those.
@@ -47,7 +48,6 @@ class Opened:
     fields: Fields
     # What to pass as `format=` to read other files the same way.
     format: Any = None
-    codecs: set[str | None] = field(default_factory=set)
     guessed: bool = False
 
 
@@ -64,13 +64,14 @@ def open_source(
     if isinstance(source, dict):
         return _open_columns(source, format, compression, settings)
     if not isinstance(source, list):
+        if format is not None:
+            raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
         return Opened({None: (table_of(source, settings), None)})
 
     chosen, opened, wanted = format_for(format), Opened({}, format), _wanted(fields)
     groups: dict[Any, list[Strided | Framed]] = {}
     for k, each in enumerate(source):
-        found, codec, descriptions = describe(each, chosen, compression, settings.max_bytes)
-        opened.codecs.add(codec)
+        found, _, descriptions = describe(each, chosen, compression, settings.max_bytes)
         named = {_names(shard): shard for shard in _readable(descriptions, wanted)}
         if k == 0:
             opened.format, groups = format or found.name, {names: [] for names in named}
@@ -79,23 +80,19 @@ def open_source(
         for names, description in named.items():
             groups[names].append(description)
 
+    if len(groups) > 1:
+        settings = _without_skipping(settings)
     for shards in groups.values():
-        # Columns that are stored apart would fall out of step if one lost a record.
-        aligned = (
-            replace(settings, skip=False)
-            if len(groups) > 1 and not settings.verifying
-            else settings
-        )
         table: Table
         if framed := [shard for shard in shards if isinstance(shard, Framed)]:
-            table = FramedTable(framed, aligned)
+            table = FramedTable(framed, settings)
             if framed[0].decoder is None:
                 opened.format = infer(table, wanted, guess) or "tfrecord-raw"
                 opened.guessed = guess
         else:
-            if fields is not None:  # Its scan doesn't know how much of a record is wanted.
-                aligned = replace(aligned, share=0)
-            table = StridedTable([s for s in shards if isinstance(s, Strided)], aligned)
+            # Its scan doesn't know how much of a record is wanted.
+            own = settings if fields is None else replace(settings, share=0)
+            table = StridedTable([s for s in shards if isinstance(s, Strided)], own)
         opened.fields.update({name: (table, name) for name in table.columns})
     return opened
 
@@ -106,12 +103,18 @@ def _open_columns(
     opened = Opened({}, {})
     if isinstance(format, Mapping) and format.keys() - source.keys():
         raise ValueError(f"format names {list(format)}, but the sources are {list(source)}")
+    skipping = settings.skip
     # Only one field of a source is kept, and perhaps none.
-    aligned = replace(settings, share=0, skip=settings.skip and len(source) == 1)
+    settings = replace(_without_skipping(settings) if len(source) > 1 else settings, share=0)
     for name, part in source.items():
-        one = open_source(
-            part, format.get(name) if isinstance(format, Mapping) else format, compression, aligned
-        )
+        own_format = format if isinstance(part, list) else None
+        own_format = format.get(name) if isinstance(format, Mapping) else own_format
+        try:
+            one = open_source(part, own_format, compression, settings, name)
+        except FormatError as error:
+            if skipping and not settings.skip:
+                error.add_note("A dict of sources never skips: its columns would fall out of step.")
+            raise
         if len(one.fields) != 1 and name not in one.fields:
             raise ValueError(
                 f"source {name!r} must hold one array, or a field of that name; "
@@ -123,10 +126,15 @@ def _open_columns(
     return opened
 
 
+def _without_skipping(settings: Settings) -> Settings:
+    """Columns that are stored apart would fall out of step if one of them lost a record."""
+    return replace(settings, skip=False)
+
+
 def _wanted(fields: Any) -> Collection[Name] | None:
-    return (
-        [fields] if isinstance(fields, str) else fields if isinstance(fields, Collection) else None
-    )
+    if isinstance(fields, str):
+        return [fields]
+    return fields if isinstance(fields, Collection) else None
 
 
 def _readable(

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from fastload._formats.columns import kind_of
+from fastload._formats.columns import signature_of
 from fastload._formats.detect import format_for, formats_named
 from fastload._formats.format import Batch, Format
 from fastload._io.atomic import replacing
@@ -16,10 +16,11 @@ from fastload._values.ragged import Ragged, as_strings, unnest
 
 # Data is written this many bytes at a time, which bounds the writers' temporary memory.
 SLICE_SIZE = 2 << 20
+DATASET_BATCH = 1024
 
 
 def save(path: Any, data: Any, *, format: Any = None, compression: str | None = "auto") -> None:
-    """Write what `load` returns, or an iterable of such batches, in bounded memory.
+    """Write what `load` returns, an iterable of such batches, or a `Dataset`, in bounded memory.
 
     The format and the compression come from the name, unless they are given. Values that the
     format can't hold are a `ValueError`. After any failure, an older file at `path` is still whole.
@@ -29,9 +30,11 @@ def save(path: Any, data: Any, *, format: Any = None, compression: str | None = 
     (8, 3)
     """
     check_choice(compression)
-    path = os.fsdecode(path)
+    path = os.path.expanduser(os.fsdecode(path))
     name, named_codec = split_suffix(os.path.basename(path))
     chosen = format_for(format) or next(iter(formats_named(name)), None)
+    if hasattr(data, "batches"):  # A dataset would otherwise pass its records off as batches.
+        data = data.batches(DATASET_BATCH) if len(data) else data[:]
     if chosen is None:
         raise ValueError(f"the name {path!r} doesn't tell the format; give it with format=")
     if chosen.write is None:
@@ -93,7 +96,10 @@ def _column(column: Any) -> Any:
         return column
     if isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str):
         return as_strings(column)
-    array = np.asarray(column)
+    try:
+        array = np.asarray(column)
+    except ValueError as error:
+        raise ValueError("rows of different lengths need a Ragged(values, offsets)") from error
     if array.dtype.hasobject:
         raise ValueError("Python objects can't be saved; use arrays, Ragged or Strings")
     return array
@@ -102,7 +108,7 @@ def _column(column: Any) -> Any:
 def _alike(batches: Iterable[Batch]) -> Iterator[Batch]:
     first = None
     for number, batch in enumerate(batches):
-        kinds = {name: kind_of(column) for name, column in batch.items()}
+        kinds = {name: signature_of(column) for name, column in batch.items()}
         if kinds != (first := first or kinds):
             raise ValueError(
                 f"batch {number} differs from the first in its fields, dtypes or shapes"
@@ -122,16 +128,16 @@ def _sliced(batches: Iterable[Batch], header: set[str | None]) -> Iterator[Batch
         columns = {name: column for name, column in batch.items() if name not in header}
         if any(getattr(column, "ndim", 1) == 0 for column in columns.values()):
             if number or None not in columns:
-                raise ValueError("a column needs a record axis")
+                raise ValueError(
+                    "every column needs a record axis: a dict is a batch, not a record"
+                )
             yield batch
             continue
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) != 1:
             raise ValueError(f"the columns must have one length, not {lengths}")
-        count, size = (
-            max(lengths.values()),
-            sum(unnest(c)[1].nbytes + len(c) for c in columns.values()),
-        )
+        count = max(lengths.values())
+        size = sum(unnest(column)[1].nbytes + count for column in columns.values())
         step = max(1, count * SLICE_SIZE // max(1, size))
         for start in range(0, max(1, count), step):
             yield batch | {name: column[start : start + step] for name, column in columns.items()}

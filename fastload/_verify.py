@@ -30,7 +30,11 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether there are no problems."""
+        """Whether there are no problems.
+
+        >>> fl.verify(bytes(5), format=fl.Layout("<u2")).ok
+        False
+        """
         return not self.problems
 
 

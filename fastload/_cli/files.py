@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastload._cli.terminal import EXPECTED, FINE, fail
-from fastload._engine import frames
+from fastload._engine import cutting
 from fastload._engine.descriptions import Framed, Name, Strided, Unreadable
 from fastload._engine.framed import MOST_RECORDS, FramedTable
 from fastload._engine.losses import STRICT
@@ -67,7 +67,7 @@ def table_of(part: Strided | Framed, settings: Settings, fields: list[str] | Non
 def start_of(part: Framed, most_records: int = sys.maxsize, enough: int = sys.maxsize) -> Framed:
     """The first records, up to about `enough` bytes, as a file of their own in memory."""
     data, count = bytearray(), 0
-    for chunk, _ in frames.cut(part, STRICT, min(most_records, MOST_RECORDS), Settings().limit):
+    for chunk, _ in cutting.cut(part, STRICT, min(most_records, MOST_RECORDS), Settings().limit):
         ends = chunk.ends[: most_records - count]
         data += chunk.data[: ends[-1]]
         count += len(ends)

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from fastload._io.inputs import Input
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._values.arrays import DType, Int64s, Shape
 from fastload._values.errors import FormatError
 
@@ -117,6 +117,8 @@ class Framing(Protocol):
 
     # Whether a record's own checksum vouches for it, even inside a damaged compressed stream.
     checksummed: bool
+    # The likely cause of a record that runs past the end.
+    why_short: str
     # Distinguishes cached indexes.
     key: str
 
@@ -126,7 +128,7 @@ class Framing(Protocol):
     def explain(self, data: memoryview, /) -> tuple[str, type[FormatError]]:
         """Say what is wrong with the damaged record that `data` starts with."""
 
-    def recover(self, window: Window, /) -> None:
+    def recover(self, tape: Tape, /) -> None:
         """Move from a bad record to the next that can be trusted, or to the end."""
 
     def open(self, frames: Frames, /) -> tuple[Frames, Problems]:

@@ -10,7 +10,7 @@ from fastload._engine.descriptions import Place, Strided
 from fastload._engine.losses import Losses
 from fastload._engine.settings import Settings
 from fastload._engine.store import Budget
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, TruncationError
 
@@ -63,7 +63,8 @@ def measure(shard: Strided, size: int, losses: Losses, verifying: bool = False) 
         )
     else:
         return whole
-    advice = _advice(shard, present, f"The file is probably truncated; {SKIP_ADVICE}")
+    cause = f"probably truncated; {SKIP_ADVICE}" if whole else "truncated, or in another format."
+    advice = _advice(shard, present, f"The file is {cause}")
     if shard.record.stride != each:
         # In Fortran order every record has lost its end.
         raise shard.input.error(f"{problem} The file is probably truncated.", offset=size)
@@ -78,23 +79,23 @@ def _advice(shard: Strided, present: int, otherwise: str) -> str:
 
 def cut(shard: Strided, losses: Losses, verifying: bool) -> Iterator[tuple[int, memoryview, float]]:
     """Stream whole records: the first's number, their bytes, and how far the input is read."""
-    window, each, row = Window(shard.input, shard.offset), shard.record.size, 0
-    while each and row != shard.count and window.fill(each):
-        count = len(window.data) // each
+    tape, each, row = Tape(shard.input, shard.offset), shard.record.size, 0
+    while each and row != shard.count and tape.fill(each):
+        count = len(tape.data) // each
         count = count if shard.count is None else min(count, shard.count - row)
         # Nothing is handed out of a stream that is already known to be damaged.
-        if window.error and not isinstance(window.error, TruncationError):
-            raise window.error
-        yield row, window.take(count * each), window.fraction()
+        if tape.error and not isinstance(tape.error, TruncationError):
+            raise tape.error
+        yield row, tape.take(count * each), tape.fraction()
         row += count
-    spare = window.finish()
-    if window.error:
-        error = place_of(shard, row).error(window.error._problem)
-        if not isinstance(window.error, TruncationError):
-            raise window.error
+    spare = tape.finish()
+    if tape.error:
+        error = place_of(shard, row).error(tape.error._problem)
+        if not isinstance(tape.error, TruncationError):
+            raise tape.error
         losses.report(error, spare, int(spare > 0) if shard.count is None else shard.count - row)
     else:
-        measure(shard, window.offset, losses, verifying)
+        measure(shard, tape.offset, losses, verifying)
 
 
 def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int, int]]:

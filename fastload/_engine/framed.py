@@ -7,19 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from fastload._engine import frames
+from fastload._engine import cutting
 from fastload._engine.descriptions import Decoder, Framed, Frames, Place
 from fastload._engine.index import Index, Surveyor, index_of
 from fastload._engine.losses import STRICT, Losses
-from fastload._engine.orders import FILES_IN_A_TASK
 from fastload._engine.recipes import Output
 from fastload._engine.settings import Settings
-from fastload._engine.sink import Sink, run
+from fastload._engine.sink import Sink
+from fastload._engine.streaming import stream_all
 from fastload._engine.table import Table
+from fastload._engine.tasks import FILES_IN_A_TASK
 from fastload._engine.threads import Turn, for_each
-from fastload._io.unpack import unpack
-from fastload._io.window import CHUNK
-from fastload._kernels.gather import Job
+from fastload._io.tape import CHUNK
+from fastload._kernels.gather import Job, run
 from fastload._values.arrays import BYTE, Int64s, Rows, offsets_of, row_array
 from fastload._values.errors import LimitError
 from fastload._values.runs import byte_route
@@ -53,12 +53,6 @@ class FramedTable(Table):
         table = super().select(outputs)
         table.use(self.decoder.select([output.field for output in outputs]))
         return table
-
-    def make_repeatable(self) -> None:
-        for k, shard in enumerate(self.shards):
-            if not shard.input.repeatable:
-                limit, skip = self.settings.max_bytes, self.settings.skip
-                shard.input = self.inputs[k] = unpack(shard.input, limit=limit, damaged=skip)
 
     def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
         """Index every shard: a thread for each, or all threads on the only one."""
@@ -97,7 +91,7 @@ class FramedTable(Table):
     def chunks(self, shard: int) -> Iterator["_Chunk"]:
         # Once the length is fixed, no more records can be left out.
         losses = self.losses[shard] if self.count is None else STRICT
-        for chunk, fraction in frames.cut(
+        for chunk, fraction in cutting.cut(
             self.shards[shard], losses, self.most, self.settings.limit
         ):
             yield _Chunk(self, chunk, losses, fraction)
@@ -107,7 +101,7 @@ class FramedTable(Table):
             return self.read(range(self.count), sink)
         sink.budget.require(sum(index.count for index in self.indexes) * sink.new_bytes)
         with self._memory_limited():
-            super().read_all(sink)
+            stream_all(self, sink)
 
     def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
         size = self._framed_size()
@@ -131,19 +125,18 @@ class FramedTable(Table):
             where = slice(start, stop)
             offsets, local = self.indexes[k].offsets, ascending[where] - self.starts[k]
             positions[where], sizes[where] = offsets[local], offsets[local + 1]
-            shards.append((self.seekable(k, damaged=self.settings.skip), where))
+            shards.append((self.seekable(k), where))
         sizes -= positions
         bounds = offsets_of(sizes)
         data = np.empty(bounds[-1], BYTE)
         route = byte_route(data)
         for at in range(0, len(shards), FILES_IN_A_TASK):
             some = shards[at : at + FILES_IN_A_TASK]
-            run(
-                [
-                    Job(route, s.origin(sequential), positions[w], sizes[w], int(bounds[w.start]))
-                    for s, w in some
-                ]
-            )
+            jobs = []
+            for source, where in some:
+                origin, first = source.origin(sequential), int(bounds[where.start])
+                jobs.append(Job(route, origin, positions[where], sizes[where], first))
+            run(jobs)
             for source, _ in some:
                 source.check()
 
@@ -180,7 +173,7 @@ class _Chunk:
     def put(self, sink: Sink, fraction: float, turn: Turn) -> None:
         payloads, damaged = self.table.framing.open(self.frames)
         cells, refused = self.table.decoder.decode(payloads)
-        good = frames.without(payloads, refused)
+        good = cutting.without(payloads, refused)
         if damaged or refused:
             turn = self._reporting(damaged + refused, turn)
         sink.put(len(good.ids), cells, lambda k: good.place(int(good.ids[k])), fraction, turn)
@@ -190,5 +183,5 @@ class _Chunk:
     @contextmanager
     def _reporting(self, problems: list[tuple[int, str]], turn: Turn) -> Iterator[None]:
         with turn:
-            frames.report(self.frames, problems, self.losses)
+            cutting.report(self.frames, problems, self.losses)
             yield

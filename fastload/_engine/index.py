@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastload._engine import frames
+from fastload._engine import cutting
 from fastload._engine.descriptions import Decoder, Framed, Frames, Problems
 from fastload._engine.losses import Losses
 from fastload._engine.settings import Settings
 from fastload._engine.store import Budget, Store
 from fastload._engine.threads import Turn, for_each
 from fastload._io.inputs import Input, Seekable
+from fastload._io.machine import memory_limit
 from fastload._values.arrays import Int64s, raw_bytes
 from fastload._values.errors import FormatError
 
@@ -68,7 +69,7 @@ def _scan(
     surveyor: Surveyor | None,
 ) -> Index:
     index = Index(0, np.zeros(1, np.int64), Losses(settings.skip), None)
-    starts = Store(index.offsets.dtype, (), Budget(settings.limit, shard.input.path))
+    starts = Store(index.offsets.dtype, (), Budget(memory_limit(), shard.input.path))
     end = shard.offset
 
     def visit(item: tuple[Frames, float], turn: Turn) -> None:
@@ -80,9 +81,9 @@ def _scan(
             problems += checker.decode(payloads)[1] if checker else []
         # Without "skip" a damaged payload keeps its row, and fails when that row is read.
         problems = problems if settings.skip else []
-        good, base = frames.without(chunk, problems), chunk.place(0).offset
+        good, base = cutting.without(chunk, problems), chunk.place(0).offset
         with turn:
-            frames.report(chunk, problems, index.losses)
+            cutting.report(chunk, problems, index.losses)
             index.count += len(good.ids)
             if surveyor:
                 index.summary = surveyor.merge(index.summary, summary, shard.input)
@@ -92,7 +93,7 @@ def _scan(
         if settings.verifying and settings.progress:
             settings.progress(item[1])
 
-    for_each(frames.cut(shard, index.losses, most, settings.limit), visit, threads)
+    for_each(cutting.cut(shard, index.losses, most, settings.limit), visit, threads)
     starts.reserve(1, 1)[0] = end
     index.offsets = starts.finish()
     return index

@@ -1,19 +1,17 @@
 """One path from rows to a result, for `load`, for `ds[...]` and for batches."""
 
 from collections.abc import Mapping
-from itertools import combinations
 from typing import Any
 
-import numpy as np
-
+from fastload._engine.arguments import by_field, checked_out, chosen_fields
 from fastload._engine.descriptions import Name
-from fastload._engine.feed import Feed
 from fastload._engine.recipes import Output
 from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink
 from fastload._engine.store import Budget
+from fastload._engine.streaming import Feed
 from fastload._engine.table import Table
-from fastload._values.arrays import Array, Rows, row_array, writable_array
+from fastload._values.arrays import Rows, row_array
 from fastload._values.convert import Convert
 
 # Each field of a source: its table, and its name in that table.
@@ -27,10 +25,10 @@ class Reader:
         self, source: Fields, settings: Settings, fields: Any, convert: Any, bounds: Any
     ) -> None:
         self.settings = settings
-        self.names = _chosen(source, fields)
+        self.names = chosen_fields(source, fields)
         self.bare = isinstance(fields, str) or self.names == [None]
-        converts = _by_field("convert", convert, self.names, source)
-        limits = _by_field("bounds", bounds, self.names, source)
+        converts = by_field("convert", convert, self.names, source)
+        limits = by_field("bounds", bounds, self.names, source)
         outputs: dict[Table, list[Output]] = {}
         for name in self.names:
             table, field = source[name]
@@ -100,7 +98,7 @@ class Reader:
 
     def sinks(self, count: int | None, out: Any = None) -> list[Sink]:
         """Empty sinks for `count` records, or for all. `out` and the size are checked here."""
-        arrays = None if out is None else self._checked_out(out, count)
+        arrays = None if out is None else checked_out(out, self.names, self.tables, count)
         budget = Budget(self.settings.limit, self.tables[0].inputs[0].path)
         sinks, size = [], 0
         for table in self.tables:
@@ -120,27 +118,6 @@ class Reader:
             columns.update(out if isinstance(out, Mapping) else {self.names[0]: out})
         return columns[self.names[0]] if self.bare else {name: columns[name] for name in self.names}
 
-    def _checked_out(self, out: Any, count: int | None) -> dict[Name, Array]:
-        given = _by_field("out", out, self.names, self.names)
-        arrays = {name: writable_array(array) for name, array in given.items()}
-        for table in self.tables:
-            for output in (output for output in table.outputs if output.name in arrays):
-                array, column = arrays[output.name], output.column
-                if column.depth:
-                    raise ValueError(f"{output} varies in length, so it can't be read into out")
-                length = table.count if count is None else count
-                length = (array.shape or (None,))[0] if length is None else length
-                shape = () if table.scalar else (length, *column.shape)
-                if array.shape != shape or array.dtype != output.dtype:
-                    raise ValueError(
-                        f"out for {output} must have dtype {output.dtype} and shape {shape}, "
-                        f"not {array.dtype} and {array.shape}"
-                    )
-                arrays[output.name] = array[None] if table.scalar else array
-        if any(np.shares_memory(a, b) for a, b in combinations(arrays.values(), 2)):
-            raise ValueError("two arrays in out overlap")
-        return arrays
-
     def warn_of_losses(self) -> None:
         for table in self.tables:
             for losses in table.losses:
@@ -156,42 +133,3 @@ def _fill(table: Table, sink: Sink, rows: Rows, threads: int | None) -> None:
 
 def _ascending(rows: Rows) -> bool:
     return rows.step > 0 if isinstance(rows, range) else bool((rows[1:] >= rows[:-1]).all())
-
-
-def _chosen(source: Fields, fields: Any) -> list[Name]:
-    if fields is None:
-        return list(source)
-    names = (
-        list(fields) if hasattr(fields, "__iter__") and not isinstance(fields, str) else [fields]
-    )
-    _require_known("fields", names, source)
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")
-    return names
-
-
-def _by_field(argument: str, value: Any, names: list[Name], known: Any) -> Mapping[Name, Any]:
-    if value is None:
-        return {}
-    if isinstance(value, Mapping):
-        _require_known(argument, value, known)
-        return value
-    if len(names) > 1:
-        raise ValueError(
-            f"{argument} must be a dict by field, since several are selected: {_spell(names)}"
-        )
-    return {names[0]: value}
-
-
-def _require_known(argument: str, names: Any, known: Any) -> None:
-    for name in names:
-        if not isinstance(name, str | None) or name not in known:
-            there = (
-                "the source is one unnamed array" if None in known else f"there are {_spell(known)}"
-            )
-            raise ValueError(f"{argument} names {name!r}, which is no field: {there}")
-
-
-def _spell(names: Any) -> str:
-    names = list(names)
-    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")

@@ -103,7 +103,9 @@ class Output:
             reason = f"is outside the bounds {self.bounds}"
         where = f"{place.input.path}: " if place and place.input.path else ""
         where += f"record {place.record}: " if place else ""
-        return CheckError(index, value, printable(f"{where}this value of {self} {reason}"))
+        error = CheckError(index, value, printable(f"{where}this value of {self} {reason}"))
+        error._field = self.name
+        return error
 
 
 def _checked_bounds(bounds: Any) -> Bounds:

@@ -11,21 +11,13 @@ from fastload._engine.parts import Span, item_span
 from fastload._engine.recipes import Output
 from fastload._engine.store import Budget, GivenStore, Store
 from fastload._engine.threads import Turn
-from fastload._io.inputs import shrank
 from fastload._kernels import gather
 from fastload._kernels.origin import Origin
 from fastload._values.arrays import Array, DType, Int64s
+from fastload._values.errors import CheckError
 from fastload._values.ragged import nest
 
 OFFSET: DType = np.dtype(np.int64)
-
-
-def run(jobs: list[gather.Job]) -> bool:
-    """Run kernel jobs, and return whether all their checks held."""
-    try:
-        return gather.run(jobs)
-    except EOFError as error:
-        raise shrank(getattr(error.args[0], "path", None)) from None
 
 
 class Sink:
@@ -86,7 +78,7 @@ class Sink:
                 span = self._spans[k, cells.dtype] = item_span(self.outputs[k], cells.dtype)
             origin = Origin.of_memory(cells.data)
             jobs.append(gather.Job(span.route([target]), origin, cells.positions, cells.counts, 0))
-        if run(jobs):
+        if gather.run(jobs):
             return
         failures = []
         for k, job in enumerate(jobs):
@@ -124,6 +116,12 @@ class Sink:
             slots = [self._room(k, other.count, each, fraction) for k, each in enumerate(levels)]
         for store, (_, target) in zip(other.values, slots, strict=True):
             store.drain_into(target)
+
+    def renumbered(self, error: CheckError) -> CheckError:
+        """An error from a sink whose records come right after this one's."""
+        k = [output.name for output in self.outputs].index(error._field)
+        before = self.values[k].length * prod(self.outputs[k].column.shape)
+        return CheckError(before + error.index, error.value, error._message)
 
     def _stores(self) -> list[Store]:
         return [*self.values, *(store for stores in self.levels for store in stores)]

@@ -10,7 +10,13 @@ import numpy as np
 from fastload._engine import extent
 from fastload._engine.descriptions import Column, Name, Record, Strided
 from fastload._engine.losses import STRICT, Losses
-from fastload._engine.orders import (
+from fastload._engine.parts import GUARD, WIDEST_SPAN, Span, spans_of
+from fastload._engine.recipes import Output
+from fastload._engine.settings import Settings
+from fastload._engine.sink import Sink
+from fastload._engine.streaming import stream_all
+from fastload._engine.table import Table, require_same
+from fastload._engine.tasks import (
     TASK_SIZE,
     Failure,
     Order,
@@ -18,16 +24,12 @@ from fastload._engine.orders import (
     records_in_an_order,
     tasks_of,
 )
-from fastload._engine.parts import GUARD, WIDEST_SPAN, Span, spans_of
-from fastload._engine.recipes import Output
-from fastload._engine.settings import Settings
-from fastload._engine.sink import Sink
-from fastload._engine.table import Table, require_same
 from fastload._engine.threads import Turn
 from fastload._io.inputs import Memory, Seekable
 from fastload._io.unpack import unpack
 from fastload._values.arrays import Array, Int64s, Rows, native, row_array
 
+# Up to this size, planning a read takes far longer than the read.
 TINY = 16 << 10
 
 
@@ -91,16 +93,13 @@ class StridedTable(Table):
         return table
 
     def index(self) -> int:
-        if self.count is None:
-            for k, shard in enumerate(self.shards):
-                if (
-                    shard.count is None
-                    and shard.input.repeatable
-                    and not _needs_seeking(shard.record)
-                ):
-                    shard.count = extent.survey(shard, STRICT, self.settings)[0][1]
-                elif shard.count is None:
-                    shard.count = extent.measure(shard, self.seekable(k).size, STRICT)
+        for k, shard in enumerate(self.shards):
+            if shard.count is not None:
+                continue
+            if shard.input.repeatable and not _needs_seeking(shard.record):
+                shard.count = extent.survey(shard, STRICT, self.settings)[0][1]
+            else:
+                shard.count = extent.measure(shard, self.seekable(k).size, STRICT)
         return self.set_counts([shard.count or 0 for shard in self.shards])
 
     def record_size(self) -> int:
@@ -115,25 +114,21 @@ class StridedTable(Table):
 
     def read_all(self, sink: Sink) -> None:
         if self.streams():
-            super().read_all(sink)
+            stream_all(self, sink)
         else:
             self.read(range(self.index() if self.count is None else self.count), sink)
 
-    def seekable(self, shard: int, *, damaged: bool = False) -> Seekable:
+    def seekable(self, shard: int, limit: int | None = None) -> Seekable:
         source = self.inputs[shard]
         if isinstance(source, Seekable):
             return source
-        fresh = source.unpacked is None
         # Scattered rows may come from a stream of any size, as the error past the limit promises.
-        limit = self.settings.max_bytes if _needs_seeking(self.shards[shard].record) else None
-        source = unpack(source, self.settings.cache, limit, damaged=self.settings.skip)
-        if fresh and not self.settings.skip:
-            try:
-                extent.measure(self.shards[shard], source.size, STRICT)
-            except ValueError:
-                self.inputs[shard].unpacked = None
-                raise
-        return source
+        if _needs_seeking(self.shards[shard].record):
+            limit = self.settings.max_bytes
+        copy = super().seekable(shard, limit)
+        if not self.settings.skip:
+            extent.measure(self.shards[shard], copy.size, STRICT)
+        return copy
 
     def chunks(self, shard: int) -> Iterator["_Chunk"]:
         for first, data, fraction in extent.cut(self.shards[shard], STRICT, False):
@@ -206,26 +201,23 @@ class StridedTable(Table):
                     )
 
     def verbatim(self) -> Array | None:
-        """A tiny file's one array, if its bytes need no work. Planning would dwarf the read."""
-        shard, (field, *others) = self.shards[0], self.shards[0].record.fields
-        record, source = shard.record, shard.input
-        plain = field.name is None and field.dtype == self.columns[None].dtype and not record.guard
-        if not plain or others or len(self.shards) > 1 or self.scalar or self.settings.skip:
+        shard, field = self.shards[0], self.shards[0].record.fields[0]
+        source, record = shard.input, shard.record
+        if len(self.shards) > 1 or self.scalar or self.settings.skip or field.name is not None:
             return None
-        if (
-            not isinstance(source, Seekable)
-            or not 0 < source.size <= TINY
-            or _needs_seeking(record)
-        ):
+        if record.guard or _needs_seeking(record) or field.dtype != self.columns[None].dtype:
             return None
-        data = source.read(source.size, shard.offset)
+        if not isinstance(source, Seekable) or source.size > min(TINY, self.settings.limit):
+            return None
+        array = np.ndarray((shard.count or 0, *field.shape), field.dtype)
+        source.origin().readinto(array, shard.offset)
         source.check()
-        return np.ndarray((shard.count or 0, *field.shape), field.dtype, data).copy()
+        return array
 
 
 def _needs_seeking(record: Record) -> bool:
-    """A stream is cut into whole records, which mustn't be huge or spread through the file."""
-    return record.size > WIDEST_SPAN or record.stride != record.size
+    """A stream is cut into whole records, which mustn't be empty, huge or spread through it."""
+    return not 0 < record.size <= WIDEST_SPAN or record.stride != record.size
 
 
 @dataclass

@@ -13,11 +13,11 @@ from fastload._engine.losses import Losses
 from fastload._engine.recipes import Output
 from fastload._engine.settings import SMALL_JOB, Settings
 from fastload._engine.sink import Sink
-from fastload._engine.threads import Turn, for_each
-from fastload._io.inputs import Input, Seekable
+from fastload._engine.threads import Turn
+from fastload._io.inputs import Derived, Input, Seekable
 from fastload._io.unpack import unpack
 from fastload._values.arrays import Array, Int64s, Rows
-from fastload._values.errors import CheckError, FormatError
+from fastload._values.errors import FormatError
 
 
 class Chunk(Protocol):
@@ -67,7 +67,7 @@ class Table:
         raise NotImplementedError
 
     def verbatim(self) -> Array | None:
-        """The whole result, if it can be had with a plain read."""
+        """The whole of a tiny file's one array, if its bytes need no work."""
         return None
 
     def record_size(self) -> int:
@@ -80,49 +80,21 @@ class Table:
 
     def stored_size(self) -> int:
         """Roughly the bytes to get through, for deciding whether threads are worth starting."""
-        return sum(_stored_size(each) * (1 if each.size else 4) for each in self.inputs)
+        return sum(size_on_disk(each) * (1 if each.size else 4) for each in self.inputs)
 
     def read_all(self, sink: Sink) -> None:
         """Add every record to `sink`, in one pass that needs no index."""
-        weights = [_stored_size(each) for each in self.inputs]
-        ends = list(accumulate(weights))
-        packed = sum(not isinstance(each, Seekable) for each in self.inputs)
-        # A read from a pipe can block for ever, and only the main thread hears Ctrl-C.
-        piped = not all(each.repeatable for each in self.inputs)
-        threads = 1 if piped else self.settings.threads_for(self.stored_size())
+        raise NotImplementedError
 
-        def chunks_of(shards: Sequence[int]) -> Iterator[tuple[Chunk, float]]:
-            total = ends[shards[-1]] - (before := ends[shards[0]] - weights[shards[0]])
-            for k in shards:
-                for chunk in self.chunks(k):
-                    done = ends[k] - before - weights[k] * (1 - chunk.fraction)
-                    yield chunk, done / total if chunk.fraction else 0
+    def seekable(self, shard: int, limit: int | None = None) -> Seekable:
+        """The shard's input, or for a stream, a copy that is made on first use."""
+        return unpack(self.inputs[shard], self.settings.cache, limit, damaged=self.settings.skip)
 
-        def fill(sink: Sink, shards: Sequence[int], threads: int) -> None:
-            for_each(
-                chunks_of(shards), lambda item, turn: item[0].put(sink, item[1], turn), threads
-            )
-
-        def fill_aside(k: int, turn: Turn) -> None:
-            aside = Sink(sink.outputs, sink.budget)
-            try:
-                fill(aside, [k], 1)
-            except CheckError:
-                # Its index depends on the shards before, so the shard is read again in place.
-                with turn:
-                    sink.budget.spent = 0
-                    fill(sink, [k], 1)
-                raise
-            sink.absorb(aside, ends[k] / ends[-1], turn)
-
-        # Inflating is the slow step, and it can only be shared out by giving each thread a file.
-        if packed > 1 and threads > 1 and not sink.has_out:
-            for_each(range(len(weights)), fill_aside, threads)
-        else:
-            fill(sink, range(len(weights)), threads)
-
-    def seekable(self, shard: int, *, damaged: bool = False) -> Seekable:
-        return unpack(self.inputs[shard], self.settings.cache, damaged=damaged)
+    def make_repeatable(self) -> None:
+        """Copy any pipes and file objects, which can be read only once."""
+        for k, each in enumerate(self.inputs):
+            if not each.repeatable:
+                self.seekable(k, self.settings.max_bytes)
 
     def locate(self, row: int) -> tuple[int, int]:
         """A row's shard, and its number there."""
@@ -169,7 +141,7 @@ def _spell(columns: dict[Name, Column]) -> str:
     )
 
 
-def _stored_size(source: Input) -> int:
-    while source.size is None and hasattr(source, "source"):
+def size_on_disk(source: Input) -> int:
+    while source.size is None and isinstance(source, Derived):
         source = source.source
     return SMALL_JOB if source.size is None else max(1, source.size)

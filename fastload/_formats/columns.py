@@ -52,7 +52,7 @@ def dense(batch: Batch, name: Name = None, rank: int | None = None) -> Array:
     return column
 
 
-def kind_of(column: Any) -> tuple[Any, ...]:
+def signature_of(column: Any) -> tuple[Any, ...]:
     """What two batches must have in common to be joined."""
     levels, values, is_bytes = unnest(column)
     return native(values.dtype), values.shape[1:], len(levels), is_bytes

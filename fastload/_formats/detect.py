@@ -29,7 +29,8 @@ def format_for(choice: Any) -> Format | None:
         return tfrecord.format_of(choice)
     if choice is not None and (not isinstance(choice, str) or choice not in FORMATS):
         raise ValueError(
-            f"format is a Layout, an Example or one of {', '.join(FORMATS)}; not {choice!r}"
+            f"format is one of {', '.join(FORMATS)}; not {choice!r:.80}. Wrap a dtype or a list "
+            "of fields in Layout(...), and a dict of features in Example(...)."
         )
     return FORMATS.get(choice or "")
 

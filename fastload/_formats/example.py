@@ -113,7 +113,7 @@ class ExampleDecoder:
         feature: Any = (self.example.lists if wanted.is_list else self.example.features)[name]
         found = {
             MALFORMED: malformed,
-            MISSING: "is missing. Give it a default, or the shape (None,).",
+            MISSING: "is missing. Check its name against open(path).schema, or give it a default.",
             WRONG_KIND: f"holds {KIND_NAMES[kind]} values, not {KIND_NAMES[wanted.kind]} ones.",
             WRONG_COUNT: f"has {count:,} values, which doesn't fit {feature}.",
             WRONG_SIZE: f"has {count:,} bytes, which doesn't fit {feature}.",

@@ -7,7 +7,7 @@ The schema depends on every record. Surveying them all first would double the ti
 from collections.abc import Collection
 from typing import Any
 
-from fastload._engine import frames
+from fastload._engine import cutting
 from fastload._engine.descriptions import Frames, Name
 from fastload._engine.framed import FramedTable
 from fastload._engine.losses import Losses
@@ -97,7 +97,7 @@ def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> E
     table.make_repeatable()
     sample = _sample(table)
     example = None
-    if sample and sample["foreign"] > sample["featured"]:
+    if sample and sample["malformed"] > sample["featured"]:
         pass
     elif guess and (example := _guess(sample, wanted)):
         table.use(ExampleDecoder(example, guessed=True))
@@ -112,7 +112,7 @@ def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> E
 
 def _sample(table: FramedTable) -> Summary | None:
     for shard in table.shards:
-        for chunk, _ in frames.cut(
+        for chunk, _ in cutting.cut(
             shard, Losses(table.settings.skip), SAMPLE, table.settings.limit
         ):
             payloads, _ = shard.framing.open(chunk)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastload._engine.descriptions import Cells, Column, Frames, Name, Problems
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._kernels.sized import Walker
 from fastload._values.arrays import Int64s, native, offsets_of
 from fastload._values.errors import FormatError, LimitError
@@ -25,6 +25,10 @@ class SizedRecords:
     """Both the framing and the decoder of such records."""
 
     checksummed = False
+    why_short = (
+        'The file is truncated (on_error="skip" reads the whole records), or the Layout is wrong: '
+        "check its byte order, and whether it needs align=True for padding."
+    )
 
     def __init__(self, struct: Struct, names: Sequence[Name] | None = None) -> None:
         self.struct, self.key = struct, repr(struct)
@@ -58,8 +62,8 @@ class SizedRecords:
             "The file is damaged, or the Layout doesn't match it (byte order? padding?)."
         ), FormatError
 
-    def recover(self, window: Window) -> None:
-        window.skip()  # Nothing marks where the next record starts.
+    def recover(self, tape: Tape) -> None:
+        tape.skip()  # Nothing marks where the next record starts.
 
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         return frames, []

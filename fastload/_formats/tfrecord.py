@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from fastload._engine.cutting import SKIP_ADVICE
 from fastload._engine.descriptions import (
     Cells,
     Column,
@@ -21,12 +22,11 @@ from fastload._engine.descriptions import (
     Name,
     Problems,
 )
-from fastload._engine.frames import SKIP_ADVICE
 from fastload._formats.example import ExampleDecoder
 from fastload._formats.example_writer import encode
 from fastload._formats.format import Batch, Fit, Format
 from fastload._io.probe import Probe
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._kernels import tfrecord as kernel
 from fastload._values.arrays import BYTE, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError, LimitError
@@ -45,6 +45,7 @@ def _mismatch(what: str, data: memoryview) -> str | None:
 
 class _Framing:
     checksummed = True
+    why_short = f"The file is probably truncated; {SKIP_ADVICE}"
     key = "tfrecord"
 
     def find(self, data: memoryview, ends: Int64s) -> tuple[int, int]:
@@ -56,17 +57,17 @@ class _Framing:
         length = int.from_bytes(data[:8], "little")
         return f"its length is {length:,}, but the limit is {kernel.LONGEST_PAYLOAD:,}.", LimitError
 
-    def recover(self, window: Window) -> None:
+    def recover(self, tape: Tape) -> None:
         # Stepping over a payload is safer than searching it: it may hold TFRecords itself.
-        window.fill(HEADER)
-        size = kernel.mend_header(window.data) if kernel.find_header(window.data[:HEADER]) else 0
-        window.skip(size or 1)
-        while not size and window.fill(HEADER):
-            window.take(kernel.find_header(window.data))
-            if len(window.data) >= HEADER:
+        tape.fill(HEADER)
+        size = kernel.mend_header(tape.data) if kernel.find_header(tape.data[:HEADER]) else 0
+        tape.skip(size or 1)
+        while not size and tape.fill(HEADER):
+            tape.take(kernel.find_header(tape.data))
+            if len(tape.data) >= HEADER:
                 return
         if not size:
-            window.skip()
+            tape.skip()
 
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         ends = np.empty_like(frames.ends)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastload._io.compression import Inflated, fastest_zlib
 from fastload._io.inputs import Derived, Input, Region, Seekable, Stream
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._values.errors import FormatError
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -96,10 +96,10 @@ class Member(Derived):
     def in_place(self) -> Seekable | None:
         if self.entry.compress_type != zipfile.ZIP_STORED:
             return None
-        window = Window(self)
-        window.skip()
-        if window.error:
-            raise window.error
+        tape = Tape(self)
+        tape.skip()
+        if tape.error:
+            raise tape.error
         return self.stored
 
 

@@ -13,7 +13,7 @@ from fastload._io.atomic import replacing
 from fastload._io.files import File
 from fastload._io.inputs import Input, Region, Seekable
 from fastload._io.machine import system
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._kernels.tfrecord import crc32c
 
 # Part of every entry's name, so that releases with different entries can share a directory.
@@ -52,7 +52,7 @@ class Cache:
 
 
 def _entry(path: str, source: Input) -> Region:
-    file = File(path, source.path, os.stat(path))
+    file = File(path, source.path, os.stat(path), original=False)
     return Region(file, 0, max(0, file.size - CHECKSUM))
 
 
@@ -60,9 +60,9 @@ def _valid(path: str, crc: int, source: Input) -> Region | None:
     # A ValueError here is the entry being replaced while it is read.
     with suppress(FileNotFoundError, ValueError):
         entry = _entry(path, source)
-        window = Window(entry)
-        while window.fill(1):
-            crc = crc32c(window.take(len(window.data)), crc)
+        tape = Tape(entry)
+        while tape.fill(1):
+            crc = crc32c(tape.take(len(tape.data)), crc)
         if entry.source.read(CHECKSUM, entry.size) == crc.to_bytes(CHECKSUM, "little"):
             return entry
     return None

@@ -8,10 +8,11 @@ from itertools import count
 from threading import get_ident
 from typing import Any
 
-from fastload._io.inputs import ChangedError, Seekable
+from fastload._io.inputs import Seekable
 from fastload._io.machine import system
 from fastload._kernels.origin import Origin
 from fastload._kernels.tfrecord import crc32c
+from fastload._values.errors import ChangedError
 
 # With the few that each thread is using, this stays under macOS's default limit of 256.
 MOST_OPEN = 96
@@ -31,18 +32,24 @@ class _Handle:
         hinted = os.environ.get("FASTLOAD_READ_HINTS") != "0"
         self.number = system.open_for_reading(location, sequential if hinted else None)
 
+    def shrank(self) -> Exception:
+        return ChangedError("the file shrank after it was opened. Open it again.", self.path)
+
     def __del__(self) -> None:
         if self.number is not None:
             self._close(self.number)
 
 
 class File(Seekable):
-    """The file at `location`, which messages call `path`."""
+    """The file at `location`, which messages call `path`. It may be a copy of that file."""
 
     mapped = False
 
-    def __init__(self, location: str, path: str | None, status: os.stat_result) -> None:
+    def __init__(
+        self, location: str, path: str | None, status: os.stat_result, original: bool = True
+    ) -> None:
         self.location, self.path, self.size, self.status = location, path, status.st_size, status
+        self.original = original
         self._serial, self._origins = next(_serials), _open
         self._keys: set[tuple[int, bool, int]] = set()
         self._head: tuple[int, int] | None = None
@@ -103,7 +110,8 @@ class File(Seekable):
             self.status = now
 
     def _changed(self, how: str) -> Exception:
-        return self.error(f"the file {how} after it was opened. Open it again.", kind=ChangedError)
+        what = "the file" if self.original else f"its copy at {self.location}"
+        return self.error(f"{what} {how} after it was opened. Open it again.", kind=ChangedError)
 
     def identity(self) -> tuple[str, str]:
         # No program can restore a ctime. Windows has none, so some content is sampled too.

@@ -23,12 +23,15 @@ class Stream(Protocol):
 class Input:
     path: str | None = None
     size: int | None = None
-    # Whether `open` can be called more than once.
-    repeatable = True
     # Whether the order of reads makes no difference to their cost.
     in_memory = False
     # A seekable copy of a stream, once something has needed one.
     unpacked: "Seekable | None" = None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it can be read more than once."""
+        return True
 
     def open(self) -> Stream:
         raise NotImplementedError
@@ -77,10 +80,7 @@ class Seekable(Input):
         raise NotImplementedError
 
     def read(self, size: int, offset: int) -> bytes:
-        try:
-            return self.origin().read_bytes(size, min(offset, self.size))
-        except EOFError:
-            raise shrank(self.path) from None
+        return self.origin().read_bytes(size, min(offset, self.size))
 
     def open(self, offset: int = 0) -> Stream:
         return _Cursor(self, offset)
@@ -95,10 +95,7 @@ class _Cursor:
         self.source, self.origin, self.offset = source, source.origin(), offset
 
     def readinto(self, buffer: memoryview) -> int:
-        try:
-            got = self.origin.readinto(buffer, self.offset)
-        except EOFError:
-            raise shrank(self.source.path) from None
+        got = self.origin.readinto(buffer, self.offset)
         if got:
             self.source.check()
         elif self.source.failure:
@@ -124,6 +121,10 @@ class Memory(Seekable):
 
     def origin(self, sequential: bool = True) -> Origin:
         return self._origin
+
+    def as_array(self) -> Any:
+        buffer = self._origin.owner
+        return buffer if isinstance(buffer, np.ndarray) else np.frombuffer(buffer, np.uint8)
 
 
 class Derived(Input):
@@ -158,8 +159,6 @@ class Region(Derived, Seekable):
 class Piped(Input):
     """Something that can be read only once. What `peek` saw is kept, and read again first."""
 
-    repeatable = False
-
     def __init__(self, file: Any, path: str | None, owner: Any = None) -> None:
         self.file, self.path, self._owner = file, path, owner
         self._head = b""
@@ -171,6 +170,10 @@ class Piped(Input):
             got, self._failure = read_fully(self, buffer)
             self._head = bytes(buffer[:got])
         return self._head[:size], self._failure if size > len(self._head) else None
+
+    @property
+    def repeatable(self) -> bool:
+        return self.unpacked is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a dataset over a pipe or a file object can't be pickled; open it by path")
@@ -231,11 +234,3 @@ def read_fully(stream: Stream, buffer: memoryview) -> tuple[int, FormatError | N
 def new_buffer(size: int) -> memoryview:
     """Unlike a bytearray, it isn't zeroed."""
     return np.empty(size, np.uint8).data
-
-
-class ChangedError(FormatError):
-    """A file changed while it was open. It is never skipped, since no record is to blame."""
-
-
-def shrank(path: str | None) -> FormatError:
-    return ChangedError("the file shrank after it was opened. Open it again.", path)

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 import stat
+from collections.abc import Iterator, Set
 from typing import Any
 
 from fastload._io.files import File
@@ -22,6 +23,10 @@ def inputs_of(source: Any) -> list[Input]:
     if hasattr(source, "read") or hasattr(source, "readinto"):
         name = getattr(source, "name", None) or getattr(source, "path", None)
         return [Piped(source, os.fsdecode(name) if isinstance(name, str | os.PathLike) else None)]
+    if isinstance(source, Iterator | Set):
+        raise ValueError("the order of sources matters: pass sorted(...), or the glob pattern")
+    if getattr(source, "ndim", 1) != 1 or getattr(source, "itemsize", 1) != 1:
+        raise ValueError("an array is a source only for open, and only one at a time")
     if isinstance(source, list | tuple):
         if not source:
             raise ValueError("the list of sources is empty")

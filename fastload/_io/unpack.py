@@ -9,7 +9,7 @@ from functools import partial
 from fastload._io.cache import Cache
 from fastload._io.files import File
 from fastload._io.inputs import Derived, Input, Memory, Seekable
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._kernels.origin import Origin
 from fastload._values.errors import FormatError, LimitError
 
@@ -17,24 +17,25 @@ from fastload._values.errors import FormatError, LimitError
 IN_MEMORY = 64 << 10
 
 
-class Unpacked(Derived, Seekable):
-    """A copy that still answers for its source: a change to either is an error."""
+class Unpacked(Seekable):
+    """A copy that still answers for the file it came from: a change to either is an error."""
 
-    def __init__(self, source: Input, copy: Seekable) -> None:
-        super().__init__(source, "unpacked")
-        self.copy, self.size = copy, copy.size
+    def __init__(self, source: Input, copy: Seekable, failure: FormatError | None) -> None:
+        self.path, self.size, self.failure = source.path, copy.size, failure
+        # Not the source itself, which refers to this object: a cycle would keep the copy on disk.
+        self.watched = [copy, source.source] if isinstance(source, Derived) else [copy]
+        self.copy = copy
 
     def origin(self, sequential: bool = True) -> Origin:
         return self.copy.origin(sequential)
 
     def check(self) -> None:
-        super().check()
-        self.copy.check()
+        for each in self.watched:
+            each.check()
 
     def close(self) -> None:
-        self.source.unpacked = None
-        super().close()
-        self.copy.close()
+        for each in self.watched:
+            each.close()
 
 
 def unpack(
@@ -49,28 +50,27 @@ def unpack(
         copy = source.in_place()
         if copy is None and cache:
             copy = cache.get(source, "damaged" if damaged else "unpacked", chunks)
-        unpacked = Unpacked(source, copy or _spool(source, chunks()))
-        unpacked.failure = failures[0] if failures else None
-        source.unpacked = unpacked
+        copy = copy or _spool(source, chunks())
+        source.unpacked = Unpacked(source, copy, failures[0] if failures else None)
     return source.unpacked
 
 
 def _chunks(
     source: Input, limit: int | None, failures: list[FormatError] | None
 ) -> Iterator[memoryview]:
-    window = Window(source)
-    while window.fill(1):
-        yield window.take(len(window.data))
-        if limit is not None and window.offset > limit:
+    tape = Tape(source)
+    while tape.fill(1):
+        yield tape.take(len(tape.data))
+        if limit is not None and tape.offset > limit:
             raise source.error(
                 f"the stream has to be unpacked first, and passes the limit of {limit:,} bytes. "
                 "Raise max_bytes, or use fastload.open.",
                 kind=LimitError,
             )
-    if window.error:
+    if tape.error:
         if failures is None:
-            raise window.error
-        failures.append(window.error)
+            raise tape.error
+        failures.append(tape.error)
 
 
 def _spool(source: Input, chunks: Iterator[memoryview]) -> Seekable:
@@ -87,7 +87,7 @@ def _spool(source: Input, chunks: Iterator[memoryview]) -> Seekable:
     except BaseException:
         os.unlink(location)
         raise
-    copy = File(location, source.path, os.stat(location))
+    copy = File(location, source.path, os.stat(location), original=False)
     weakref.finalize(copy, _remove, location, os.getpid())
     return copy
 

@@ -190,10 +190,7 @@ cdef class Job:
 
 
 def run(list jobs not None):
-    """Do the jobs in order, releasing the GIL once for them all. Return whether all checks held.
-
-    Raises EOFError(origin.owner) if an origin ends early.
-    """
+    """Do the jobs in order, releasing the GIL once for them all. Say if all checks held."""
     cdef Py_ssize_t i, done = 0, count = len(jobs)
     cdef PyObject** queue = <PyObject**>malloc((count + 1) * sizeof(PyObject*))
     cdef Outcome outcome = DONE

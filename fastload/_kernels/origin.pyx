@@ -20,6 +20,7 @@ cdef class Origin:
 
     @staticmethod
     def of_file(owner, intptr_t handle, int64_t size):
+        """`owner` has a `path`, and a `shrank()` that makes the error for an early end."""
         cdef Origin self = Origin.__new__(Origin)
         self.owner, self.handle, self.size = owner, handle, size
         return self
@@ -64,14 +65,16 @@ cdef class Origin:
 
     cdef int fail(self, int64_t status) except -1:
         """Raise for a read that returned `status` instead of what was asked for."""
+        if self.memory:
+            raise IndexError("a job's records lie outside its origin")
         if status >= 0:
-            raise EOFError(self.owner)
+            raise self.owner.shrank()
         if os.name == "nt":
             raise OSError(0, "the read failed", self.owner.path, -status)
         raise OSError(-status, os.strerror(-status), self.owner.path)
 
     def readinto(self, buffer, int64_t offset):
-        """Fill `buffer` as far as the origin's size allows. EOFError if a file ends sooner."""
+        """Fill `buffer` as far as the origin's size allows. A file mustn't end sooner."""
         cdef Py_buffer view
         cdef int64_t wanted, got
         PyObject_GetBuffer(buffer, &view, PyBUF_WRITABLE)

@@ -1,5 +1,6 @@
 """`Batches`: epochs, ranks and resume."""
 
+import inspect
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -59,7 +60,7 @@ class Batches:
                 "with several ranks the last batch may be empty, so drop_last must be given: "
                 "True to train, or False to evaluate every record once"
             )
-        if transform is not None and not callable(transform):
+        if transform is not None and not _takes_two(transform):
             raise ValueError("transform must be a function of (batch, rng)")
         self._dataset, self._length, self._mode = ds, len(ds), MODES[shuffle]
         self._drop_last, self._transform = bool(drop_last), transform
@@ -74,7 +75,12 @@ class Batches:
 
     @property
     def epoch(self) -> int:
-        """The epoch that is under way, or that the next loop will run."""
+        """The epoch that is under way, or that the next loop will run.
+
+        >>> batches = fl.open(np.arange(4)).batches(2)
+        >>> batches.epoch, len(list(batches)), batches.epoch
+        (0, 2, 1)
+        """
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -213,3 +219,13 @@ def _word(name: str, value: Any) -> int:
     if whole_number(name, value) >= 1 << 64:
         raise ValueError(f"{name} must be less than 2**64")
     return int(value)
+
+
+def _takes_two(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Some compiled functions don't tell.
+    return True

@@ -1,6 +1,7 @@
 """`open` and `Dataset`: records by row number, read from where they lie."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -49,6 +50,11 @@ def open(
     for each in all_inputs(resolved):
         if isinstance(each, File):
             each.mapped = bool(mmap)
+    # The recipe outlives this call, so it mustn't follow later changes to the caller's dicts.
+    fields = (
+        list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else fields
+    )
+    format, convert, bounds = deepcopy((format, convert, bounds))
     dataset = _Recipe(resolved, format, compression, settings, fields, convert, bounds).open()
     dataset._reader.warn_of_losses()
     return dataset
@@ -72,6 +78,8 @@ class _Recipe:
         if not opened.fields:
             raise ValueError("the source has no fields, and so no records")
         reader = Reader(opened.fields, self.settings, self.fields, self.convert, self.bounds)
+        for table in reader.tables:
+            table.make_repeatable()
         for change, arguments in self.changes:
             reader.index()
             reader = change(reader, *arguments)
@@ -153,6 +161,7 @@ class Dataset:
         """A dataset of runs of `size` consecutive records, one every `step` (by default, `size`).
 
         It is meant for token files, and needs fixed-size records. No window spans two files.
+        It is a dataset of its own: closing either one leaves the other usable.
 
         >>> fl.open(np.arange(7)).windows(3, step=2)[:]
         array([[0, 1, 2],
@@ -161,7 +170,8 @@ class Dataset:
         """
         size = whole_number("size", size, 1)
         step = size if step is None else whole_number("step", step, 1)
-        return self._view(windows_of, size, step)
+        # Any step past the end gives the same windows, and a huge one would overflow a stride.
+        return self._view(windows_of, size, min(step, self._length + 1))
 
     def batches(
         self,
@@ -204,12 +214,8 @@ class Dataset:
         >>> fl.open(np.arange(3)).close()
         """
         self._closed = True
-        # A view shares its unpacked copies with the dataset that it came from.
-        for table in () if self._recipe.changes else self._reader.tables:
+        for table in self._reader.tables:
             table.close()
-        for each in all_inputs(self._recipe.source):
-            if isinstance(each, File):
-                each.close()
 
     def __enter__(self) -> Self:
         return self

@@ -5,9 +5,13 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 Jobs = Iterator[Callable[[], Any]]
+
+
+class _Failed(NamedTuple):
+    error: BaseException
 
 
 class Prefetcher:
@@ -19,7 +23,7 @@ class Prefetcher:
     def __init__(self, jobs: Jobs, depth: int, threads: int) -> None:
         self._line, self._depth = _Line(jobs), depth
         self._delivered = 0
-        self._early: dict[int, tuple[Any, BaseException | None]] = {}
+        self._early: dict[int, Any] = {}
         workers = [
             threading.Thread(target=self._line.serve, name="fastload-prefetch", daemon=True)
             for _ in range(min(threads, depth))
@@ -36,11 +40,11 @@ class Prefetcher:
         if not self._depth:
             return next(self._line.jobs)()
         while self._delivered not in self._early:
-            number, *outcome = self._line.results.get()
-            self._early[number] = (outcome[0], outcome[1])
-        result, error = self._early.pop(self._delivered)
-        if error:
-            raise error
+            self._early.update([self._line.results.get()])
+        if isinstance(self._early[self._delivered], _Failed):
+            # Without a local for the error, its traceback forms no cycle with this frame.
+            raise self._early.pop(self._delivered).error
+        result = self._early.pop(self._delivered)
         self._delivered += 1
         self._line.permits.put(True)
         return result
@@ -50,7 +54,7 @@ class _Line:
     def __init__(self, jobs: Jobs) -> None:
         self.jobs, self.taking, self.taken, self.stopped = jobs, threading.Lock(), 0, False
         self.permits: SimpleQueue[bool] = SimpleQueue()
-        self.results: SimpleQueue[tuple[int, Any, Any]] = SimpleQueue()
+        self.results: SimpleQueue[tuple[int, Any]] = SimpleQueue()
 
     def serve(self) -> None:
         while self.permits.get() and not self.stopped and self.make_one():
@@ -63,10 +67,10 @@ class _Line:
                 number, self.taken = self.taken, self.taken + 1
                 job = next(self.jobs, None)
             if job:
-                self.results.put((number, job(), None))
+                self.results.put((number, job()))
             return job is not None
         except BaseException as error:
-            self.results.put((number, None, error))
+            self.results.put((number, _Failed(error)))
             return False
 
     def stop(self, workers: list[threading.Thread], owner: int) -> None:
@@ -75,6 +79,7 @@ class _Line:
         self.stopped = True
         for _ in workers:
             self.permits.put(False)
-        for worker in workers:
-            if worker.is_alive() and worker is not threading.current_thread():
+        # The collector can run this on a worker, which may hold the lock that the others wait for.
+        if threading.current_thread() not in workers:
+            for worker in filter(threading.Thread.is_alive, workers):
                 worker.join()

@@ -8,12 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from fastload._engine.feed import Feed
+import numpy as np
+
 from fastload._engine.memory import table_of
 from fastload._engine.reader import Reader
+from fastload._engine.streaming import Feed
 from fastload._engine.threads import ANY_TIME
 from fastload._training.order import GLOBAL, Blocks, permuted
-from fastload._values.arrays import row_array
+from fastload._values.arrays import Int64s, row_array
+from fastload._values.errors import CheckError
 
 # A run of a block shuffle holds about this many bytes, and a window 16 times as many.
 RUN_SIZE = 2 << 20
@@ -80,7 +83,7 @@ class InBlocks:
     def __call__(self, step: Step) -> Callable[[], Any]:
         first = step.start // self.blocks.world_size
         picks = self.blocks.picks(range(first, first + len(step.positions)))
-        return partial(self._make, [(self._window(number), rows) for number, rows in picks])
+        return partial(self._make, [(number, self._window(number), rows) for number, rows in picks])
 
     def _window(self, number: int) -> Reader:
         if number != self.number:
@@ -97,9 +100,18 @@ class InBlocks:
             self.number = number
         return self.window
 
-    def _make(self, picks: list[tuple[Reader, Any]]) -> Any:
-        first = picks[0][0] if picks else self.reader
-        sinks = first.sinks(sum(len(rows) for _, rows in picks))
-        for window, rows in picks:
-            window.fill(sinks, rows, 1)
-        return first.finish(sinks)
+    def _make(self, picks: list[tuple[int, Reader, Int64s]]) -> Any:
+        first = picks[0][1] if picks else self.reader
+        sinks = first.sinks(sum(len(rows) for _, _, rows in picks))
+        try:
+            for _, window, rows in picks:
+                window.fill(sinks, rows, 1)
+        except CheckError:
+            pass
+        else:
+            return first.finish(sinks)
+        # A window knows no paths or record numbers, so the files get to report the error.
+        runs = [
+            np.concatenate([*map(row_array, self.blocks.runs(n))])[rows] for n, _, rows in picks
+        ]
+        return self.reader.read(np.concatenate(runs), threads=1)

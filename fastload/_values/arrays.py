@@ -86,6 +86,11 @@ def select_rows(key: Any, count: int) -> Rows:
     if isinstance(key, slice):
         rows = range(count)[key]
         return rows if len(rows) > 1 else range(rows.start, rows.start + len(rows))
+    if isinstance(key, tuple | str):
+        raise ValueError(
+            f"rows are a slice, a list or an array, not {key!r:.40}. Give a range as slice(a, b), "
+            "and choose columns with fields=."
+        )
     numbers = np.asarray(key)
     if numbers.dtype == np.int64 and numbers.ndim == 1 and numbers.flags.carray and numbers.size:
         # Seen as unsigned, a negative row is huge, so one pass settles the usual case.

@@ -49,6 +49,10 @@ class TruncationError(FormatError):
     """A stream stops early. Unlike after other damage, what came before can be trusted."""
 
 
+class ChangedError(FormatError):
+    """A file changed while it was open. It is never skipped, since no record is to blame."""
+
+
 class CheckError(AssertionError):
     """A value failed a check. `index` is its flat position in C order, and `value` is the value.
 
@@ -58,6 +62,8 @@ class CheckError(AssertionError):
     ...     print(error.index, error.value)
     2 0
     """
+
+    _field: str | None = None
 
     def __init__(self, index: int, value: Any, message: str = "") -> None:
         self.index, self.value, self._message = index, value, message

@@ -30,10 +30,11 @@ class Feature:
     def __init__(
         self, dtype: Any, shape: Any = (), *, default: Any = None, raw: bool = False
     ) -> None:
+        dtype = bytes if isinstance(dtype, str) and dtype in ("bytes", "string") else dtype
         lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
         variable = lengths[:1] == (None,)
-        if None in lengths[1:]:
-            raise ValueError(f"only a feature's first axis can be None, unlike in {shape!r}")
+        if None in lengths[1:] or -1 in lengths:
+            raise ValueError(f"a shape has lengths, the first of which may be None; not {shape!r}")
         item = tuple(whole_number("a feature's length", n, 1) for n in lengths[variable:])
         if dtype is bytes:
             if raw or len(lengths) > 1:

@@ -168,6 +168,10 @@ class Strings(Ragged):
     def _row(self, row: int) -> Any:
         return super()._row(row).tobytes()
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # numpy would pick a fixed width, and drop each string's trailing NULs.
+        return np.array(self.tolist(), object if dtype is None else dtype)
+
     def tolist(self) -> list[Any]:
         return self._split(self.values.tobytes())
 

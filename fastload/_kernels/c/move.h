@@ -11,12 +11,15 @@
 
 /* numpy's most dimensions, and the record axis. */
 #define FL_MOST_AXES 65
+/* Wider elements are strings, which are only ever swapped, and skip the blocks' buffers. */
+#define FL_WIDEST_PACKED 64
 
 FL_INLINE int fl_only_copies(const fl_recipe *recipe) {
     return recipe->stored == recipe->wanted && !(recipe->swap | recipe->checked | recipe->scaling);
 }
 
 FL_INLINE int64_t fl_block_length(const fl_recipe *recipe) {
+    if (recipe->stored_size > FL_WIDEST_PACKED) return 1;
     return recipe->stored_size > 8 ? FL_BLOCK * 8 / recipe->stored_size : FL_BLOCK;
 }
 
@@ -127,6 +130,13 @@ static void fl_move_plane(fl_move *move, char *to, const char *from, fl_axis row
     int64_t most = fl_block_length(recipe), width, height;
     if (fl_only_copies(recipe)) {
         fl_copy_plane(to, from, rows, columns, recipe->stored_size, move->stream);
+        return;
+    }
+    if (recipe->stored_size > FL_WIDEST_PACKED) {
+        for (int64_t i = 0; i < rows.length; i++)
+            for (int64_t j = 0; j < columns.length; j++)
+                fl_move_run(move, to + i * rows.to + j * columns.to,
+                            from + i * rows.from + j * columns.from, 1, 0);
         return;
     }
     if (columns.length >= 64 && columns.index == 1 && columns.from == recipe->stored_size &&

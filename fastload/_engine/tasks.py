@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from fastload._engine.descriptions import Record
 from fastload._engine.parts import Span
-from fastload._engine.sink import run
 from fastload._engine.threads import Turn, for_each
 from fastload._io.inputs import Seekable
-from fastload._kernels.gather import Job
+from fastload._kernels.gather import Job, run
 from fastload._kernels.route import Route
 from fastload._values.arrays import Array, Int64s
 

@@ -1,7 +1,7 @@
 """A sliding view of a stream, from which whole records are cut."""
 
-from fastload._io.inputs import ChangedError, Input, Seekable, new_buffer, read_fully
-from fastload._values.errors import FormatError, LimitError
+from fastload._io.inputs import Input, Seekable, new_buffer, read_fully
+from fastload._values.errors import ChangedError, FormatError, LimitError
 
 # Large enough that Python's work for each is small, and small enough to stay in the cache.
 CHUNK = 2 << 20
@@ -9,7 +9,7 @@ CHUNK = 2 << 20
 MOST_SURPLUS = 64 << 20
 
 
-class Window:
+class Tape:
     """`data` is the input from byte `offset` on, as far as it has been read.
 
     Each refill gets a new buffer, so other threads can go on using what was cut earlier.

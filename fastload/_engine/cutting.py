@@ -7,7 +7,7 @@ import numpy as np
 
 from fastload._engine.descriptions import Framed, Frames, Place, Problems
 from fastload._engine.losses import Losses
-from fastload._io.window import Window
+from fastload._io.tape import Tape
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, LimitError, TruncationError
 
@@ -16,62 +16,62 @@ SKIP_ADVICE = 'on_error="skip" reads the rest.'
 
 def cut(shard: Framed, losses: Losses, most: int, limit: int) -> Iterator[tuple[Frames, float]]:
     """Yield up to `most` records at a time, with how far the input has been read."""
-    window, framing, record, needed = Window(shard.input, shard.offset), shard.framing, 0, 1
-    while record != shard.count and window.fill(1):
-        place = Place(shard.input, record, window.offset)
+    tape, framing, record, needed = Tape(shard.input, shard.offset), shard.framing, 0, 1
+    while record != shard.count and tape.fill(1):
+        place = Place(shard.input, record, tape.offset)
         # A length is checked against the file before it is given any memory.
-        left = None if window.source.size is None else window.source.size - window.offset
+        left = None if tape.source.size is None else tape.source.size - tape.offset
         if needed > limit and (left is None or needed <= left):
             problem = f"it claims {needed:,} bytes, but the limit is {limit:,} (max_bytes)."
             raise place.error(problem, LimitError)
-        if needed and (left is None or needed <= left) and window.fill(needed):
-            _distrust(shard, window)
+        if needed and (left is None or needed <= left) and tape.fill(needed):
+            _distrust(shard, tape)
             room = most if shard.count is None else min(most, shard.count - record)
-            bounds = np.empty(min(room, len(window.data)) + 1, np.int64)
-            count, needed = framing.find(window.data, bounds[1:])
+            bounds = np.empty(min(room, len(tape.data)) + 1, np.int64)
+            count, needed = framing.find(tape.data, bounds[1:])
             if count:
                 bounds[0] = 0
                 starts, ends = bounds[:count], bounds[1 : count + 1]
-                data, locate = window.take(int(ends[-1])), partial(_place, place, starts)
-                yield Frames(data, starts, ends, np.arange(count), locate), window.fraction()
+                data, locate = tape.take(int(ends[-1])), partial(_place, place, starts)
+                yield Frames(data, starts, ends, np.arange(count), locate), tape.fraction()
                 record += count
             continue
 
         if needed:
-            present = len(window.data) if left is None else left
+            present = len(tape.data) if left is None else left
             problem = f"it needs {needed:,} bytes, but only {present:,} are left. "
-            error = place.error(f"{problem}The file is probably truncated; {SKIP_ADVICE}")
+            error = place.error(problem + framing.why_short)
         else:
-            error = place.error(*framing.explain(window.data))
-        if window.error and (needed or not isinstance(window.error, TruncationError)):
-            error = place.error(window.error._problem)
+            error = place.error(*framing.explain(tape.data))
+        if tape.error and (needed or not isinstance(tape.error, TruncationError)):
+            error = place.error(tape.error._problem)
         if not losses.skip:
             raise error
-        framing.recover(window)
-        losses.report(error, window.offset - place.offset)
+        framing.recover(tape)
+        losses.report(error, tape.offset - place.offset)
         record, needed = record + 1, 1
-        if window.error and not window.fill(1):
-            return _distrust(shard, window)
-    _check_end(shard, window, record, losses)
+        if tape.error and not tape.fill(1):
+            return _distrust(shard, tape)
+    _check_end(shard, tape, record, losses)
 
 
 def _place(first: Place, starts: Int64s, k: int) -> Place:
     return Place(first.input, first.record + k, first.offset + int(starts[k]))
 
 
-def _distrust(shard: Framed, window: Window) -> None:
+def _distrust(shard: Framed, tape: Tape) -> None:
     """Without checksums of their own, no record of a damaged compressed stream can be trusted."""
-    damaged = window.error and not isinstance(window.error, TruncationError)
-    if window.error and damaged and not shard.framing.checksummed:
-        raise window.error
+    damaged = tape.error and not isinstance(tape.error, TruncationError)
+    if tape.error and damaged and not shard.framing.checksummed:
+        raise tape.error
 
 
-def _check_end(shard: Framed, window: Window, record: int, losses: Losses) -> None:
-    place, surplus = Place(shard.input, record, window.offset), window.finish()
-    _distrust(shard, window)
+def _check_end(shard: Framed, tape: Tape, record: int, losses: Losses) -> None:
+    place, surplus = Place(shard.input, record, tape.offset), tape.finish()
+    _distrust(shard, tape)
     missing = 0 if shard.count is None else shard.count - record
-    if window.error:
-        losses.report(place.error(window.error._problem), surplus, missing)
+    if tape.error:
+        losses.report(place.error(tape.error._problem), surplus, missing)
     elif missing:
         problem = f"the header promises {shard.count:,} records, but the file ends here."
         losses.report(place.error(f"{problem} It is truncated; {SKIP_ADVICE}"), 0, missing)
