@@ -16,15 +16,16 @@ export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_si
 export UBSAN_OPTIONS=print_stacktrace=1
 # The sanitizer must load first, and it looks for C++'s exception functions as it does.
 preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
-# Merely importing a framework takes long under the sanitizer.
-frameworks=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples}}.py)
+# Merely importing a framework takes long under the sanitizer, and the sweeps take two minutes.
+# These run only when an argument names them.
+slow=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples},damage/test_sweeps}.py)
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.
 run_tests() {
     LD_PRELOAD=$preload python -m pytest -q --capture=sys \
         -W error::pytest.PytestUnraisableExceptionWarning \
-        -m "not memory and not tensorflow" -k "not torch and not dask" "${frameworks[@]}" "$@"
+        -m "not memory and not tensorflow" -k "not torch and not dask" "${slow[@]}" "$@"
 }
 
 run_tests tests/builds/check_instrumented.py
