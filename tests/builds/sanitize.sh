@@ -19,6 +19,8 @@ preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.
 # Merely importing a framework takes long under the sanitizer, and the sweeps take two minutes.
 # These run only when an argument names them.
 slow=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples},damage/test_sweeps}.py)
+# This one is about speed, and takes two minutes here.
+slow+=(--deselect tests/framed/test_skip.py::test_overlapping_false_headers_do_not_take_quadratic_time)
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.
