@@ -32,7 +32,7 @@ class Span(NamedTuple):
     stride: int
     extent: int
 
-    def route(self, targets: Sequence[Array]) -> Route:
+    def route(self, targets: Sequence[Array], used: bool = False) -> Route:
         parts, arrays = [], []
         for part, output, path in self.pieces:
             array = None if output == GUARD else targets[output]
@@ -41,7 +41,7 @@ class Span(NamedTuple):
                 array = array.getfield(dtype, offset)
             parts.append(part)
             arrays.append(array)
-        return Route(parts, arrays, self.stride)
+        return Route(parts, arrays, self.stride, used)
 
 
 def spans_of(record: Record, outputs: Sequence[Output]) -> list[Span]:

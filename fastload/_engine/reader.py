@@ -1,11 +1,13 @@
 """One path from rows to a result, for `load`, for `ds[...]` and for batches."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from fastload._engine.arguments import by_field, checked_out, chosen_fields
 from fastload._engine.descriptions import Name
 from fastload._engine.recipes import Output
+from fastload._engine.recycler import Recycler
 from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink
 from fastload._engine.store import Budget
@@ -21,6 +23,8 @@ ROWS_AT_ONCE = 1 << 18
 
 
 class Reader:
+    recycler: Recycler | None = None
+
     def __init__(
         self, source: Fields, settings: Settings, fields: Any, convert: Any, bounds: Any
     ) -> None:
@@ -54,7 +58,13 @@ class Reader:
             axis = c.axis + (c.axis >= 0)
             converts[name] = Convert(c.dtype, divide=c.divide, mean=c.mean, std=c.std, axis=axis)
         reader = Reader(source, self.settings, None, converts, bounds)
-        reader.bare = self.bare
+        reader.bare, reader.recycler = self.bare, self.recycler
+        return reader
+
+    def recycling(self, most: int) -> "Reader":
+        """The same reader, for many results of one size of which about `most` live at a time."""
+        reader = copy(self)
+        reader.recycler = Recycler(most)
         return reader
 
     def index(self) -> int:
@@ -99,7 +109,7 @@ class Reader:
     def sinks(self, count: int | None, out: Any = None) -> list[Sink]:
         """Empty sinks for `count` records, or for all. `out` and the size are checked here."""
         arrays = None if out is None else checked_out(out, self.names, self.tables, count)
-        budget = Budget(self.settings.limit, self.tables[0].inputs[0].path)
+        budget = Budget(self.settings.limit, self.tables[0].inputs[0].path, self.recycler)
         sinks, size = [], 0
         for table in self.tables:
             sinks.append(

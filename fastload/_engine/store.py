@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from fastload._engine.recycler import Recycler
 from fastload._values.arrays import Array, DType, Shape
 from fastload._values.errors import LimitError
 
@@ -15,9 +16,10 @@ DRAIN_STEP = 4 << 20
 
 
 class Budget:
-    """The bytes that one result may take."""
+    """The bytes that one result may take, and where arrays of a known length get them."""
 
-    def __init__(self, limit: int, path: str | None) -> None:
+    def __init__(self, limit: int, path: str | None, recycler: Recycler | None = None) -> None:
+        self.recycler = recycler
         self.limit, self.path, self.spent = limit, path, 0
 
     def require(self, size: int) -> None:
@@ -76,6 +78,8 @@ class Store:
     def _allocate(self, wanted: int, needed: int) -> Array:
         for count in (wanted, needed):
             try:
+                if self.budget.recycler and self.expected is not None:
+                    return self.budget.recycler.allocate((count, *self.shape), self.dtype)
                 return np.ndarray((count, *self.shape), self.dtype)
             except (MemoryError, ValueError, OverflowError) as error:
                 reason = f"numpy can't make that array ({error})"

@@ -144,7 +144,7 @@ class StridedTable(Table):
         in_order = isinstance(rows, range) and rows.step == 1
         orders = (self._scans if in_order else self._gathers)(rows, in_a_task)
         tasks = tasks_of(orders, in_a_task)
-        if failure := execute(tasks, targets, in_order, threads, self.settings.progress):
+        if failure := execute(tasks, targets, sink.has_out, in_order, threads, self.settings.progress):
             k, row = self.locate(int(rows[failure.row]))
             raise self.error_for(failure, first, self.shards[k], row)
 
@@ -242,5 +242,5 @@ class _Chunk:
         starts, count = (0, len(rows)) if isinstance(rows, range) else (rows, 1)
         spans = table.spans(self.shard.record)
         task = [Order(self.data, span, 0, starts, count, 0, len(rows)) for span in spans]
-        if failure := execute([task], targets, True, 1, table.settings.progress):
+        if failure := execute([task], targets, sink.has_out, True, 1, table.settings.progress):
             raise table.error_for(failure, first, self.shard, self.first + int(rows[failure.row]))

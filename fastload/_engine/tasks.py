@@ -64,18 +64,19 @@ def tasks_of(orders: Iterator[Order], in_a_task: float) -> Iterator[list[Order]]
 def execute(
     tasks: Iterable[list[Order]],
     targets: list[Array],
+    used: bool,
     sequential: bool,
     threads: int,
     progress: Callable[[float], object] | None,
 ) -> Failure | None:
-    """Fill `targets`, and return the earliest value that failed a check."""
+    """Fill `targets`, which are `used` if the caller gave them, and return the first failure."""
     routes: dict[int, Route] = {}
     failures: list[Failure] = []
 
     def work(orders: list[Order], _: Turn) -> None:
         jobs, sources = [], set()
         for source, span, offset, starts, records, rows, _share in orders:
-            route = routes.get(id(span)) or routes.setdefault(id(span), span.route(targets))
+            route = routes.get(id(span)) or routes.setdefault(id(span), span.route(targets, used))
             origin = source.origin(sequential)
             jobs.append(Job(route, origin, starts, records, rows, offset, span.stride))
             sources.add(source)

@@ -3,20 +3,30 @@
 cimport cython
 from cpython.object cimport PyObject
 from libc.errno cimport ENOMEM
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport free, malloc
 
 from fastload._kernels.origin cimport Origin
-from fastload._kernels.route cimport Route, fl_move
+from fastload._kernels.route cimport Leg, Route, fl_move
 
 cdef extern from "c/copy.h" nogil:
     void fl_prefetch(const char* at)
+
+cdef extern from "c/read.h" nogil:
+    enum: FL_MOST_SCATTERED
+    ctypedef struct fl_field_out:
+        char* to
+        int64_t to_stride, offset, size, stride, records
+    bint fl_read_scattered(
+        intptr_t handle, char* buffer, int64_t size, int64_t offset, fl_field_out field)
 
 cdef enum:
     # A read this size is still in L2 when its records are moved.
     READ_SIZE = 128 << 10
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
+    # A scattering read hardly touches its buffer, so it can be larger.
+    SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.
     TRANSPOSED_RECORDS = 32
     TRANSPOSED_SIZE = 4 << 20
@@ -100,15 +110,40 @@ cdef class Job:
         self.status = self.origin.read(into, size, start)
         return self.status == size
 
-    cdef bint fill(self, int64_t size, int64_t start) noexcept nogil:
+    cdef bint make_room(self, int64_t size) noexcept nogil:
         if size > self.capacity:
             free(self.buffer)
             self.capacity = max(size, 2 * self.capacity)
             self.buffer = <char*>malloc(self.capacity)
             if not self.buffer:
-                self.status = -ENOMEM
-                return False
-        return self.read(self.buffer, size, start)
+                self.status, self.capacity = -ENOMEM, 0
+        return self.buffer != NULL
+
+    cdef bint fill(self, int64_t size, int64_t start) noexcept nogil:
+        return self.make_room(size) and self.read(self.buffer, size, start)
+
+    cdef void scatter(self, Run* run) noexcept nogil:
+        """Read as much of a run as can go straight to the bulk leg's target."""
+        cdef Leg* leg = &self.route.legs[self.route.bulk]
+        cdef int64_t size, stride = self.route.stride
+        cdef int64_t most = min(<int64_t>FL_MOST_SCATTERED, SCATTER_SIZE // stride + 1)
+        cdef fl_field_out field
+        field.to_stride, field.offset = leg.axes[0].target, leg.offset - self.route.first
+        field.size, field.stride = leg.copies, stride
+        while run.records > 1 and 0 <= run.start <= self.origin.size - run.size:
+            field.to, field.records = leg.target + run.row * field.to_stride, min(most, run.records)
+            size = (field.records - 1) * stride + self.route.extent
+            if not (self.make_room(size) and fl_read_scattered(
+                    self.origin.handle, self.buffer, size, self.origin.base + run.start, field)):
+                return
+            self.route.move(self.moves, self.buffer, field.records, run.row, self.route.bulk)
+            self.pass_over(run, field.records)
+
+    cdef inline void pass_over(self, Run* run, int64_t records) noexcept nogil:
+        run.start += records * self.route.stride
+        run.size -= records * self.route.stride
+        run.row += records
+        run.records -= records
 
     cdef bint scan(self, Run run) noexcept nogil:
         """Read one run, a buffer at a time or straight into the target."""
@@ -116,6 +151,8 @@ cdef class Job:
         cdef int64_t records, most = 1
         if self.route.direct:
             return self.read(self.route.legs.target + run.row * stride, run.size, run.start)
+        if self.route.bulk >= 0:
+            self.scatter(&run)
         if stride - extent <= 2 * WIDEST_GAP:
             # Overlapping records are read again with each buffer, so they get larger ones.
             most = max(1, max(READ_SIZE, extent) // max(1, stride))
@@ -126,9 +163,7 @@ cdef class Job:
             if not self.fill((records - 1) * stride + extent, run.start):
                 return False
             self.route.move(self.moves, self.buffer, records, run.row)
-            run.start += records * stride
-            run.row += records
-            run.records -= records
+            self.pass_over(&run, records)
         return True
 
     cdef inline bint fits(self, Run* run) noexcept nogil:

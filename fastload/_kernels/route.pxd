@@ -54,12 +54,14 @@ cdef class Route:
     cdef int count
     cdef int64_t stride, rows
     cdef int64_t first, extent  # the span of a record that the legs read
+    cdef bint used              # the targets' pages have been written to before
+    cdef int bulk               # a leg that a read can scatter straight to its target, or -1
     cdef bint transposes        # a target has its records closer together than their elements
     cdef bint direct            # records can be read straight into the target
 
     cdef int bind(self, Leg* leg, object part, object target) except -1
     cdef void start(self, fl_move* moves) noexcept nogil
-    cdef void move(
-        self, fl_move* moves, const char* span, int64_t records, int64_t row) noexcept nogil
+    cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,
+                   int done=*) noexcept nogil
     cdef void finish(self) noexcept nogil
     cdef list failures(self, fl_move* moves)

@@ -21,5 +21,5 @@ class Recipe:
 @final
 class Route:
     def __new__(
-        cls, parts: Sequence[Any], targets: Sequence[NDArray[Any] | None], stride: int
+        cls, parts: Sequence[Any], targets: Sequence[NDArray[Any] | None], stride: int, used: bool = False
     ) -> Self: ...

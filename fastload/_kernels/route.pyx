@@ -22,8 +22,11 @@ BLOCK = FL_BLOCK
 TYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
 cdef dict CODES = {(name[0], int(name[1])): code for code, name in enumerate(TYPES)}
 
-# A result this large won't be in the cache when its owner reads it, so stores may go past it.
+# Stores go past the cache into a used target this large. A fresh one is better off without: the
+# system has just zeroed each page, which left it in the cache.
 cdef int64_t STREAM_FROM = 16 << 20
+# Scattering a read costs the system more for each piece than copying this many bytes again.
+cdef int64_t SMALLEST_BULK = 512
 
 
 cdef int put_number(fl_number* result, value, int code) except -1:
@@ -34,6 +37,18 @@ cdef int put_number(fl_number* result, value, int code) except -1:
     else:
         result.i = value
     return 0
+
+
+cdef int64_t end_of(Leg* leg) noexcept:
+    cdef int64_t end = leg.offset + leg.recipe.stored_size
+    cdef int k
+    for k in range(1, leg.rank):
+        end += (leg.axes[k].length - 1) * leg.axes[k].source
+    return end
+
+
+cdef bint overlap(Leg* one, Leg* other) noexcept:
+    return one.offset < end_of(other) and other.offset < end_of(one)
 
 
 cdef class Recipe:
@@ -65,10 +80,11 @@ cdef class Recipe:
 cdef class Route:
     """Parts of records `stride` bytes apart, each bound to the array that it fills."""
 
-    def __cinit__(self, parts, targets, int64_t stride):
-        cdef int64_t end = 0, reach
+    def __cinit__(self, parts, targets, int64_t stride, bint used=False):
+        cdef int64_t end = 0
         cdef Leg* leg
         cdef int k
+        self.used = used
         self.recipes = tuple([part.recipe for part in parts])
         self.legs = <Leg*>calloc(len(parts) + 1, sizeof(Leg))
         if not self.legs:
@@ -78,13 +94,17 @@ cdef class Route:
             leg = &self.legs[self.count]
             self.count += 1
             self.bind(leg, part, target)
-            reach = leg.recipe.stored_size
-            for k in range(1, leg.rank):
-                reach += (leg.axes[k].length - 1) * leg.axes[k].source
-            self.first, end = min(self.first, leg.offset), max(end, leg.offset + reach)
+            self.first, end = min(self.first, leg.offset), max(end, end_of(leg))
         self.extent = end - self.first
         leg = self.legs
         self.direct = self.count == 1 and 0 < leg.copies == stride == leg.axes[0].target
+        self.bulk = -1
+        for k in range(self.count if self.extent <= stride else 0):
+            if self.legs[k].copies >= SMALLEST_BULK and 2 * self.legs[k].copies > stride:
+                self.bulk = k
+        for k in range(self.count):
+            if self.bulk >= 0 and k != self.bulk and overlap(&self.legs[k], &self.legs[self.bulk]):
+                self.bulk = -1
 
     cdef int bind(self, Leg* leg, object part, object target) except -1:
         cdef tuple whole = part.whole, corner = part.corner
@@ -134,17 +154,19 @@ cdef class Route:
         cdef int k
         for k in range(self.count):
             moves[k].recipe, moves[k].failed = self.legs[k].recipe, -1
-            moves[k].stream = self.legs[k].view.len >= STREAM_FROM
+            moves[k].stream = self.used and self.legs[k].view.len >= STREAM_FROM
 
-    cdef void move(
-            self, fl_move* moves, const char* span, int64_t records, int64_t row) noexcept nogil:
-        """Fill rows from `row` on. `span` points at byte `first` of the first record."""
+    cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,
+                   int done=-1) noexcept nogil:
+        """Fill rows from `row` on, but for leg `done`. `span` is at byte `first` of a record."""
         cdef const char* source
         cdef char* target
         cdef int64_t index
         cdef Leg* leg
         cdef int k
         for k in range(self.count):
+            if k == done:
+                continue
             leg = &self.legs[k]
             source = span + (leg.offset - self.first)
             target = leg.target + row * leg.axes[0].target if leg.target else NULL

@@ -188,7 +188,7 @@ class Batches:
                 ahead.close()
 
     def _jobs(self, starts: range, seed: int, epoch: int) -> Jobs:
-        reader = self._dataset._reader
+        reader = self._dataset._reader.recycling(self._prefetch + 2)
         source: steps.Source
         if self._mode == "none":
             source = steps.InOrder(reader)

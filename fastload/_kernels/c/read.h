@@ -30,6 +30,34 @@ static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, in
 }
 #endif
 
+/* Where one field of each record goes, when the rest of a read goes to a buffer. */
+typedef struct {
+    char *to;
+    int64_t to_stride, offset, size, stride, records;
+} fl_field_out;
+
+/* Reads `size` bytes as fl_read_at does, but leaves holes in `buffer` and sends that field to its
+ * place, which saves copying it again. Returns 0 where it can't, and the caller reads plainly. */
+#define FL_MOST_SCATTERED 500
+#ifdef __linux__
+#include <sys/uio.h>
+static inline int fl_read_scattered(intptr_t handle, char *buffer, int64_t size, int64_t offset,
+                                    fl_field_out field) {
+    struct iovec pieces[2 * FL_MOST_SCATTERED + 1], *piece = pieces;
+    int64_t done = 0;
+    for (int64_t i = 0; i < field.records; i++) {
+        int64_t start = i * field.stride + field.offset;
+        *piece++ = (struct iovec){buffer + done, (size_t)(start - done)};
+        *piece++ = (struct iovec){field.to + i * field.to_stride, (size_t)field.size};
+        done = start + field.size;
+    }
+    *piece++ = (struct iovec){buffer + done, (size_t)(size - done)};
+    return preadv((int)handle, pieces, (int)(piece - pieces), (off_t)offset) == size;
+}
+#else
+#define fl_read_scattered(handle, buffer, size, offset, field) ((void)(field), 0)
+#endif
+
 /* Returns `size`, less if the file ends first, or minus the system's error. */
 static inline int64_t fl_read_at(intptr_t handle, char *into, int64_t size, int64_t offset) {
     int64_t done = 0;

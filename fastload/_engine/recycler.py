@@ -1,0 +1,46 @@
+"""Using a batch's memory again, once nothing refers to it.
+
+The allocator gives large blocks back to the system, which then has to zero each page anew.
+"""
+
+import weakref
+from math import prod
+
+import numpy as np
+
+from fastload._values.arrays import BYTE, Array, Bytes, DType, Shape
+
+# The allocator itself keeps smaller blocks.
+SMALLEST = 128 << 10
+
+
+class Recycler:
+    """Keeps up to `most` free blocks of each size. Threads may share it."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self.free: dict[int, list[Bytes]] = {}
+
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        size = prod(shape) * dtype.itemsize
+        if size < SMALLEST:
+            return np.ndarray(shape, dtype)
+        try:
+            block = self.free[size].pop()
+        except (KeyError, IndexError):
+            block = np.empty(size, BYTE)
+        return np.ndarray(shape, dtype, np.asarray(_Loan(block, self)))
+
+
+class _Loan:
+    """The base of an array, so that its views and the tensors made from it all keep this alive."""
+
+    def __init__(self, block: Bytes, lender: Recycler) -> None:
+        self.block, self.lender = block, weakref.ref(lender)
+        self.__array_interface__ = block.__array_interface__
+
+    def __del__(self) -> None:
+        if lender := self.lender():
+            free = lender.free.setdefault(len(self.block), [])
+            if len(free) < lender.most:
+                free.append(self.block)
