@@ -7,16 +7,18 @@ import numpy as np
 
 from fastload._engine.descriptions import Framed, Frames, Place, Problems
 from fastload._engine.losses import Losses
-from fastload._io.tape import Tape
+from fastload._io.tape import CHUNK, Tape
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, LimitError, TruncationError
 
 SKIP_ADVICE = 'on_error="skip" reads the rest.'
 
 
-def cut(shard: Framed, losses: Losses, most: int, limit: int) -> Iterator[tuple[Frames, float]]:
+def cut(
+    shard: Framed, losses: Losses, most: int, limit: int, chunk: int = CHUNK
+) -> Iterator[tuple[Frames, float]]:
     """Yield up to `most` records at a time, with how far the input has been read."""
-    tape, framing, record, needed = Tape(shard.input, shard.offset), shard.framing, 0, 1
+    tape, framing, record, needed = Tape(shard.input, shard.offset, chunk), shard.framing, 0, 1
     while record != shard.count and tape.fill(1):
         place = Place(shard.input, record, tape.offset)
         # A length is checked against the file before it is given any memory.

@@ -44,6 +44,8 @@ class FramedTable(Table):
 
     def use(self, decoder: Decoder) -> None:
         self.decoder, self.columns = decoder, decoder.columns
+        # Python's work for a chunk grows with its columns, so a wide table takes larger ones.
+        self.chunk = CHUNK * min(4, 1 + len(self.columns) // 10)
         self.most = max(1, min(MOST_RECORDS, MOST_DECODED // max(1, self._dense_size())))
 
     def _dense_size(self) -> int:
@@ -92,7 +94,7 @@ class FramedTable(Table):
         # Once the length is fixed, no more records can be left out.
         losses = self.losses[shard] if self.count is None else STRICT
         for chunk, fraction in cutting.cut(
-            self.shards[shard], losses, self.most, self.settings.limit
+            self.shards[shard], losses, self.most, self.settings.limit, self.chunk
         ):
             yield _Chunk(self, chunk, losses, fraction)
 
@@ -105,7 +107,7 @@ class FramedTable(Table):
 
     def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
         size = self._framed_size()
-        step = max(1, min(self.most, CHUNK // size))
+        step = max(1, min(self.most, self.chunk // size))
         in_order = isinstance(rows, range) and rows.step == 1
 
         def work(start: int, turn: Turn) -> None:

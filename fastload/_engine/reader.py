@@ -6,15 +6,17 @@ from typing import Any
 
 from fastload._engine.arguments import by_field, checked_out, chosen_fields
 from fastload._engine.descriptions import Name
+from fastload._engine.prepared import Prepared
 from fastload._engine.recipes import Output
-from fastload._engine.recycler import Recycler
 from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink
 from fastload._engine.store import Budget
 from fastload._engine.streaming import Feed
 from fastload._engine.table import Table
+from fastload._engine.tasks import TASK_SIZE
 from fastload._values.arrays import Rows, row_array
 from fastload._values.convert import Convert
+from fastload._values.recycler import Recycler
 
 # Each field of a source: its table, and its name in that table.
 Fields = dict[Name, tuple[Table, Name]]
@@ -24,6 +26,7 @@ ROWS_AT_ONCE = 1 << 18
 
 class Reader:
     recycler: Recycler | None = None
+    prepared: Prepared | None = None
 
     def __init__(
         self, source: Fields, settings: Settings, fields: Any, convert: Any, bounds: Any
@@ -61,6 +64,12 @@ class Reader:
         reader.bare, reader.recycler = self.bare, self.recycler
         return reader
 
+    def prepare(self) -> int:
+        """As `index`, for a reader that will be asked for many batches."""
+        count = self.index()
+        self.prepared = Prepared.of(self.tables)
+        return count
+
     def recycling(self, most: int) -> "Reader":
         """The same reader, for many results of one size of which about `most` live at a time."""
         reader = copy(self)
@@ -83,6 +92,11 @@ class Reader:
         return counts[0]
 
     def read(self, rows: Rows, out: Any = None, threads: int | None = None) -> Any:
+        if out is None and not isinstance(rows, range) and (prepared := self.prepared):
+            size = len(rows) * prepared.row_size
+            small = size < TASK_SIZE and (threads or self.settings.threads_for(size)) == 1
+            if small and (columns := prepared.read(rows, self.recycler)):
+                return self._shaped(columns)
         sinks = self.sinks(len(rows), out)
         self.fill(sinks, rows, threads)
         return self.finish(sinks, out)
@@ -126,6 +140,9 @@ class Reader:
                 columns[name] = column.reshape(()) if table.scalar else column
         if out is not None:
             columns.update(out if isinstance(out, Mapping) else {self.names[0]: out})
+        return self._shaped(columns)
+
+    def _shaped(self, columns: dict[Name, Any]) -> Any:
         return columns[self.names[0]] if self.bare else {name: columns[name] for name in self.names}
 
     def warn_of_losses(self) -> None:

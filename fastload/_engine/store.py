@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from fastload._engine.recycler import Recycler
 from fastload._values.arrays import Array, DType, Shape
 from fastload._values.errors import LimitError
+from fastload._values.recycler import Recycler
 
 # Pages that are never touched cost nothing, so an estimate errs on the large side.
 MARGIN = 1.25

@@ -144,7 +144,9 @@ class StridedTable(Table):
         in_order = isinstance(rows, range) and rows.step == 1
         orders = (self._scans if in_order else self._gathers)(rows, in_a_task)
         tasks = tasks_of(orders, in_a_task)
-        if failure := execute(tasks, targets, sink.has_out, in_order, threads, self.settings.progress):
+        if failure := execute(
+            tasks, targets, sink.has_out, in_order, threads, self.settings.progress
+        ):
             k, row = self.locate(int(rows[failure.row]))
             raise self.error_for(failure, first, self.shards[k], row)
 

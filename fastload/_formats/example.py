@@ -48,6 +48,7 @@ class _Wanted(NamedTuple):
     raw: bool
     fixed: bool
     counted: bool
+    in_place: bool
     unit: int
     item_size: int
 
@@ -64,7 +65,10 @@ def _plan(name: str, feature: Feature, is_list: bool) -> tuple[_Wanted, Column, 
         unit = size if kind == BYTES else prod(shape)
         column = Column(native(feature.dtype), shape, is_list + counted)
     default = serialised_default(feature)
-    wanted = _Wanted(key_of(name), default, is_list, kind, feature.raw, fixed, counted, unit, size)
+    # A default isn't in the payloads, so there would be nothing there to point at.
+    in_place = kind == BYTES and not counted and not default
+    flags = (is_list, kind, feature.raw, fixed, counted, in_place)
+    wanted = _Wanted(key_of(name), default, *flags, unit, size)
     return wanted, column, stored
 
 
@@ -98,10 +102,18 @@ class ExampleDecoder:
         if failed and self.guessed:
             raise WrongGuess
         columns = []
-        for stored, (data, offsets) in zip(self.stored, decoder.take_columns(), strict=True):
+        decoded = zip(self.wanted, self.stored, decoder.take_columns(), strict=True)
+        for wanted, stored, (data, offsets) in decoded:
             levels = [np.frombuffer(each, np.int64) for each in offsets]
-            items = int(levels[-1][-1]) if levels else count - failed
-            columns.append(Cells(data, stored, levels, 0, items))
+            if wanted.in_place:
+                starts, sizes = (
+                    np.frombuffer(data, np.int64),
+                    1 if wanted.raw else np.diff(levels[-1]),
+                )
+                columns.append(Cells(payloads.data, stored, levels, starts, sizes))
+            else:
+                items = int(levels[-1][-1]) if levels else count - failed
+                columns.append(Cells(data, stored, levels, 0, items))
         rows = problems[:failed].tolist()
         return columns, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in rows]
 

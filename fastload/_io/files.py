@@ -67,7 +67,11 @@ class File(Seekable):
             self.check()  # Touching a mapped page past the file's end kills the process.
         origin = _open.get(key)
         if origin is None:
-            origin = _open[key] = self._reopen(sequential)
+            origin = self._reopen(sequential)
+            # A copy has its source to answer for too, and a scan is checked seldom enough.
+            if self.original and not sequential:
+                origin.watch(os.fsencode(self.location), self.status)
+            _open[key] = origin
             self._keys.add(key)
             while len(_open) > MOST_OPEN:
                 _open.popitem(last=False)

@@ -1,10 +1,12 @@
 """A sliding view of a stream, from which whole records are cut."""
 
-from fastload._io.inputs import Input, Seekable, new_buffer, read_fully
+from fastload._io.inputs import Input, Seekable, read_fully
+from fastload._values.arrays import BYTE
 from fastload._values.errors import ChangedError, FormatError, LimitError
+from fastload._values.recycler import Recycler
 
 # Large enough that Python's work for each is small, and small enough to stay in the cache.
-CHUNK = 2 << 20
+CHUNK = 1 << 20
 # A stream can inflate to any size, and what follows its records isn't bounded by max_bytes.
 MOST_SURPLUS = 64 << 20
 
@@ -12,10 +14,11 @@ MOST_SURPLUS = 64 << 20
 class Tape:
     """`data` is the input from byte `offset` on, as far as it has been read.
 
-    Each refill gets a new buffer, so other threads can go on using what was cut earlier.
+    Each refill gets a free buffer, so other threads can go on using what was cut earlier.
     """
 
-    def __init__(self, source: Input, offset: int = 0) -> None:
+    def __init__(self, source: Input, offset: int = 0, chunk: int = CHUNK) -> None:
+        self.chunk, self.buffers = chunk, Recycler(4)
         self.source = source.unpacked or source
         self.stream, self.data, self.offset = self.source.open(), memoryview(b""), 0
         self.ended = False
@@ -26,14 +29,14 @@ class Tape:
         """Try to have `wanted` bytes in `data`."""
         while len(self.data) < wanted and not self.ended:
             held, total = len(self.data), self.source.size
-            size = max(CHUNK, min(4 * wanted, wanted + 4 * CHUNK))
+            size = max(self.chunk, min(4 * wanted, wanted + 4 * CHUNK))
             if total is not None:
                 # The extra byte is there to run into the end.
                 size = min(size, max(total - self.offset, held) + 1)
             if not isinstance(self.source, Seekable):
                 # A stream has to prove a huge length with bytes before it is given the room.
                 size = min(size, 4 * max(held, 4 * CHUNK))
-            buffer = new_buffer(size)
+            buffer = self.buffers.allocate((size,), BYTE).data
             buffer[:held] = self.data
             got, self.error = read_fully(self.stream, buffer[held:])
             self.data, self.ended = buffer[: held + got], held + got < size

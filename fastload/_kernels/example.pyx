@@ -10,15 +10,23 @@ from libc.stdlib cimport calloc, free
 from fastload._kernels.cursor cimport Cursor, cut, left, over
 from fastload._kernels.features cimport (
     BYTES, FINE, MALFORMED, MISSING, NEW_KEY, NO_KIND, NO_ROOM, WRONG_COUNT, WRONG_KIND, WRONG_SIZE,
-    Problem, Values, locate, next_step, read_feature, read_scalar)
+    Problem, Values, fl_choose_varints, locate, next_step, read_feature, read_scalar)
 from fastload._kernels.keys cimport Key, Keys, find, release
 from fastload._kernels.vector cimport Vector, last, push, reserve
 
+cdef extern from "c/replay.h" nogil:
+    ctypedef struct fl_expected:
+        pass
+    fl_expected fl_expect(Cursor name, int kind, uint8_t* column)
+    bint fl_replay(const fl_expected* keys, int count, Cursor payload, int64_t row)
+
+fl_choose_varints()
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 
 cdef struct Column:
     int kind
     bint is_list, raw, fixed, counted
+    bint in_place      # it has one bytes value a row, which is pointed at and not copied
     bint single        # one number makes an item
     int64_t unit       # values (bytes, if raw) in one item; a fixed feature has one item
     int64_t item_size  # in bytes; 0 for strings
@@ -67,8 +75,8 @@ cdef inline Problem append(Column* column, Cursor feature, bint in_entry) noexce
     if column.raw:
         if count > 1 or column.fixed and not count:
             return WRONG_COUNT
-        values.ends.size = 8
-        count = values.count = values.data.size - before
+        count = last(&values.ends) if column.in_place else values.data.size - before
+        values.count, values.ends.size = count, 8
     if (count - column.unit if column.fixed else count % column.unit) != 0:
         return WRONG_SIZE if column.raw else WRONG_COUNT
     if column.counted:
@@ -108,6 +116,8 @@ cdef void keep_records(Column* column, int64_t rows) noexcept nogil:
         column.values.data.size, column.values.ends.size = rows * column.item_size, 8
     else:
         column.values.data.size = keep_rows(&column.values.ends, rows)
+    if column.in_place:
+        column.values.data.size = 8 * rows
 
 
 @cython.final
@@ -118,24 +128,28 @@ cdef class Decoder:
     cdef Keys table
     cdef Column* columns
     cdef int32_t count
-    cdef bint closed, lists
+    cdef bint closed, lists, scalars
+    cdef Vector expected  # the keys of an earlier record, as fl_expected
 
     def __cinit__(self, tuple wanted, bint closed, int64_t records):
         cdef Column* column
         self.wanted, self.closed, self.lists, self.table.seed = wanted, closed, closed, SEED
+        self.scalars = True
         self.columns = <Column*>calloc(len(wanted) + 1, sizeof(Column))
         if not self.columns:
             raise MemoryError
-        for key, default, is_list, kind, raw, fixed, counted, unit, item_size in wanted:
+        for key, default, is_list, kind, raw, fixed, counted, in_place, unit, item_size in wanted:
             column = &self.columns[self.count]
             self.count += 1
             column.is_list, column.kind, column.raw = is_list, kind, raw
-            column.fixed, column.counted = fixed, counted
+            column.fixed, column.counted, column.in_place = fixed, counted, in_place
             column.unit, column.item_size, column.default = unit, item_size, text(default)
             column.single = unit == 1 and not is_list
+            self.scalars &= column.single and column.fixed and column.kind != BYTES
             self.lists |= column.is_list
             if not (find(&self.table, text(key), is_list, 0) == self.count - 1
-                    and reserve(&column.values.data, min(records * item_size, 4 << 20))
+                    and reserve(&column.values.data, records * 8 if in_place
+                                else min(records * item_size, 4 << 20))
                     and push(&column.values.ends, 0)
                     and (not column.is_list or push(&column.steps, 0))
                     and (not column.counted or push(&column.items, 0))):
@@ -149,6 +163,7 @@ cdef class Decoder:
             free(self.columns[k].steps.data)
             free(self.columns[k].items.data)
         free(self.columns)
+        free(self.expected.data)
         release(&self.table)
 
     cdef inline Problem decode_one(self, Cursor payload, int64_t record, int32_t* k) noexcept nogil:
@@ -174,6 +189,45 @@ cdef class Decoder:
                 return problem
         return FINE
 
+    cdef void expect_the_same(self, int64_t rows) noexcept nogil:
+        """Plan to replay the record just decoded, if it had every column and they have room."""
+        cdef int32_t k, number, found = 0, count = self.table.present_count
+        cdef uint8_t* column
+        cdef Vector* data
+        cdef Key* key
+        if not reserve(&self.expected, count * sizeof(fl_expected)):
+            return
+        for k in range(count):
+            number, column = self.table.present[k], NULL
+            key = &self.table.keys[number]
+            if not key.usual_kind:
+                return
+            if number < self.count:
+                data = &self.columns[number].values.data
+                if data.capacity < rows * self.columns[number].item_size:
+                    return
+                column, found = data.data, found + 1
+            (<fl_expected*>self.expected.data)[k] = fl_expect(key.name, key.usual_kind, column)
+        if found == self.count:
+            self.expected.size = count * sizeof(fl_expected)
+
+    cdef int64_t replay(self, Cursor whole, const int64_t[::1] starts, const int64_t[::1] ends,
+                        int64_t first, int64_t row) noexcept nogil:
+        """Decode the records from `first` on that repeat the last one's keys. Return how many."""
+        cdef int64_t done = 0, count
+        cdef Cursor payload
+        cdef int32_t k
+        self.expected.size = 0
+        self.expect_the_same(row + starts.shape[0] - first)
+        count = self.expected.size // sizeof(fl_expected)
+        while (count and first + done < starts.shape[0]
+               and cut(whole, starts[first + done], ends[first + done], &payload)
+               and fl_replay(<fl_expected*>self.expected.data, count, payload, row + done)):
+            done += 1
+        for k in range(self.count if done else 0):
+            self.columns[k].values.data.size += done * self.columns[k].item_size
+        return done
+
     def decode(self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
                int64_t[:, ::1] problems):
         """Decode the good payloads, and return how many were not.
@@ -181,11 +235,13 @@ cdef class Decoder:
         Each of those gets a row of `problems`: payload, problem, column (or -1), kind and count.
         """
         cdef Cursor payload, whole = over(data)
-        cdef int64_t i, failed = 0
+        cdef int64_t i = 0, failed = 0, replayed, patience = 0, next_try = 0
         cdef int32_t k = -1, other
         cdef Problem problem
+        for k in range(self.count):
+            self.columns[k].values.base = whole.at if self.columns[k].in_place else NULL
         with nogil:
-            for i in range(starts.shape[0]):
+            while i < starts.shape[0]:
                 if not cut(whole, starts[i], ends[i], &payload):
                     raise IndexError("a payload lies outside the data")
                 problem = self.decode_one(payload, i, &k)
@@ -198,6 +254,13 @@ cdef class Decoder:
                     for other in range(k + 1):
                         keep_records(&self.columns[other], i - failed)
                     failed += 1
+                i += 1
+                if self.scalars and not problem and i >= next_try:
+                    replayed = self.replay(whole, starts, ends, i, i - failed)
+                    # Keys in a different order each time would make every plan a waste.
+                    patience = 0 if replayed else min(2 * patience + 1, 256)
+                    i += replayed
+                    next_try = i + patience
         return failed
 
     def take_columns(self):

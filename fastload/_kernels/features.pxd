@@ -7,11 +7,11 @@ from fastload._kernels.cursor cimport (
     DELIMITED, FIXED32, VARINT, Cursor, field, left, usual_entry, varint)
 from fastload._kernels.keys cimport NO_MEMORY, Key, Keys, find
 from fastload._kernels.native cimport fl_put_u64
-from fastload._kernels.vector cimport Vector, push, reserve
+from fastload._kernels.vector cimport Vector, last, push, reserve
 
 
 cdef extern from "c/varint.h" nogil:
-    enum: FL_VARINT_ROUND
+    void fl_choose_varints()
     bint fl_lone_varint(const uint8_t* end, int64_t size, uint64_t* value)
     int64_t fl_unpack_varints(const uint8_t** cursor, const uint8_t* end, uint8_t* out)
 
@@ -33,6 +33,7 @@ cdef enum Problem:
 cdef struct Values:
     Vector data
     Vector ends  # of each bytes value in `data`, after a leading 0
+    const uint8_t* base  # if set, `data` gets each bytes value's distance from here instead
     int kind     # of the feature last read,
     int64_t count  # and how many values it had
 
@@ -95,7 +96,7 @@ cdef inline Problem read_integers(Cursor run, Values* values) noexcept nogil:
         return NO_ROOM
     out = values.data.data + values.data.size
     while left(&run):
-        if left(&run) >= FL_VARINT_ROUND:
+        if left(&run) >= 16:
             at = run.at
             count += fl_unpack_varints(&at, run.end, out + 8 * count)
             run.at = at
@@ -121,6 +122,11 @@ cdef inline Problem read_list(Cursor items, Values* values) noexcept nogil:
                 problem = read_integers(run, values)
                 if problem:
                     return problem
+        elif tag == FIRST and values.kind == BYTES and values.base:
+            values.count += 1
+            if not (push(&values.data, run.at - values.base)
+                    and push(&values.ends, last(&values.ends) + left(&run))):
+                return NO_ROOM
         elif tag == FIRST or values.kind == FLOAT and tag == 1 << 3 | FIXED32:
             if not reserve(&values.data, left(&run)):
                 return NO_ROOM

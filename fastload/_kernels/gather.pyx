@@ -1,5 +1,7 @@
 """The scan and the gather: read runs of records from an origin and send them down a route."""
 
+from numpy import empty
+
 cimport cython
 from cpython.object cimport PyObject
 from libc.errno cimport ENOMEM
@@ -9,7 +11,7 @@ from libc.stdlib cimport free, malloc
 from fastload._kernels.origin cimport Origin
 from fastload._kernels.route cimport Leg, Route, fl_move
 
-cdef extern from "c/copy.h" nogil:
+cdef extern from "c/cpu.h" nogil:
     void fl_prefetch(const char* at)
 
 cdef extern from "c/read.h" nogil:
@@ -31,6 +33,8 @@ cdef enum:
     TRANSPOSED_RECORDS = 32
     TRANSPOSED_SIZE = 4 << 20
 
+MOST_ROWS = 4096
+
 cdef enum Outcome:
     DONE, UNREAD, NO_ROOM
 
@@ -50,6 +54,8 @@ cdef class Job:
     consecutive rows. Every position is multiplied by `scale`, and `shift` is added.
     """
 
+    cdef public object source     # for the caller's use
+    cdef readonly bint unchanged  # the origin has vouched for what was read
     cdef Route route
     cdef Origin origin
     cdef const int64_t[::1] positions, counts, rows
@@ -169,12 +175,18 @@ cdef class Job:
     cdef inline bint fits(self, Run* run) noexcept nogil:
         return run.records > 0 and 0 <= run.row <= self.route.rows - run.records
 
-    cdef inline void prefetch(self, int64_t entry) noexcept nogil:
-        """Start fetching a record while the one before it is moved."""
-        cdef int64_t start = self.shift + self.positions[entry] * self.scale, line
-        if 0 <= start <= self.origin.size - self.route.extent:
-            for line in range(0, min(self.route.extent, 1024), 64):
-                fl_prefetch(self.origin.memory + start + line)
+    cdef inline void prefetch(self, Run* run) noexcept nogil:
+        """Fetch the next record from memory while this one is moved."""
+        cdef int64_t line, ahead = 0
+        cdef int k
+        if run.entries < self.entries:
+            ahead = self.shift + self.positions[run.entries] * self.scale - run.start
+        if not 0 <= run.start + ahead <= self.origin.size - run.size:
+            ahead = 0
+        for k in range(self.route.count):
+            self.moves[k].ahead = ahead
+        for line in range(0, min(run.size, 256), 64):
+            fl_prefetch(self.origin.memory + run.start + ahead + line)
 
     cdef Outcome from_memory(self, Run run) noexcept nogil:
         while self.advance(&run):
@@ -182,8 +194,7 @@ cdef class Job:
                 return NO_ROOM
             if not 0 <= run.start <= self.origin.size - run.size:
                 return UNREAD
-            if run.entries < self.entries:
-                self.prefetch(run.entries)
+            self.prefetch(&run)
             self.route.move(self.moves, self.origin.memory + run.start, run.records, run.row)
         return DONE
 
@@ -219,6 +230,7 @@ cdef class Job:
             return DONE
         outcome = self.from_memory(before) if self.origin.memory else self.from_file(before)
         self.route.finish()
+        self.unchanged = self.origin.unchanged()
         free(self.buffer)
         self.buffer, self.capacity = NULL, 0
         return outcome
@@ -252,3 +264,48 @@ def run(list jobs not None):
         for i in range(job.route.count):
             held &= job.moves[i].failed < 0
     return held
+
+
+def jobs_for(const int64_t[::1] rows, Route route not None, list starts, list offsets, source_of):
+    """The jobs that gather a few rows of shards, which start at the rows `starts`.
+
+    Row r of shard k lies r strides from offsets[k] in `source_of(k)`. This holds the GIL, which is
+    cheaper than giving it up for so short a time.
+    """
+    cdef Py_ssize_t k, stop, start = 0, count = rows.shape[0]
+    cdef int64_t[::1] ordered, places
+    cdef int64_t end
+    cdef list jobs = []
+    cdef Job job
+    cdef int64_t[:, ::1] both = empty((2, count), "int64")
+    ordered, places = both[0], both[1]
+    for k in range(count):
+        ordered[k], places[k] = rows[k], k
+    if len(offsets) > 1 or not source_of(0).in_memory:
+        sort_together(ordered, places)
+    for k in range(len(offsets)):
+        stop, end = start, starts[k + 1]
+        while stop < count and ordered[stop] < end:
+            stop += 1
+        if stop > start:
+            source = source_of(k)
+            job = Job(route, source.origin(False), 0, 1, 0, offsets[k])
+            job.positions, job.rows = ordered[start:stop], places[start:stop]
+            job.has_positions = job.has_rows = True
+            job.entries, job.scale, job.source = stop - start, route.stride, source
+            jobs.append(job)
+        start = stop
+    return jobs
+
+
+cdef void sort_together(int64_t[::1] keys, int64_t[::1] values) noexcept:
+    """Shell sort, which needs no memory and is quick enough for MOST_ROWS."""
+    cdef Py_ssize_t i, j, gap
+    cdef int64_t key, value
+    for gap in (701, 301, 132, 57, 23, 10, 4, 1):
+        for i in range(gap, keys.shape[0]):
+            key, value, j = keys[i], values[i], i
+            while j >= gap and keys[j - gap] > key:
+                keys[j], values[j] = keys[j - gap], values[j - gap]
+                j -= gap
+            keys[j], values[j] = key, value

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, intptr_t
+from libc.stdint cimport int64_t, intptr_t, uint64_t
 
 
 cdef class Origin:
@@ -8,6 +8,10 @@ cdef class Origin:
     cdef const char* memory  # NULL for a file
     cdef intptr_t handle
     cdef int64_t base, size
+    cdef bytes location
+    cdef const char* watched
+    cdef uint64_t[4] stamps
 
     cdef int64_t read(self, char* into, int64_t size, int64_t offset) noexcept nogil
+    cdef bint unchanged(self) noexcept nogil
     cdef int fail(self, int64_t status) except -1

@@ -6,11 +6,12 @@ cimport cython
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, intptr_t
+from libc.stdint cimport int64_t, intptr_t, uint64_t
 from libc.string cimport memcpy
 
 cdef extern from "c/read.h" nogil:
     int64_t fl_read_at(intptr_t handle, char* into, int64_t size, int64_t offset)
+    bint fl_has_stamps(const char* path, const uint64_t* stamps)
 
 
 # The collector must not see the buffers held here: it would clear a memoryview that is in use.
@@ -39,6 +40,19 @@ cdef class Origin:
                     raise ValueError("an origin can't have a negative stride")
                 self.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
         return self
+
+    def watch(self, bytes location, status):
+        """Let kernels confirm, without the GIL, that the file still has this status."""
+        cdef int k
+        stamps = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        for k in range(4):
+            self.stamps[k] = stamps[k] & 0xffffffffffffffff
+        self.location = location
+        self.watched = self.location
+
+    cdef bint unchanged(self) noexcept nogil:
+        """False leaves it to the input's own `check`."""
+        return self.watched != NULL and fl_has_stamps(self.watched, self.stamps)
 
     def region(self, int64_t start, int64_t size):
         cdef Origin part = Origin.__new__(Origin)

@@ -28,6 +28,7 @@ cdef extern from "c/types.h" nogil:
         int stream
         int64_t failed
         fl_number value
+        int64_t ahead
 
 
 cdef class Recipe:

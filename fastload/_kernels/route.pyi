@@ -21,5 +21,9 @@ class Recipe:
 @final
 class Route:
     def __new__(
-        cls, parts: Sequence[Any], targets: Sequence[NDArray[Any] | None], stride: int, used: bool = False
+        cls,
+        parts: Sequence[Any],
+        targets: Sequence[NDArray[Any] | None],
+        stride: int,
+        used: bool = False,
     ) -> Self: ...

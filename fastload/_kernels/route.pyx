@@ -153,7 +153,7 @@ cdef class Route:
         """Prepare one move per leg. They hold a call's state, so threads can share a route."""
         cdef int k
         for k in range(self.count):
-            moves[k].recipe, moves[k].failed = self.legs[k].recipe, -1
+            moves[k].recipe, moves[k].failed, moves[k].ahead = self.legs[k].recipe, -1, 0
             moves[k].stream = self.used and self.legs[k].view.len >= STREAM_FROM
 
     cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,

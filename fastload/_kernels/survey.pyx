@@ -9,10 +9,11 @@ from libc.string cimport memset
 from fastload._kernels.cursor cimport Cursor, cut, field, left, over
 from fastload._kernels.features cimport (
     FINE, FIRST, MALFORMED, NO_KIND, NO_ROOM, SECOND, TOO_MANY_KEYS,
-    Problem, Values, locate, next_step, read_feature)
+    Problem, Values, fl_choose_varints, locate, next_step, read_feature)
 from fastload._kernels.keys cimport MOST_KEYS, Key, Keys, release
 from fastload._kernels.vector cimport Vector, reserve
 
+fl_choose_varints()
 MOST_FEATURES = MOST_KEYS
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 

@@ -5,6 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from fastload._engine.reader import Reader
 from fastload._engine.settings import Settings
 from fastload._engine.windows import windows_of
@@ -99,7 +101,7 @@ class Dataset:
 
     def __init__(self, recipe: _Recipe, reader: Reader, format: Any) -> None:
         self._recipe, self._reader, self._format = recipe, reader, format
-        self._length, self._closed = reader.index(), False
+        self._length, self._closed = reader.prepare(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._open_reader()
@@ -143,7 +145,7 @@ class Dataset:
         if not is_one_row(key):
             return self.take(key)
         row = one_row(key, self._length)
-        batch = self._open_reader().read(range(row, row + 1))
+        batch = self._open_reader().read(np.array([row], np.int64))
         return batch[0] if self._reader.bare else {name: rows[0] for name, rows in batch.items()}
 
     def __iter__(self) -> Iterator[Any]:

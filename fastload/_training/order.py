@@ -7,8 +7,6 @@ computed without those before it.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from fastload._kernels.permute import permute
 from fastload._values.arrays import Int64s, row_array
 
@@ -17,8 +15,8 @@ GLOBAL, RUNS, ROTATION, WINDOW = range(4)
 RUNS_IN_A_WINDOW = 16
 
 
-def permuted(positions: range | Int64s, length: int, *key: int) -> Int64s:
-    rows = np.array(row_array(positions))
+def permuted(positions: range, length: int, *key: int) -> Int64s:
+    rows = row_array(positions)
     permute(rows, length, key)
     return rows
 

@@ -97,13 +97,16 @@ class InBlocks:
                 name: table_of(column, self.reader.settings) for name, column in columns.items()
             }
             self.window = self.reader.over({name: (table, None) for name, table in tables.items()})
+            self.window.prepare()
             self.number = number
         return self.window
 
     def _make(self, picks: list[tuple[int, Reader, Int64s]]) -> Any:
         first = picks[0][1] if picks else self.reader
-        sinks = first.sinks(sum(len(rows) for _, _, rows in picks))
         try:
+            if len(picks) == 1:
+                return first.read(picks[0][2], threads=1)
+            sinks = first.sinks(sum(len(rows) for _, _, rows in picks))
             for _, window, rows in picks:
                 window.fill(sinks, rows, 1)
         except CheckError:

@@ -66,6 +66,9 @@ def offsets_of(lengths: Array) -> Int64s:
 
 def row_array(rows: Rows) -> Int64s:
     if isinstance(rows, range):
+        # numpy works a length out in floating point, which is only exact for a step of 1.
+        if rows.step == 1:
+            return np.arange(rows.start, rows.stop, dtype=np.int64)
         return np.arange(len(rows), dtype=np.int64) * rows.step + rows.start
     return rows
 

@@ -11,7 +11,6 @@
 /* Streaming stores go past the cache, which suits a result too large to stay there. */
 #ifdef FL_X86
 #define fl_finish_streaming _mm_sfence
-#define fl_prefetch(at) _mm_prefetch(at, _MM_HINT_T1)
 FL_INLINE void fl_stream(char *to, const char *from, int64_t size) {
     int64_t head = (int64_t)((0 - (uintptr_t)to) & 15), done = head;
     /* Mixing ordinary and streaming stores in one cache line is slow, so it must be rare. */
@@ -26,7 +25,6 @@ FL_INLINE void fl_stream(char *to, const char *from, int64_t size) {
 }
 #else
 #define fl_finish_streaming() ((void)0)
-#define fl_prefetch(at) ((void)0)
 #define fl_stream(to, from, size) memcpy(to, from, (size_t)(size))
 #endif
 

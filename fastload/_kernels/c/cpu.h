@@ -71,6 +71,14 @@ static inline int fl_cpuid_bit(int leaf, int word, int bit) {
 #define FL_HAS_CRC 0
 #endif
 
+#ifdef FL_X86
+#define fl_prefetch(at) _mm_prefetch((const char *)(at), _MM_HINT_T1)
+#elif defined(__GNUC__)
+#define fl_prefetch(at) __builtin_prefetch(at, 0, 2)
+#else
+#define fl_prefetch(at) ((void)0)
+#endif
+
 static inline int fl_simd_allowed(void) {
     const char *choice = getenv("FASTLOAD_SIMD");
     return !choice || strcmp(choice, "portable") != 0;

@@ -50,6 +50,8 @@ FL_CRC_TARGET static uint32_t fl_crc_hardware(uint32_t start, const uint8_t *dat
         for (; size >= 3 * width; data += 3 * width, size -= 3 * width) {
             uint64_t second = 0, third = 0;
             for (int64_t i = 0; i < width / 8; i++) {
+                /* Three short streams defeat the processor's own prefetching. */
+                if (lane == 0 && i % 2 == 0) fl_prefetch(data + 3 * width + 24 * i);
                 crc = fl_crc_word(crc, fl_get_u64(data, i));
                 second = fl_crc_word(second, fl_get_u64(data + width, i));
                 third = fl_crc_word(third, fl_get_u64(data + 2 * width, i));

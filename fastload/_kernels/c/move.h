@@ -80,6 +80,8 @@ static void fl_move_run(fl_move *move, char *to, const char *from, int64_t n, in
             by.scale = recipe->scale + entry * size;
             by.shift = recipe->shift + entry * size;
         }
+        for (int64_t line = 0; move->ahead && line < some * recipe->stored_size; line += 64)
+            fl_prefetch(from + move->ahead + line);
         failed = fl_convert(recipe, to, from, some, by, move->stream, &value);
         if (failed >= 0) {
             fl_note_failure(move, index + failed, value);

@@ -30,6 +30,20 @@ static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, in
 }
 #endif
 
+/* Whether the file at `path` has this size, mtime, ctime and inode. 0 also means "can't tell". */
+#ifdef __linux__
+#include <sys/stat.h>
+static inline int fl_has_stamps(const char *path, const uint64_t *stamps) {
+    struct stat now;
+    return stat(path, &now) == 0 && (uint64_t)now.st_size == stamps[0] &&
+           now.st_mtim.tv_sec * (uint64_t)1000000000 + now.st_mtim.tv_nsec == stamps[1] &&
+           now.st_ctim.tv_sec * (uint64_t)1000000000 + now.st_ctim.tv_nsec == stamps[2] &&
+           now.st_ino == stamps[3];
+}
+#else
+#define fl_has_stamps(path, stamps) 0
+#endif
+
 /* Where one field of each record goes, when the rest of a read goes to a buffer. */
 typedef struct {
     char *to;

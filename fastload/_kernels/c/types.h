@@ -39,6 +39,7 @@ typedef struct {
     int stream;
     int64_t failed; /* the lowest index whose value failed the check, or -1 */
     fl_number value;
+    int64_t ahead; /* from each source byte to one that will be needed next, or 0 */
 } fl_move;
 
 #endif

@@ -1,4 +1,4 @@
-"""Using a batch's memory again, once nothing refers to it.
+"""Using the memory of a batch or a chunk again, once nothing refers to it.
 
 The allocator gives large blocks back to the system, which then has to zero each page anew.
 """
