@@ -27,8 +27,18 @@ class Timed:
     result: Any
 
 
+def settle() -> None:
+    """Waits for idle threads to stop spinning, as torch's do, at the next contender's expense."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def stopwatch(contender: Contender) -> Timed:
     """Times one call. Batches are drained and dropped; freeing any other result is not timed."""
+    settle()
     start = time.perf_counter()
     result = contender()
     if isinstance(result, Iterator):
@@ -99,7 +109,7 @@ class Contest:
 
         def run_rivals() -> None:
             held.clear()
-            order.rotate()  # What ran just before affects caches and spinning threads.
+            order.rotate()  # What ran just before affects the caches.
             for name in order:
                 before()
                 samples[name].append(stopwatch(rivals[name]).seconds)

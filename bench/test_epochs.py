@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -68,16 +69,17 @@ class TorchEpochs:
             yield self.normalised(self.images.index_select(0, rows), self.labels[rows])
 
 
-def test_epoch_from_files(contest: Contest, inputs: Inputs) -> None:
+@pytest.mark.parametrize("mmap", [False, True], ids=["default", "mmap"])
+def test_epoch_from_files(contest: Contest, inputs: Inputs, mmap: bool) -> None:
     """The target is against a transform per record, as in torchvision; per batch is faster."""
     torch = TorchEpochs(inputs)
-    with fl.open(inputs.cifar(), convert=CONVERT) as dataset:
+    with fl.open(inputs.cifar(), convert=CONVERT, mmap=mmap) as dataset:
         contest.compare(
-            "Shuffled, normalised CIFAR epoch from files",
+            "Shuffled, normalised CIFAR epoch from files" + ", mmap=True" * mmap,
             partial(iter, dataset.batches(BATCH, shuffle=True)),
             {"torch DataLoader, normalising records": torch.loader_by_record},
             also={"torch DataLoader, normalising batches": torch.loader_by_batch},
-            target=15,
+            target=None if mmap else 15,
             view=sums_by_label,
             tolerance=TOLERANCE,
         )
@@ -116,4 +118,26 @@ def test_token_windows(contest: Contest, inputs: Inputs, mmap: bool) -> None:
             {"memmap slices, stacked (nanoGPT)": stacked},
             also={"sliding_window_view": lambda: (view[s].astype(np.int64) for s in steps)},
             target=None if mmap else 1,
+        )
+
+
+def test_token_batches(contest: Contest, inputs: Inputs) -> None:
+    """The same sampling as a training loop does it, where two threads make the batches."""
+    path, size, count = inputs.noise(128 * MIB), 1025, inputs.size(500)
+    tokens = np.asarray(np.memmap(path, "<u2", "r"))
+
+    with fl.open(path, format=fl.Layout("<u2"), convert="int64") as dataset:
+        windows = dataset.windows(size, step=1)
+        # A shuffle depends on the length alone, so this is where the same windows start.
+        order = fl.open(np.arange(len(windows), dtype=np.int32)).batches(64, shuffle=True)
+        steps = [starts.tolist() for starts in islice(order, count)]
+
+        def stacked() -> Iterator[Any]:
+            for starts in steps:
+                yield np.stack([tokens[i : i + size] for i in starts], dtype=np.int64)
+
+        contest.compare(
+            "Token windows, 500 batches of 64 x 1,025, by batches()",
+            lambda: islice(windows.batches(64, shuffle=True), count),
+            {"memmap slices, stacked (nanoGPT)": stacked},
         )

@@ -45,7 +45,7 @@ class FramedTable(Table):
     def use(self, decoder: Decoder) -> None:
         self.decoder, self.columns = decoder, decoder.columns
         # Python's work for a chunk grows with its columns, so a wide table takes larger ones.
-        self.chunk = CHUNK * min(4, 1 + len(self.columns) // 10)
+        self.chunk = CHUNK * (2 if len(self.columns) > 16 else 1)
         self.most = max(1, min(MOST_RECORDS, MOST_DECODED // max(1, self._dense_size())))
 
     def _dense_size(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import ceil, prod
 from typing import Self
 
 import numpy as np
@@ -139,8 +139,9 @@ class StridedTable(Table):
         first, targets = sink.reserve(len(rows), 1)
         size = len(rows) * max(self._record_size, sink.record_size)
         threads = threads or self.settings.threads_for(size)
-        # Small jobs are cut finer, so that every thread gets a share.
-        in_a_task = len(rows) / max(threads, size / TASK_SIZE)
+        # Every thread gets as many tasks. Writing converted values is quicker than reading.
+        rounds = len(rows) * max(self._record_size, sink.record_size / 4) / (threads * TASK_SIZE)
+        in_a_task = len(rows) / (threads * max(1, ceil(rounds)))
         in_order = isinstance(rows, range) and rows.step == 1
         orders = (self._scans if in_order else self._gathers)(rows, in_a_task)
         tasks = tasks_of(orders, in_a_task)

@@ -12,9 +12,9 @@ from fastload._kernels.gather import Job, run
 from fastload._kernels.route import Route
 from fastload._values.arrays import Array, Int64s
 
-# The bytes that a thread fills between visits to Python: several huge pages, so that threads seldom
-# fault on the same one, and yet only milliseconds, so that Ctrl-C works.
-TASK_SIZE = 16 << 20
+# The bytes that a thread reads between visits to Python: many huge pages, so that threads seldom
+# fault on the same one, and yet a fraction of a second even from disk, so that Ctrl-C works.
+TASK_SIZE = 32 << 20
 # A task holds its files open.
 FILES_IN_A_TASK = 8
 # Fortran order is read a column at a time. This many rows stay in the cache between columns.

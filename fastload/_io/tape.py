@@ -6,7 +6,7 @@ from fastload._values.errors import ChangedError, FormatError, LimitError
 from fastload._values.recycler import Recycler
 
 # Large enough that Python's work for each is small, and small enough to stay in the cache.
-CHUNK = 1 << 20
+CHUNK = 2 << 20
 # A stream can inflate to any size, and what follows its records isn't bounded by max_bytes.
 MOST_SURPLUS = 64 << 20
 

@@ -185,7 +185,8 @@ cdef class Job:
             ahead = 0
         for k in range(self.route.count):
             self.moves[k].ahead = ahead
-        for line in range(0, min(run.size, 256), 64):
+        # A conversion spreads its prefetches over its blocks; a plain copy just gets a head start.
+        for line in range(0, min(self.route.legs.copies, 256), 64):
             fl_prefetch(self.origin.memory + run.start + ahead + line)
 
     cdef Outcome from_memory(self, Run run) noexcept nogil:

@@ -12,6 +12,7 @@ cdef extern from "c/move.h" nogil:
         FL_BLOCK, FL_MOST_AXES, FL_U64, FL_F16, FL_OTHER, FL_DIVIDE, FL_AFFINE32, FL_AFFINE64
     bint fl_choose_conversion()
     bint fl_only_copies(const fl_recipe* recipe)
+    void fl_split_inverse(fl_recipe* recipe)
     void fl_finish_streaming()
     void fl_move_run(fl_move* move, char* target, const char* source, int64_t n, int64_t index)
     void fl_move_records(fl_move* move, char* target, const char* source, const fl_axis* shape,
@@ -67,6 +68,7 @@ cdef class Recipe:
 
     def divide(self, double divisor):
         self.c.scaling, self.c.divisor = FL_DIVIDE, divisor
+        fl_split_inverse(&self.c)
 
     def scale_and_shift(self, scale, shift, int64_t period, int64_t repeat):
         self.c.scaling = FL_AFFINE32 if scale.itemsize == 4 else FL_AFFINE64

@@ -12,6 +12,8 @@ from fastload._values.arrays import BYTE, Array, Bytes, DType, Shape
 
 # The allocator itself keeps smaller blocks.
 SMALLEST = 128 << 10
+# Blocks start on a cache line, so that no vector store straddles two.
+LINE = 64
 
 
 class Recycler:
@@ -28,7 +30,8 @@ class Recycler:
         try:
             block = self.free[size].pop()
         except (KeyError, IndexError):
-            block = np.empty(size, BYTE)
+            block = np.empty(size + LINE, BYTE)
+            block = block[-block.ctypes.data % LINE :][:size]
         return np.ndarray(shape, dtype, np.asarray(_Loan(block, self)))
 
 

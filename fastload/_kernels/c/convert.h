@@ -107,6 +107,20 @@ FL_INLINE void fl_divide(char *x, int type, int64_t n, double divisor) {
     }
 }
 
+/* Two multiplies by parts of the inverse are quicker than a division. They are used only if they
+ * give the division's very bits for all 256 bytes, as they do for 255. */
+static inline void fl_split_inverse(fl_recipe *recipe) {
+    float divisor = (float)recipe->divisor, high = 1 / divisor, low;
+    fl_put_u32(&high, 0, fl_get_u32(&high, 0) & ~0xffu);
+    low = (float)(1 / recipe->divisor - high);
+    for (int byte = 0; byte < 256; byte++) {
+        float quick = (float)byte * high + (float)byte * low, exact = (float)byte / divisor;
+        if (fl_get_u32(&quick, 0) != fl_get_u32(&exact, 0)) return;
+    }
+    recipe->inverse[0] = high;
+    recipe->inverse[1] = low;
+}
+
 #define FL_AFFINE(name, type, x) { \
     type scale = fl_get_##name(by.scale, 0), shift = fl_get_##name(by.shift, 0); \
     if (by.per_element) \
@@ -169,7 +183,7 @@ static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char
 /* numpy aligns large arrays to 16 bytes only, so streaming goes half a register at a time. */
 #define FL_STREAM \
     _mm_stream_ps(at, _mm256_castps256_ps128(y)); _mm_stream_ps(at + 4, _mm256_extractf128_ps(y, 1))
-#define FL_STORE _mm256_storeu_ps(at, y)
+#define FL_STORE _mm256_storeu_ps(at, y); _mm_prefetch((const char *)at + 2048, _MM_HINT_T0)
 /* Stores that straddle cache lines are slow, so the first and the last overlap their neighbours. */
 #define FL_SCALE_PIXELS(result) \
     if (stream && (uintptr_t)to % 16 == 0) { \
@@ -190,6 +204,9 @@ static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *fro
     int64_t done = 0;
     if (recipe->scaling == FL_UNSCALED) {
         FL_SCALE_PIXELS(x)
+    } else if (recipe->scaling == FL_DIVIDE && recipe->inverse[0]) {
+        __m256 high = _mm256_set1_ps(recipe->inverse[0]), low = _mm256_set1_ps(recipe->inverse[1]);
+        FL_SCALE_PIXELS(_mm256_add_ps(_mm256_mul_ps(x, high), _mm256_mul_ps(x, low)))
     } else if (recipe->scaling == FL_DIVIDE) {
         __m256 divisor = _mm256_set1_ps((float)recipe->divisor);
         FL_SCALE_PIXELS(_mm256_div_ps(x, divisor))

@@ -26,6 +26,7 @@ typedef struct {
     double divisor;
     const char *scale, *shift; /* for x * scale + shift; float or double, as `scaling` says */
     int64_t period, repeat;    /* element e uses entry e / repeat % period of those tables */
+    float inverse[2];          /* see fl_split_inverse; 0 if there is none */
 } fl_recipe;
 
 typedef struct {
