@@ -52,7 +52,7 @@ def tasks_of(orders: Iterator[Order], in_a_task: float) -> Iterator[list[Order]]
     records, files = 0.0, 0
     for order in orders:
         files += not task or order.source is not task[-1].source
-        if task and (records + order.share > in_a_task + 0.5 or files > FILES_IN_A_TASK):
+        if task and (records + order.share > in_a_task * 1.001 or files > FILES_IN_A_TASK):
             yield task
             task, records, files = [], 0, 1
         task.append(order)

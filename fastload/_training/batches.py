@@ -65,6 +65,7 @@ class Batches:
         self._dataset, self._length, self._mode = ds, len(ds), MODES[shuffle]
         self._drop_last, self._transform = bool(drop_last), transform
         self._run_length = steps.run_length(ds._open_reader(), len(ds), world_size)
+        self._reader = ds._reader.recycling(self._prefetch + 2)
         self._epoch = self._position = 0
         self._resuming = False
         # Only the newest loop moves the position.
@@ -170,10 +171,8 @@ class Batches:
         threads = self._dataset._reader.settings.threads or default_threads()
         while starts:
             # A forked child has no prefetch threads, so it starts its own.
-            process, ahead = (
-                os.getpid(),
-                Prefetcher(self._jobs(starts, seed, epoch), self._prefetch, threads),
-            )
+            process, jobs = os.getpid(), self._jobs(starts, seed, epoch)
+            ahead = Prefetcher(jobs, self._prefetch, threads, may_help=not self._transform)
             try:
                 while starts and process == os.getpid():
                     self._dataset._open_reader()
@@ -188,7 +187,7 @@ class Batches:
                 ahead.close()
 
     def _jobs(self, starts: range, seed: int, epoch: int) -> Jobs:
-        reader = self._dataset._reader.recycling(self._prefetch + 2)
+        reader = self._reader
         source: steps.Source
         if self._mode == "none":
             source = steps.InOrder(reader)

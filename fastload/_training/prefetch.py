@@ -4,7 +4,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 Jobs = Iterator[Callable[[], Any]]
@@ -20,18 +21,21 @@ class Prefetcher:
     An error is raised in its turn. Dropping the prefetcher, or exiting, ends its threads.
     """
 
-    def __init__(self, jobs: Jobs, depth: int, threads: int) -> None:
+    def __init__(self, jobs: Jobs, depth: int, threads: int, may_help: bool) -> None:
         self._line, self._depth = _Line(jobs), depth
+        # A consumer that would only wait makes a batch instead, if `may_help`. That takes the place
+        # of a thread, and saves putting the consumer to sleep and waking it for every batch.
+        self._helps = may_help and threads > 1
         self._delivered = 0
         self._early: dict[int, Any] = {}
         workers = [
             threading.Thread(target=self._line.serve, name="fastload-prefetch", daemon=True)
-            for _ in range(min(threads, depth))
+            for _ in range(min(threads - self._helps, depth))
         ]
         # The threads refer only to the line, so this object can die while they live.
         self.close = weakref.finalize(self, self._line.stop, workers, os.getpid())
         # With a permit to spare, a thread goes on to the next job without waiting to be woken.
-        for _ in range(depth + max(0, len(workers) - 1)):
+        for _ in range(depth + (depth > 0 and len(workers) + self._helps > 1)):
             self._line.permits.put(True)
         for worker in workers:
             worker.start()
@@ -40,6 +44,8 @@ class Prefetcher:
         if not self._depth:
             return next(self._line.jobs)()
         while self._delivered not in self._early:
+            if self._helps and self._line.results.empty():
+                self._line.help()
             self._early.update([self._line.results.get()])
         if isinstance(self._early[self._delivered], _Failed):
             # Without a local for the error, its traceback forms no cycle with this frame.
@@ -60,7 +66,12 @@ class _Line:
         while self.permits.get() and not self.stopped and self.make_one():
             pass
 
-    def make_one(self) -> bool:
+    def help(self) -> None:
+        with suppress(Empty):
+            self.permits.get_nowait()
+            self.make_one(Exception)  # Ctrl-C is for the consumer, and doesn't wait its turn.
+
+    def make_one(self, errors: type[BaseException] = BaseException) -> bool:
         number = -1
         try:
             with self.taking:
@@ -69,7 +80,7 @@ class _Line:
             if job:
                 self.results.put((number, job()))
             return job is not None
-        except BaseException as error:
+        except errors as error:
             self.results.put((number, _Failed(error)))
             return False
 

@@ -98,8 +98,9 @@ static void move(int stored, int wanted, int swap, int scaling, int repeat, int 
     int narrows = stored >= FL_F16 && wanted < FL_F16;
     fl_recipe recipe = {stored, wanted, in, out, swap ? (int)in : 0, narrows || layout == 3, narrows,
                         {0}, {0}, scaling, 255, (char *)scale, (char *)shift,
-                        scaling >= FL_AFFINE32 ? CHANNELS : 0, scaling >= FL_AFFINE32 ? repeat : 0};
-    fl_move state = {&recipe, layout == 1, -1, {0}};
+                        scaling >= FL_AFFINE32 ? CHANNELS : 0, scaling >= FL_AFFINE32 ? repeat : 0,
+                        {0, 0}};
+    fl_move state = {&recipe, layout == 1, -1, {0}, 0};
     fl_axis axes[2] = {{RECORDS, WIDTH * in, layout == 2 ? out : WIDTH * out, WIDTH},
                        {WIDTH, in, layout == 2 ? RECORDS * out : out, 1}};
     if (stored >= FL_F16) recipe.high.f = layout == 3 ? 100 : 127;
@@ -111,6 +112,7 @@ static void move(int stored, int wanted, int swap, int scaling, int repeat, int 
     }
     for (int i = 0; i < COUNT; i++) put_value(from + 1 + i * in, stored, !recipe.checked, swap);
     memset(to, 0, sizeof to);
+    if (scaling == FL_DIVIDE) fl_split_inverse(&recipe);
     fl_move_records(&state, (char *)to, from + 1, axes, 2, RECORDS, 0);
     fl_finish_streaming();
     CHECK((state.failed >= 0) == (layout == 3));
@@ -124,6 +126,7 @@ int main(void) {
     printf("avx2=%d crc=%d\n", avx2, crc);
     check_crc();
     check_halves();
+    fl_choose_varints();
     check_varints();
     CHECK(fl_multiply_high(~(uint64_t)0, ~(uint64_t)0) == ~(uint64_t)1);
     for (int stored = 0; stored < FL_OTHER; stored++)

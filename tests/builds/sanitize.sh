@@ -33,7 +33,7 @@ run_tests() {
 run_tests tests/builds/check_instrumented.py
 run_tests "$@"
 if (($# == 0)); then
-    set -- tests/load/test_{bounds,convert,out}.py tests/test_{assert_all,fill_uniform}.py \
-        tests/framed/test_{example,skip,tfrecord}.py
+    set -- tests/load/test_{bounds,convert,out,fast_paths}.py tests/test_{assert_all,fill_uniform}.py \
+        tests/framed/test_{example,skip,tfrecord,fast_paths}.py
 fi
 FASTLOAD_SIMD=portable run_tests "$@"

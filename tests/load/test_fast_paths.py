@@ -1,0 +1,61 @@
+"""Reads that take the engine's shortcuts give what numpy gives."""
+
+import numpy as np
+import pytest
+from handmade import assert_same, noise, write
+
+import fastload as fl
+
+
+@pytest.mark.parametrize("size", [511, 512, 3072, 1 << 20])
+@pytest.mark.parametrize(("before", "after"), [(1, 0), (0, 3), (5, 2)])
+def test_large_field_that_is_scattered_into_place_keeps_its_neighbours(
+    tmp_path, size, before, after
+):
+    dtype = np.dtype([("a", "u1", (before,)), ("bulk", "u1", (size,)), ("z", ">u2", (after,))])
+    count = 1003 if size < 1 << 20 else 4
+    records = noise((count * dtype.itemsize,)).view(dtype)
+    path, padded = write(tmp_path / "a.bin", records.tobytes()), np.zeros((count, size + 2), "u1")
+    got = fl.load(path, format=fl.Layout(dtype), out={"bulk": padded[::-1, 1:-1]})
+    for name in dtype.names:
+        assert np.array_equal(got[name], records[name])
+    assert not padded[:, [0, -1]].any()
+
+
+def test_field_inside_a_scattered_one_is_still_read(tmp_path):
+    union = {"names": ["all", "inner"], "formats": [("u1", (600,)), "<u4"], "offsets": [0, 100]}
+    records = noise((6000,)).view(np.dtype(union))
+    got = fl.load(write(tmp_path / "a.bin", records.tobytes()), format=fl.Layout(records.dtype))
+    assert_same(got, {name: records[name].copy() for name in union["names"]})
+
+
+def test_dividing_bytes_gives_numpys_bits_for_any_divisor():
+    pixels = np.arange(256, dtype="u1")
+    for divisor in [255, 127.5, -255, 3, 1e-30, 1e30, *np.random.default_rng(0).random(300) * 300]:
+        got = fl.open(pixels, convert=fl.Convert("f4", divide=divisor))[:]
+        assert got.tobytes() == (pixels.astype("f4") / np.float32(divisor)).tobytes()
+
+
+@pytest.mark.parametrize("count", [1, 300, 4096, 4097])
+def test_small_gather_over_shards_keeps_the_order_and_repeats(tmp_path, count):
+    array = noise((500, 3), "i2")
+    for k, part in enumerate(np.split(array, [0, 120, 121, 400])):
+        np.save(tmp_path / f"{k}.npy", part)
+    rows = np.random.default_rng(count).integers(500, size=count)
+    assert_same(fl.open(tmp_path / "*.npy", convert="i8")[rows], array[rows].astype("i8"))
+
+
+@pytest.mark.case(21)
+@pytest.mark.parametrize(
+    "keep", [lambda batch: batch[::2, 5:].T, memoryview], ids=["view", "buffer"]
+)
+def test_memory_of_a_batch_is_used_again_only_when_nothing_refers_to_it(keep):
+    array = noise((400, 1 << 14))
+    kept, addresses = {}, set()
+    for k, batch in enumerate(fl.open(array).batches(10)):
+        addresses.add(batch.ctypes.data)
+        if k % 5 == 0:
+            kept[k] = keep(batch)
+    assert len(addresses) < 20
+    for k, held in kept.items():
+        assert np.array_equal(held, keep(array[10 * k : 10 * k + 10]))
