@@ -1,5 +1,6 @@
 """Peak memory, growth with size, and import time."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Callable
@@ -74,7 +75,12 @@ def test_import(contest: Contest, report: Report) -> None:
     def importing(module: str) -> Callable[[], Any]:
         return partial(subprocess.run, [sys.executable, "-c", f"import {module}"], check=True)
 
+    # pip compiles what it installs, as it did numpy, but a checkout may have no bytecode yet.
+    compileall.compile_dir(fl.__path__[0], quiet=1)
     # numpy is named so that importing it lazily could not hide its cost.
-    ms = contest.race(importing("numpy, fastload"), {"numpy": importing("numpy")})
+    others = {"numpy": importing("numpy"), "used": importing("numpy, fastload; fastload.load")}
+    ms = contest.race(importing("numpy, fastload"), others)
     detail = f"{ms[OURS]:.0f} ms against {ms['numpy']:.0f} ms, with Python's start"
     report.note("import fastload, beyond import numpy", ms[OURS] - ms["numpy"], "ms", 30, detail)
+    what = "The same, with what the first load imports"
+    report.note(what, ms["used"] - ms["numpy"], "ms")

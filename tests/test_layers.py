@@ -61,7 +61,8 @@ def test_imports_point_only_downward():
 
 def test_import_needs_only_numpy_and_the_standard_library():
     code = (
-        "import sys, numpy; old = set(sys.modules); import fastload; print(*set(sys.modules) - old)"
+        "import sys, numpy; old = set(sys.modules); from fastload import *;"
+        "print(*set(sys.modules) - old)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names

@@ -60,7 +60,7 @@ class FramedTable(Table):
         """Index every shard: a thread for each, or all threads on the only one."""
         self.make_repeatable()
         found: dict[int, Index] = {}
-        threads = self.settings.threads_for(self.stored_size())
+        threads = self.scan_threads()
         outer, inner = (threads, 1) if len(self.shards) > 1 else (1, threads)
 
         def work(k: int, _: Turn) -> None:

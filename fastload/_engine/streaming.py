@@ -15,7 +15,7 @@ def stream_all(table: Table, sink: Sink) -> None:
     """Add every record to `sink`."""
     # A read from a pipe can block for ever, and only the main thread hears Ctrl-C.
     piped = not all(each.repeatable for each in table.inputs)
-    threads = 1 if piped else table.settings.threads_for(table.stored_size())
+    threads = 1 if piped else table.scan_threads()
     packed = sum(not isinstance(each, Seekable) for each in table.inputs)
     if packed > 1 and threads > 1 and not sink.has_out:
         _by_shard(table, sink, threads)

@@ -19,6 +19,9 @@ from fastload._io.unpack import unpack
 from fastload._values.arrays import Array, Int64s, Rows
 from fastload._values.errors import FormatError
 
+# The work on a file this small is mostly Python's, and threads would only fight over the GIL.
+SMALL_FILE = 128 << 10
+
 
 class Chunk(Protocol):
     """Consecutive records that have been read from a stream, but not yet decoded."""
@@ -78,9 +81,10 @@ class Table:
         """Whether rows in ascending order are best reached by reading through the shards."""
         return not all(isinstance(each, Seekable) or each.unpacked for each in self.inputs)
 
-    def stored_size(self) -> int:
-        """Roughly the bytes to get through, for deciding whether threads are worth starting."""
-        return sum(size_on_disk(each) * (1 if each.size else 4) for each in self.inputs)
+    def scan_threads(self) -> int:
+        """The threads for reading through every shard."""
+        size = sum(size_on_disk(each) * (1 if each.size else 4) for each in self.inputs)
+        return self.settings.threads_for(size if size > SMALL_FILE * len(self.inputs) else 0)
 
     def read_all(self, sink: Sink) -> None:
         """Add every record to `sink`, in one pass that needs no index."""

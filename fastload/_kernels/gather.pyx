@@ -19,6 +19,7 @@ cdef extern from "c/read.h" nogil:
     ctypedef struct fl_field_out:
         char* to
         int64_t to_stride, offset, size, stride, records
+    void fl_fault_in(char* start, int64_t size)
     bint fl_read_scattered(
         intptr_t handle, char* buffer, int64_t size, int64_t offset, fl_field_out field)
 
@@ -27,6 +28,7 @@ cdef enum:
     READ_SIZE = 128 << 10
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
+    FEW_PAGES = 16 << 10
     # A scattering read hardly touches its buffer, so it can be larger.
     SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.
@@ -196,6 +198,9 @@ cdef class Job:
             if not 0 <= run.start <= self.origin.size - run.size:
                 return UNREAD
             self.prefetch(&run)
+            if self.route.direct and self.entries == 1 and FEW_PAGES <= run.size < READ_SIZE:
+                # A chunk's share of one of many columns, which are too small for huge pages.
+                fl_fault_in(self.route.legs.target + run.row * self.route.stride, run.size)
             self.route.move(self.moves, self.origin.memory + run.start, run.records, run.row)
         return DONE
 

@@ -45,6 +45,7 @@ cat >$work/msvc/stdlib.h <<'HEADER'
 char *getenv(const char *);
 int strcmp(const char *, const char *);
 void *memcpy(void *, const void *, size_t);
+void *memset(void *, int, size_t);
 double trunc(double);
 unsigned short _byteswap_ushort(unsigned short);
 unsigned long _byteswap_ulong(unsigned long);
