@@ -31,6 +31,8 @@ MOST_DECODED = 8 << 20
 
 class FramedTable(Table):
     decoder: Decoder
+    # A record's mean size in the files. `index` sets it.
+    _framed_size: int
 
     def __init__(self, shards: list[Framed], settings: Settings) -> None:
         super().__init__([shard.input for shard in shards], settings)
@@ -76,16 +78,15 @@ class FramedTable(Table):
         if not self.indexes or (self.settings.skip and not self.surveyed_clean):
             self.scan(self.decoder if self.settings.skip else None)
         self.losses[:] = [index.losses for index in self.indexes]
-        return self.set_counts([index.count for index in self.indexes])
-
-    def _framed_size(self) -> int:
+        count = self.set_counts([index.count for index in self.indexes])
         total = sum(int(index.offsets[-1]) for index in self.indexes)
-        return max(1, total // max(1, self.count or 0))
+        self._framed_size = max(1, total // max(1, count))
+        return count
 
     def record_size(self) -> int:
         # A varint of two bytes is a common token, and decodes to eight.
         widens = any(c.depth and c.dtype.itemsize == 8 for c in self.columns.values())
-        return max(self._framed_size() * (4 if widens else 1), self._dense_size())
+        return max(self._framed_size * (4 if widens else 1), self._dense_size())
 
     def streams(self) -> bool:
         return super().streams() and not any(losses.places for losses in self.losses)
@@ -106,7 +107,7 @@ class FramedTable(Table):
             stream_all(self, sink)
 
     def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
-        size = self._framed_size()
+        size = self._framed_size
         step = max(1, min(self.most, self.chunk // size))
         in_order = isinstance(rows, range) and rows.step == 1
 
