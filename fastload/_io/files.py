@@ -3,7 +3,6 @@
 import mmap
 import os
 import sys
-from collections import OrderedDict
 from itertools import count
 from threading import get_ident
 from typing import Any
@@ -20,7 +19,8 @@ SAMPLES, SAMPLE_SIZE = 8, 4096
 
 # Shared by the whole process, and without a lock, which a fork could leave held. Dropping an entry
 # is always safe: a handle closes when the last kernel that uses it lets go.
-_open: OrderedDict[tuple[int, bool, int], Origin] = OrderedDict()
+# It is a plain dict because an OrderedDict's updates aren't atomic when a handle closes inside one.
+_open: dict[tuple[int, bool, int], Origin] = {}
 _serials = count()
 
 
@@ -71,10 +71,10 @@ class File(Seekable):
             # A copy has its source to answer for too, and a scan is checked seldom enough.
             if self.original and not sequential:
                 origin.watch(os.fsencode(self.location), self.status)
-            _open[key] = origin
+            origin = _open.setdefault(key, origin)
             self._keys.add(key)
-            while len(_open) > MOST_OPEN:
-                _open.popitem(last=False)
+            for oldest in list(_open)[:-MOST_OPEN]:
+                _open.pop(oldest, None)
         return origin
 
     def _reopen(self, sequential: bool) -> Origin:

@@ -186,3 +186,11 @@ def test_threads_share_one_dataset(tmp_path):
     with fl.open(write_shards(tmp_path, [3] * 300)) as ds, ThreadPoolExecutor(8) as pool:
         results = [as_lists(batch) for batch in pool.map(ds.take, requests)]
     assert results == [numbered_columns(rows) for rows in requests]
+
+
+def test_threads_that_open_and_evict_the_same_files_get_right_rows(tmp_path):
+    for k in range(120):
+        np.save(tmp_path / f"{k}.npy", np.array([k]))
+    rows = [list(range(120))] * 400
+    with fl.open(tmp_path / "*.npy") as ds, ThreadPoolExecutor(8) as pool:
+        assert [batch.tolist() for batch in pool.map(ds.take, rows)] == rows
