@@ -16,6 +16,7 @@ from fastload._engine.table import Table, disagreement
 from fastload._formats.detect import describe, format_for
 from fastload._formats.inference import infer
 from fastload._io.compression import check_choice
+from fastload._io.files import CROWD
 from fastload._io.inputs import Input
 from fastload._io.sources import inputs_of
 from fastload._values.errors import FormatError
@@ -71,6 +72,7 @@ def open_source(
     chosen, opened, wanted = format_for(format), Opened({}, format), _wanted(fields)
     groups: dict[Any, list[Strided | Framed]] = {}
     for k, each in enumerate(source):
+        each.crowded = len(source) > CROWD
         found, _, descriptions = describe(each, chosen, compression, settings.max_bytes)
         named = {_names(shard): shard for shard in _readable(descriptions, wanted)}
         if k == 0:

@@ -16,10 +16,10 @@ from fastload._engine.settings import Settings
 from fastload._engine.sink import Sink
 from fastload._engine.streaming import stream_all
 from fastload._engine.table import Table
-from fastload._engine.tasks import FILES_IN_A_TASK
 from fastload._engine.threads import Turn, for_each
 from fastload._io.tape import CHUNK
 from fastload._kernels.gather import Job, run
+from fastload._kernels.shards import find_frames
 from fastload._values.arrays import BYTE, Int64s, Rows, offsets_of, row_array
 from fastload._values.errors import LimitError
 from fastload._values.runs import byte_route
@@ -79,7 +79,8 @@ class FramedTable(Table):
             self.scan(self.decoder if self.settings.skip else None)
         self.losses[:] = [index.losses for index in self.indexes]
         count = self.set_counts([index.count for index in self.indexes])
-        total = sum(int(index.offsets[-1]) for index in self.indexes)
+        self._offsets = [index.offsets for index in self.indexes]
+        total = sum(int(offsets[-1]) for offsets in self._offsets)
         self._framed_size = max(1, total // max(1, count))
         return count
 
@@ -121,27 +122,17 @@ class FramedTable(Table):
 
     def _fetch(self, rows: Int64s, sequential: bool) -> Frames:
         """Read the rows' records in file order, and return them in the order asked for."""
-        places = rows.argsort()
-        ascending, shards = rows[places], []
-        positions, sizes = np.empty((2, len(rows)), np.int64)
-        for k, start, stop in self.by_shard(ascending):
-            where = slice(start, stop)
-            offsets, local = self.indexes[k].offsets, ascending[where] - self.starts[k]
-            positions[where], sizes[where] = offsets[local], offsets[local + 1]
-            shards.append((self.seekable(k), where))
-        sizes -= positions
-        bounds = offsets_of(sizes)
+        local, places, groups = self.split(rows)
+        sizes = np.empty_like(local)
+        positions, bounds = find_frames(local, groups, self._offsets, sizes), offsets_of(sizes)
         data = np.empty(bounds[-1], BYTE)
-        route = byte_route(data)
-        for at in range(0, len(shards), FILES_IN_A_TASK):
-            some = shards[at : at + FILES_IN_A_TASK]
-            jobs = []
-            for source, where in some:
-                origin, first = source.origin(sequential), int(bounds[where.start])
-                jobs.append(Job(route, origin, positions[where], sizes[where], first))
-            run(jobs)
-            for source, _ in some:
-                source.check()
+        route, jobs = byte_route(data), []
+        for k, start, stop in groups:
+            some, source = slice(start, stop), self.seekable(k)
+            jobs.append(
+                Job(route, source, positions[some], sizes[some], bounds[some], 0, 1, sequential)
+            )
+        run(jobs)
 
         def place(number: int) -> Place:
             k, record = self.locate(int(rows[number]))

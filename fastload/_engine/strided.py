@@ -183,25 +183,16 @@ class StridedTable(Table):
             done += count
 
     def _gathers(self, rows: Rows, in_a_task: float) -> Iterator[Order]:
-        rows, places = row_array(rows), None
-        if len(self.shards) > 1 or not self.inputs[0].in_memory:
-            # In file order, neighbours share a read and a cold disk seeks less.
-            places = rows.argsort()
-            rows = rows[places]
-        for k, start, stop in self.by_shard(rows):
+        rows, places, groups = self.split(row_array(rows))
+        for k, start, stop in groups:
             shard, source = self.shards[k], self.seekable(k)
-            spans, offset = (
-                self.spans(shard.record),
-                shard.offset - self.starts[k] * shard.record.stride,
-            )
+            spans = self.spans(shard.record)
             step = records_in_an_order(shard.record, spans, in_a_task)
             for at in range(start, stop, step):
-                end = min(at + step, stop)
-                targets = at if places is None else places[at:end]
+                some = slice(at, min(at + step, stop))
+                share = (some.stop - at) / max(1, len(spans))
                 for span in spans:
-                    yield Order(
-                        source, span, offset, rows[at:end], 1, targets, (end - at) / len(spans)
-                    )
+                    yield Order(source, span, shard.offset, rows[some], 1, places[some], share)
 
     def verbatim(self) -> Array | None:
         shard, field = self.shards[0], self.shards[0].record.fields[0]

@@ -16,6 +16,7 @@ from fastload._engine.sink import Sink
 from fastload._engine.threads import Turn
 from fastload._io.inputs import Derived, Input, Seekable
 from fastload._io.unpack import unpack
+from fastload._kernels.shards import split
 from fastload._values.arrays import Array, Int64s, Rows
 from fastload._values.errors import FormatError
 
@@ -105,15 +106,9 @@ class Table:
         shard = bisect_right(self.starts, row) - 1
         return shard, row - self.starts[shard]
 
-    def by_shard(self, rows: Int64s) -> Iterator[tuple[int, int, int]]:
-        """Split ascending rows: each shard that has some, and their start and stop in `rows`."""
-        if len(self.inputs) == 1:
-            yield 0, 0, len(rows)
-            return
-        cuts = rows.searchsorted(self._start_array)
-        shards, bounds = (cuts[1:] != cuts[:-1]).nonzero()[0].tolist(), cuts.tolist()
-        for shard in shards:
-            yield shard, bounds[shard], bounds[shard + 1]
+    def split(self, rows: Int64s) -> tuple[Int64s, Int64s, list[tuple[int, int, int]]]:
+        """The rows as their shards number them, their places in `rows`, and each shard's part."""
+        return split(rows, self._start_array, not self.inputs[0].in_memory)
 
     def set_counts(self, counts: Sequence[int]) -> int:
         starts = [0, *accumulate(counts)]

@@ -77,9 +77,11 @@ def execute(
         jobs, sources = [], set()
         for source, span, offset, starts, records, rows, _share in orders:
             route = routes.get(id(span)) or routes.setdefault(id(span), span.route(targets, used))
-            origin = source.origin(sequential)
+            # A gather checks its own source. The many jobs of a scan share one check.
+            origin = source.origin() if sequential else source
             jobs.append(Job(route, origin, starts, records, rows, offset, span.stride))
-            sources.add(source)
+            if sequential:
+                sources.add(source)
         held = run(jobs)
         for source in sources:
             source.check()

@@ -6,22 +6,38 @@ import sys
 from itertools import count
 from threading import get_ident
 from typing import Any
+from weakref import WeakSet
 
 from fastload._io.inputs import Seekable
 from fastload._io.machine import system
-from fastload._kernels.origin import Origin
+from fastload._kernels.origin import WATCHES, Origin
 from fastload._kernels.tfrecord import crc32c
 from fastload._values.errors import ChangedError
 
 # With the few that each thread is using, this stays under macOS's default limit of 256.
-MOST_OPEN = 96
+MOST_OPEN = 128
+# Of those, the ones that gathers may keep. Further files are opened for each gather: with random
+# rows, closing one file to make room for another would gain nothing.
+MOST_KEPT = 96
+# A source of more files than this keeps none, which leaves room for the others.
+CROWD = 64
 SAMPLES, SAMPLE_SIZE = 8, 4096
 
 # Shared by the whole process, and without a lock, which a fork could leave held. Dropping an entry
 # is always safe: a handle closes when the last kernel that uses it lets go.
 # It is a plain dict because an OrderedDict's updates aren't atomic when a handle closes inside one.
 _open: dict[tuple[int, bool, int], Origin] = {}
+_kept: WeakSet[object] = WeakSet()
 _serials = count()
+
+
+def _hinted() -> bool:
+    return os.environ.get("FASTLOAD_READ_HINTS") != "0"
+
+
+def _make_room() -> None:
+    for oldest in list(_open)[: min(len(_kept), MOST_KEPT) - MOST_OPEN]:
+        _open.pop(oldest, None)
 
 
 class _Handle:
@@ -29,8 +45,7 @@ class _Handle:
 
     def __init__(self, location: str, path: str | None, sequential: bool) -> None:
         self.path, self._close = path, system.close
-        hinted = os.environ.get("FASTLOAD_READ_HINTS") != "0"
-        self.number = system.open_for_reading(location, sequential if hinted else None)
+        self.number = system.open_for_reading(location, sequential if _hinted() else None)
 
     def shrank(self) -> Exception:
         return ChangedError("the file shrank after it was opened. Open it again.", self.path)
@@ -44,6 +59,7 @@ class File(Seekable):
     """The file at `location`, which messages call `path`. It may be a copy of that file."""
 
     mapped = False
+    _held: Origin | None = None
 
     def __init__(
         self, location: str, path: str | None, status: os.stat_result, original: bool = True
@@ -67,15 +83,21 @@ class File(Seekable):
             self.check()  # Touching a mapped page past the file's end kills the process.
         origin = _open.get(key)
         if origin is None:
-            origin = self._reopen(sequential)
-            # A copy has its source to answer for too, and a scan is checked seldom enough.
-            if self.original and not sequential:
-                origin.watch(os.fsencode(self.location), self.status)
-            origin = _open.setdefault(key, origin)
+            origin = _open.setdefault(key, self._reopen(sequential))
             self._keys.add(key)
-            for oldest in list(_open)[:-MOST_OPEN]:
-                _open.pop(oldest, None)
+            _make_room()
         return origin
+
+    def frugal_origin(self, crowded: bool) -> Origin:
+        origin = self._held
+        if origin is None and WATCHES and not crowded and len(_kept) < MOST_KEPT:
+            origin = self._held = self._reopen(False)
+            _kept.add(origin.owner)
+            _make_room()
+        return origin or Origin.of_path(os.fsencode(self.location), self.size, _hinted())
+
+    def files(self) -> list[tuple[str, os.stat_result]]:
+        return [(self.location, self.status)]
 
     def _reopen(self, sequential: bool) -> Origin:
         try:
@@ -127,6 +149,7 @@ class File(Seekable):
         return os.path.realpath(self.location), repr(stamps)
 
     def close(self) -> None:
+        self._held = self._lasting = None
         while self._keys:
             self._origins.pop(self._keys.pop(), None)
 

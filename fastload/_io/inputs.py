@@ -1,5 +1,6 @@
 """An input is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
 
+import os
 import zlib
 from typing import Any, Protocol
 
@@ -27,6 +28,9 @@ class Input:
     in_memory = False
     # A seekable copy of a stream, once something has needed one.
     unpacked: "Seekable | None" = None
+    # Whether it is one of so many files that none should be kept open.
+    crowded = False
+    _lasting: Origin | None = None
 
     @property
     def repeatable(self) -> bool:
@@ -56,7 +60,12 @@ class Input:
     def check(self) -> None:
         """Raise if the bytes may have changed since they were first looked at."""
 
+    def files(self) -> list[tuple[str, os.stat_result]]:
+        """The location and status of each file that `check` looks at."""
+        return []
+
     def close(self) -> None:
+        self._lasting = None
         if self.unpacked:
             self.unpacked.close()
 
@@ -78,6 +87,22 @@ class Seekable(Input):
     def origin(self, sequential: bool = True) -> Origin:
         """What kernels read from. A file gets the read hint for that kind of access."""
         raise NotImplementedError
+
+    def frugal_origin(self, crowded: bool) -> Origin:
+        """As `origin(False)`, but holding any number of these leaves descriptors to spare."""
+        return self.origin(False)
+
+    def lasting(self) -> Origin:
+        """The origin for gathers. Kernels can tell if its files change, and then `confirm` it."""
+        origin = self._lasting
+        if origin is None:
+            origin = self._lasting = self.frugal_origin(self.crowded).watching(self.files())
+        return origin
+
+    def confirm(self) -> None:
+        """As `check`. A change that proves harmless raises no more doubts in the kernels."""
+        self.check()
+        self._lasting = None
 
     def read(self, size: int, offset: int) -> bytes:
         return self.origin().read_bytes(size, min(offset, self.size))
@@ -132,6 +157,7 @@ class Derived(Input):
 
     def __init__(self, source: Input, label: str) -> None:
         self.source, self.label, self.path = source, label, source.path
+        self.crowded = source.crowded
 
     def identity(self) -> tuple[str, str] | None:
         whole = self.source.identity()
@@ -139,6 +165,9 @@ class Derived(Input):
 
     def check(self) -> None:
         self.source.check()
+
+    def files(self) -> list[tuple[str, os.stat_result]]:
+        return self.source.files()
 
     def close(self) -> None:
         super().close()
@@ -154,6 +183,9 @@ class Region(Derived, Seekable):
 
     def origin(self, sequential: bool = True) -> Origin:
         return self.source.origin(sequential).region(self.start, self.size)
+
+    def frugal_origin(self, crowded: bool) -> Origin:
+        return self.source.frugal_origin(crowded).region(self.start, self.size)
 
 
 class Piped(Input):

@@ -24,16 +24,23 @@ class Unpacked(Seekable):
         self.path, self.size, self.failure = source.path, copy.size, failure
         # Not the source itself, which refers to this object: a cycle would keep the copy on disk.
         self.watched = [copy, source.source] if isinstance(source, Derived) else [copy]
-        self.copy = copy
+        self.copy, self.crowded = copy, source.crowded
 
     def origin(self, sequential: bool = True) -> Origin:
         return self.copy.origin(sequential)
+
+    def frugal_origin(self, crowded: bool) -> Origin:
+        return self.copy.frugal_origin(crowded)
+
+    def files(self) -> list[tuple[str, os.stat_result]]:
+        return [file for each in self.watched for file in each.files()]
 
     def check(self) -> None:
         for each in self.watched:
             each.check()
 
     def close(self) -> None:
+        super().close()
         for each in self.watched:
             each.close()
 

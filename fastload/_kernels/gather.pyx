@@ -1,25 +1,26 @@
 """The scan and the gather: read runs of records from an origin and send them down a route."""
 
-from numpy import empty
-
 cimport cython
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
 from libc.errno cimport ENOMEM
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport free, malloc
 
-from fastload._kernels.origin cimport Origin
+from fastload._kernels.origin cimport Access, Origin, read_at
 from fastload._kernels.route cimport Leg, Route, fl_move
 
 cdef extern from "c/cpu.h" nogil:
     void fl_prefetch(const char* at)
+
+cdef extern from "c/system.h" nogil:
+    void fl_fault_in(char* start, int64_t size)
 
 cdef extern from "c/read.h" nogil:
     enum: FL_MOST_SCATTERED
     ctypedef struct fl_field_out:
         char* to
         int64_t to_stride, offset, size, stride, records
-    void fl_fault_in(char* start, int64_t size)
     bint fl_read_scattered(
         intptr_t handle, char* buffer, int64_t size, int64_t offset, fl_field_out field)
 
@@ -35,10 +36,8 @@ cdef enum:
     TRANSPOSED_RECORDS = 32
     TRANSPOSED_SIZE = 4 << 20
 
-MOST_ROWS = 4096
-
 cdef enum Outcome:
-    DONE, UNREAD, NO_ROOM
+    DONE, UNREAD, NO_ROOM, IN_DOUBT
 
 cdef struct Run:
     int64_t start    # the first byte that the route needs
@@ -48,74 +47,98 @@ cdef struct Run:
     int64_t entries  # the job's entries up to and including this run
 
 
+# A number for each of a job's entries, or one for them all.
+cdef struct Numbers:
+    const int64_t* each
+    int64_t only
+    Py_buffer view
+
+
+cdef Py_ssize_t bind(Numbers* numbers, object value) except -2:
+    """Return how many there are, or -1 for an integer."""
+    if isinstance(value, int):
+        numbers.only = value
+        return -1
+    PyObject_GetBuffer(value, &numbers.view, PyBUF_C_CONTIGUOUS)
+    if numbers.view.ndim != 1 or numbers.view.itemsize != 8:
+        raise ValueError("a job takes integers, and arrays of int64")
+    numbers.each = <const int64_t*>numbers.view.buf
+    return numbers.view.shape[0]
+
+
 @cython.final
+@cython.no_gc  # As for Origin.
 cdef class Job:
-    """Move `counts[i]` records from byte `positions[i]` of `origin` to the rows from `rows[i]`.
+    """Move `counts[i]` records from byte `positions[i]` of `source` to the rows from `rows[i]`.
 
     An integer stands for one position, for the same count everywhere, or for the first of
     consecutive rows. Every position is multiplied by `scale`, and `shift` is added.
+
+    `source` is an origin, or a `Seekable` input. The job checks an input after reading it, and
+    has it open for no longer than that.
     """
 
-    cdef public object source     # for the caller's use
-    cdef readonly bint unchanged  # the origin has vouched for what was read
+    cdef object source
+    cdef bint sequential
     cdef Route route
-    cdef Origin origin
-    cdef const int64_t[::1] positions, counts, rows
-    cdef bint has_positions, has_counts, has_rows
-    cdef int64_t entries, shift, scale, count, row, status
+    cdef Origin origin  # None until the source is asked for one
+    cdef Access access
+    cdef Numbers positions, counts, rows
+    cdef int64_t entries, shift, scale, status
+    cdef Outcome outcome
     cdef fl_move* moves
     cdef char* buffer
     cdef int64_t capacity
 
-    def __cinit__(self, Route route not None, Origin origin not None, positions, counts, rows,
-                  int64_t shift=0, int64_t scale=1):
-        self.route, self.origin, self.shift, self.entries = route, origin, shift + route.first, 1
-        self.has_positions = not isinstance(positions, int)
-        self.has_counts, self.has_rows = not isinstance(counts, int), not isinstance(rows, int)
-        if self.has_positions:
-            self.positions, self.entries, self.scale = positions, len(positions), scale
+    def __cinit__(self, Route route not None, source, positions, counts, rows,
+                  int64_t shift=0, int64_t scale=1, bint sequential=False):
+        cdef Py_ssize_t length
+        if isinstance(source, Origin):
+            self.origin = source
         else:
-            self.shift += positions * scale
-        if self.has_counts:
-            self.counts = counts
-        else:
-            self.count = counts
-        if self.has_rows:
-            self.rows = rows
-        else:
-            self.row = rows
-        if (self.has_counts and len(counts) != self.entries
-                or self.has_rows and len(rows) != self.entries):
+            self.source, self.sequential = source, sequential
+            self.origin = None if sequential else source.lasting()
+        length = bind(&self.positions, positions)
+        self.route, self.scale, self.entries = route, scale, 1 if length < 0 else length
+        self.shift = shift + route.first + self.positions.only * scale
+        if (bind(&self.counts, counts) not in (-1, self.entries)
+                or bind(&self.rows, rows) not in (-1, self.entries)):
             raise ValueError("positions, counts and rows differ in length")
         self.moves = <fl_move*>malloc((route.count + 1) * sizeof(fl_move))
         if not self.moves:
             raise MemoryError
 
     def __dealloc__(self):
+        PyBuffer_Release(&self.positions.view)
+        PyBuffer_Release(&self.counts.view)
+        PyBuffer_Release(&self.rows.view)
         free(self.moves)
 
     def failures(self):
         """Return (part, flat index in its target, value) for the first failure of each part."""
         return self.route.failures(self.moves)
 
+    cdef inline int64_t position(self, int64_t i) noexcept nogil:
+        return self.shift + (self.positions.each[i] * self.scale if self.positions.each else 0)
+
     cdef inline bint advance(self, Run* run) noexcept nogil:
         """Step to the next run, joining entries that continue it in the origin and the target."""
         cdef int64_t i, start, row, stride = self.route.stride
         run.row, run.records = run.row + run.records, 0
         for i in range(run.entries, self.entries):
-            start = self.shift + (self.positions[i] * self.scale if self.has_positions else 0)
-            row = self.rows[i] if self.has_rows else run.row + run.records
+            start = self.position(i)
+            row = self.rows.each[i] if self.rows.each else run.row + run.records
             if not run.records:
                 run.start, run.row = start, row
             elif start != run.start + run.records * stride or row != run.row + run.records:
                 break
-            run.records += self.counts[i] if self.has_counts else self.count
+            run.records += self.counts.each[i] if self.counts.each else self.counts.only
             run.entries = i + 1
         run.size = (run.records - 1) * stride + self.route.extent
         return run.records != 0
 
     cdef inline bint read(self, char* into, int64_t size, int64_t start) noexcept nogil:
-        self.status = self.origin.read(into, size, start)
+        self.status = read_at(&self.access, into, size, start)
         return self.status == size
 
     cdef bint make_room(self, int64_t size) noexcept nogil:
@@ -138,11 +161,11 @@ cdef class Job:
         cdef fl_field_out field
         field.to_stride, field.offset = leg.axes[0].target, leg.offset - self.route.first
         field.size, field.stride = leg.copies, stride
-        while run.records > 1 and 0 <= run.start <= self.origin.size - run.size:
+        while run.records > 1 and 0 <= run.start <= self.access.size - run.size:
             field.to, field.records = leg.target + run.row * field.to_stride, min(most, run.records)
             size = (field.records - 1) * stride + self.route.extent
             if not (self.make_room(size) and fl_read_scattered(
-                    self.origin.handle, self.buffer, size, self.origin.base + run.start, field)):
+                    self.access.handle, self.buffer, size, self.access.base + run.start, field)):
                 return
             self.route.move(self.moves, self.buffer, field.records, run.row, self.route.bulk)
             self.pass_over(run, field.records)
@@ -182,26 +205,26 @@ cdef class Job:
         cdef int64_t line, ahead = 0
         cdef int k
         if run.entries < self.entries:
-            ahead = self.shift + self.positions[run.entries] * self.scale - run.start
-        if not 0 <= run.start + ahead <= self.origin.size - run.size:
+            ahead = self.position(run.entries) - run.start
+        if not 0 <= run.start + ahead <= self.access.size - run.size:
             ahead = 0
         for k in range(self.route.count):
             self.moves[k].ahead = ahead
         # A conversion spreads its prefetches over its blocks; a plain copy just gets a head start.
         for line in range(0, min(self.route.legs.copies, 256), 64):
-            fl_prefetch(self.origin.memory + run.start + ahead + line)
+            fl_prefetch(self.access.memory + run.start + ahead + line)
 
     cdef Outcome from_memory(self, Run run) noexcept nogil:
         while self.advance(&run):
             if not self.fits(&run):
                 return NO_ROOM
-            if not 0 <= run.start <= self.origin.size - run.size:
+            if not 0 <= run.start <= self.access.size - run.size:
                 return UNREAD
             self.prefetch(&run)
             if self.route.direct and self.entries == 1 and FEW_PAGES <= run.size < READ_SIZE:
                 # A chunk's share of one of many columns, which are too small for huge pages.
                 fl_fault_in(self.route.legs.target + run.row * self.route.stride, run.size)
-            self.route.move(self.moves, self.origin.memory + run.start, run.records, run.row)
+            self.route.move(self.moves, self.access.memory + run.start, run.records, run.row)
         return DONE
 
     cdef Outcome from_file(self, Run run) noexcept nogil:
@@ -229,89 +252,56 @@ cdef class Job:
         return DONE
 
     cdef Outcome execute(self) noexcept nogil:
-        cdef Run before = Run(start=0, size=0, records=0, row=self.row, entries=0)
+        cdef Run before = Run(start=0, size=0, records=0, row=self.rows.only, entries=0)
         cdef Outcome outcome
         self.route.start(self.moves)
         if not self.route.count:
             return DONE
-        outcome = self.from_memory(before) if self.origin.memory else self.from_file(before)
+        if self.origin is None or not self.origin.enter(&self.access):
+            return IN_DOUBT
+        outcome = self.from_memory(before) if self.access.memory else self.from_file(before)
         self.route.finish()
-        self.unchanged = self.origin.unchanged()
         free(self.buffer)
         self.buffer, self.capacity = NULL, 0
-        return outcome
+        return outcome if self.origin.leave(&self.access) else IN_DOUBT
+
+    cdef bint conclude(self) except -1:
+        """Raise for a read that failed. Say if the values passed their checks."""
+        cdef int k
+        if self.outcome != DONE and self.source is not None:
+            # Only the source can tell a harmless change from a harmful one, or word the error.
+            self.origin = self.source.origin(self.sequential)
+            with nogil:
+                self.outcome = self.execute()
+            self.source.confirm()
+        if self.outcome == NO_ROOM:
+            raise IndexError("a job's rows lie outside its target")
+        if self.outcome != DONE:
+            self.origin.fail(self.status)
+        self.origin = None
+        for k in range(self.route.count):
+            if self.moves[k].failed >= 0:
+                return False
+        return True
 
 
 def run(list jobs not None):
-    """Do the jobs in order, releasing the GIL once for them all. Say if all checks held."""
-    cdef Py_ssize_t i, done = 0, count = len(jobs)
+    """Do the jobs, releasing the GIL once for them all. Say if all checks held."""
+    cdef Py_ssize_t i, count = len(jobs)
     cdef PyObject** queue = <PyObject**>malloc((count + 1) * sizeof(PyObject*))
-    cdef Outcome outcome = DONE
     cdef bint held = True
     cdef Job job
     if not queue:
         raise MemoryError
     try:
         for i in range(count):
-            job = jobs[i]
+            job = <Job?>jobs[i]
             queue[i] = <PyObject*>job
         with nogil:
-            while done < count and outcome == DONE:
-                outcome = (<Job>queue[done]).execute()
-                done += 1
+            for i in range(count):
+                (<Job>queue[i]).outcome = (<Job>queue[i]).execute()
     finally:
         free(queue)
-    if outcome == NO_ROOM:
-        raise IndexError("a job's rows lie outside its target")
-    if outcome == UNREAD:
-        job = jobs[done - 1]
-        job.origin.fail(job.status)
     for job in jobs:
-        for i in range(job.route.count):
-            held &= job.moves[i].failed < 0
+        held &= job.conclude()
     return held
-
-
-def jobs_for(const int64_t[::1] rows, Route route not None, list starts, list offsets, source_of):
-    """The jobs that gather a few rows of shards, which start at the rows `starts`.
-
-    Row r of shard k lies r strides from offsets[k] in `source_of(k)`. This holds the GIL, which is
-    cheaper than giving it up for so short a time.
-    """
-    cdef Py_ssize_t k, stop, start = 0, count = rows.shape[0]
-    cdef int64_t[::1] ordered, places
-    cdef int64_t end
-    cdef list jobs = []
-    cdef Job job
-    cdef int64_t[:, ::1] both = empty((2, count), "int64")
-    ordered, places = both[0], both[1]
-    for k in range(count):
-        ordered[k], places[k] = rows[k], k
-    if len(offsets) > 1 or not source_of(0).in_memory:
-        sort_together(ordered, places)
-    for k in range(len(offsets)):
-        stop, end = start, starts[k + 1]
-        while stop < count and ordered[stop] < end:
-            stop += 1
-        if stop > start:
-            source = source_of(k)
-            job = Job(route, source.origin(False), 0, 1, 0, offsets[k])
-            job.positions, job.rows = ordered[start:stop], places[start:stop]
-            job.has_positions = job.has_rows = True
-            job.entries, job.scale, job.source = stop - start, route.stride, source
-            jobs.append(job)
-        start = stop
-    return jobs
-
-
-cdef void sort_together(int64_t[::1] keys, int64_t[::1] values) noexcept:
-    """Shell sort, which needs no memory and is quick enough for MOST_ROWS."""
-    cdef Py_ssize_t i, j, gap
-    cdef int64_t key, value
-    for gap in (701, 301, 132, 57, 23, 10, 4, 1):
-        for i in range(gap, keys.shape[0]):
-            key, value, j = keys[i], values[i], i
-            while j >= gap and keys[j - gap] > key:
-                keys[j], values[j] = keys[j - gap], values[j - gap]
-                j -= gap
-            keys[j], values[j] = key, value

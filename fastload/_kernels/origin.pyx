@@ -7,11 +7,29 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, intptr_t, uint64_t
-from libc.string cimport memcpy
 
-cdef extern from "c/read.h" nogil:
-    int64_t fl_read_at(intptr_t handle, char* into, int64_t size, int64_t offset)
+cdef extern from "c/system.h" nogil:
+    enum: FL_WATCHES
+    bint fl_open_for_gather(const char* path, bint hinted, intptr_t* handle)
+    void fl_close(intptr_t handle)
     bint fl_has_stamps(const char* path, const uint64_t* stamps)
+
+# Whether kernels can open files and see that they are unchanged, without Python's help.
+WATCHES = bool(FL_WATCHES)
+
+
+@cython.final
+cdef class Watch:
+    def __cinit__(self, location, status, Watch next):
+        cdef int k
+        stamps = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        for k in range(4):
+            self.stamps[k] = stamps[k] & 0xffffffffffffffff
+        self.location, self.next = os.fsencode(location), next
+        self.path = self.location
+
+    cdef bint holds(self) noexcept nogil:
+        return fl_has_stamps(self.path, self.stamps) and (self.next is None or self.next.holds())
 
 
 # The collector must not see the buffers held here: it would clear a memoryview that is in use.
@@ -23,7 +41,14 @@ cdef class Origin:
     def of_file(owner, intptr_t handle, int64_t size):
         """`owner` has a `path`, and a `shrank()` that makes the error for an early end."""
         cdef Origin self = Origin.__new__(Origin)
-        self.owner, self.handle, self.size = owner, handle, size
+        self.owner, self.access.handle, self.access.size = owner, handle, size
+        return self
+
+    @staticmethod
+    def of_path(bytes location not None, int64_t size, bint hinted):
+        """A file that is open only while a gather reads it."""
+        cdef Origin self = Origin.of_file(location, -1, size)
+        self.path, self.hinted = location, hinted
         return self
 
     @staticmethod
@@ -32,54 +57,53 @@ cdef class Origin:
         cdef Origin self = Origin.__new__(Origin)
         cdef int axis
         PyObject_GetBuffer(owner, &self.view, PyBUF_STRIDES)
-        self.owner, self.memory = owner, ""
+        self.owner, self.access.memory = owner, ""
         if self.view.len:
-            self.memory, self.size = <const char*>self.view.buf, self.view.itemsize
+            self.access.memory, self.access.size = <const char*>self.view.buf, self.view.itemsize
             for axis in range(self.view.ndim):
                 if self.view.strides[axis] < 0:
                     raise ValueError("an origin can't have a negative stride")
-                self.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
+                self.access.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
         return self
-
-    def watch(self, bytes location, status):
-        """Let kernels confirm, without the GIL, that the file still has this status."""
-        cdef int k
-        stamps = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-        for k in range(4):
-            self.stamps[k] = stamps[k] & 0xffffffffffffffff
-        self.location = location
-        self.watched = self.location
-
-    cdef bint unchanged(self) noexcept nogil:
-        """False leaves it to the input's own `check`."""
-        return self.watched != NULL and fl_has_stamps(self.watched, self.stamps)
 
     def region(self, int64_t start, int64_t size):
         cdef Origin part = Origin.__new__(Origin)
-        if start < 0 or not 0 <= size <= self.size - start:
+        if start < 0 or not 0 <= size <= self.access.size - start:
             raise IndexError("the region lies outside the origin")
-        part.whole, part.owner, part.handle = self, self.owner, self.handle
-        part.base, part.size = self.base + start, size
-        if self.memory:
-            part.memory = self.memory + start
+        part.whole, part.owner, part.access = self, self.owner, self.access
+        part.path, part.hinted, part.watch = self.path, self.hinted, self.watch
+        part.access.base, part.access.size = self.access.base + start, size
+        if self.access.memory:
+            part.access.memory += start
         return part
+
+    def watching(self, files):
+        """The same bytes, for as long as each (location, status) of `files` is true."""
+        cdef Origin same = self.region(0, self.access.size)
+        for location, status in files:
+            same.watch = Watch(location, status, same.watch)
+        return same
+
+    cdef bint enter(self, Access* access) noexcept nogil:
+        """Start reading, if that is possible and safe."""
+        access[0] = self.access
+        if self.path:
+            return fl_open_for_gather(self.path, self.hinted, &access.handle)
+        # Touching a mapped page past the file's end kills the process.
+        return not access.memory or self.watch is None or self.watch.holds()
+
+    cdef bint leave(self, Access* access) noexcept nogil:
+        """Stop reading, and say if the watched files are as they were."""
+        if self.path:
+            fl_close(access.handle)
+        return self.watch is None or self.watch.holds()
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
-    cdef int64_t read(self, char* into, int64_t size, int64_t offset) noexcept nogil:
-        """Return the bytes read, fewer at the end, or minus the system's error."""
-        size = min(size, self.size - offset)
-        if size <= 0 or offset < 0:
-            return 0
-        if not self.memory:
-            return fl_read_at(self.handle, into, size, self.base + offset)
-        memcpy(into, self.memory + offset, size)
-        return size
-
     cdef int fail(self, int64_t status) except -1:
         """Raise for a read that returned `status` instead of what was asked for."""
-        if self.memory:
+        if self.access.memory:
             raise IndexError("a job's records lie outside its origin")
         if status >= 0:
             raise self.owner.shrank()
@@ -92,9 +116,9 @@ cdef class Origin:
         cdef Py_buffer view
         cdef int64_t wanted, got
         PyObject_GetBuffer(buffer, &view, PyBUF_WRITABLE)
-        wanted = max(0, min(view.len, self.size - offset))
+        wanted = max(0, min(view.len, self.access.size - offset))
         with nogil:
-            got = self.read(<char*>view.buf, wanted, offset)
+            got = read_at(&self.access, <char*>view.buf, wanted, offset)
         PyBuffer_Release(&view)
         if got != wanted:
             self.fail(got)
@@ -102,11 +126,11 @@ cdef class Origin:
 
     def read_bytes(self, int64_t size, int64_t offset):
         """As `readinto`, but into new bytes."""
-        cdef int64_t got, wanted = max(0, min(size, self.size - offset))
+        cdef int64_t got, wanted = max(0, min(size, self.access.size - offset))
         cdef bytes data = PyBytes_FromStringAndSize(NULL, wanted)
         cdef char* into = PyBytes_AsString(data)
         with nogil:
-            got = self.read(into, wanted, offset)
+            got = read_at(&self.access, into, wanted, offset)
         if got != wanted:
             self.fail(got)
         return data

@@ -5,6 +5,7 @@
 #include "c/crc32c.h"
 #include "c/move.h"
 #include "c/read.h"
+#include "c/system.h"
 #include "c/varint.h"
 
 #define CHECK(holds) \

@@ -30,32 +30,6 @@ static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, in
 }
 #endif
 
-/* Whether the file at `path` has this size, mtime, ctime and inode. 0 also means "can't tell". */
-#ifdef __linux__
-#include <sys/stat.h>
-static inline int fl_has_stamps(const char *path, const uint64_t *stamps) {
-    struct stat now;
-    return stat(path, &now) == 0 && (uint64_t)now.st_size == stamps[0] &&
-           now.st_mtim.tv_sec * (uint64_t)1000000000 + now.st_mtim.tv_nsec == stamps[1] &&
-           now.st_ctim.tv_sec * (uint64_t)1000000000 + now.st_ctim.tv_nsec == stamps[2] &&
-           now.st_ino == stamps[3];
-}
-#else
-#define fl_has_stamps(path, stamps) 0
-#endif
-
-/* Asks for a range's fresh pages in one call, which costs a third less than a fault for each. */
-#ifdef __linux__
-#include <sys/mman.h>
-static inline void fl_fault_in(char *start, int64_t size) {
-    const int populate_write = 23; /* Linux 5.14. Older ones refuse it, which does no harm. */
-    uintptr_t first = ((uintptr_t)start + 4095) & ~(uintptr_t)4095, end = (uintptr_t)start + size;
-    if (end > first) madvise((void *)first, end - first, populate_write);
-}
-#else
-#define fl_fault_in(start, size) ((void)0)
-#endif
-
 /* Where one field of each record goes, when the rest of a read goes to a buffer. */
 typedef struct {
     char *to;

@@ -1,0 +1,47 @@
+/* System calls that only save time. They are made on Linux; elsewhere Python does their work. */
+#ifndef FL_SYSTEM_H
+#define FL_SYSTEM_H
+
+#include "cpu.h"
+
+#ifdef __linux__
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FL_WATCHES 1
+
+/* As `open_for_reading` in _io/posix.py. Returns whether it could. */
+static inline int fl_open_for_gather(const char *path, int hinted, intptr_t *handle) {
+    *handle = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (*handle >= 0 && hinted) posix_fadvise((int)*handle, 0, 0, POSIX_FADV_RANDOM);
+    return *handle >= 0;
+}
+
+#define fl_close(handle) close((int)(handle))
+
+/* Whether the file at `path` has this size, mtime, ctime and inode. 0 also means "can't tell". */
+static inline int fl_has_stamps(const char *path, const uint64_t *stamps) {
+    struct stat now;
+    return stat(path, &now) == 0 && (uint64_t)now.st_size == stamps[0] &&
+           now.st_mtim.tv_sec * (uint64_t)1000000000 + now.st_mtim.tv_nsec == stamps[1] &&
+           now.st_ctim.tv_sec * (uint64_t)1000000000 + now.st_ctim.tv_nsec == stamps[2] &&
+           now.st_ino == stamps[3];
+}
+
+/* Asks for a range's fresh pages in one call, which costs a third less than a fault for each. */
+static inline void fl_fault_in(char *start, int64_t size) {
+    const int populate_write = 23; /* Linux 5.14. Older ones refuse it, which does no harm. */
+    uintptr_t first = ((uintptr_t)start + 4095) & ~(uintptr_t)4095, end = (uintptr_t)start + size;
+    if (end > first) madvise((void *)first, end - first, populate_write);
+}
+#else
+#define FL_WATCHES 0
+#define fl_open_for_gather(path, hinted, handle) 0
+#define fl_close(handle) ((void)0)
+#define fl_has_stamps(path, stamps) 0
+#define fl_fault_in(start, size) ((void)0)
+#endif
+
+#endif
