@@ -5,7 +5,6 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy
 
 cdef extern from "c/move.h" nogil:
     enum:
@@ -13,6 +12,7 @@ cdef extern from "c/move.h" nogil:
     bint fl_choose_conversion()
     bint fl_only_copies(const fl_recipe* recipe)
     void fl_split_inverse(fl_recipe* recipe)
+    void fl_copy(char* target, const char* source, int64_t size)
     void fl_finish_streaming()
     void fl_move_run(fl_move* move, char* target, const char* source, int64_t n, int64_t index)
     void fl_move_records(fl_move* move, char* target, const char* source, const fl_axis* shape,
@@ -27,7 +27,7 @@ cdef dict CODES = {(name[0], int(name[1])): code for code, name in enumerate(TYP
 # system has just zeroed each page, which left it in the cache.
 cdef int64_t STREAM_FROM = 16 << 20
 # Scattering a read costs the system more for each piece than copying this many bytes again.
-cdef int64_t SMALLEST_BULK = 512
+cdef int64_t SMALLEST_BULK = 1536
 
 
 cdef int put_number(fl_number* result, value, int code) except -1:
@@ -174,7 +174,7 @@ cdef class Route:
             target = leg.target + row * leg.axes[0].target if leg.target else NULL
             index = leg.index + row * leg.axes[0].index
             if leg.copies and (records == 1 or self.direct and records * leg.copies < 4096):
-                memcpy(target, source, records * leg.copies)
+                fl_copy(target, source, records * leg.copies)
             elif leg.run and records == 1:
                 fl_move_run(&moves[k], target, source, leg.run, index)
             else:

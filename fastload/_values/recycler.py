@@ -14,6 +14,8 @@ from fastload._values.arrays import BYTE, Array, Bytes, DType, Shape
 SMALLEST = 128 << 10
 # Blocks start on a cache line, so that no vector store straddles two.
 LINE = 64
+# Large ones start on a huge page, which takes one fault where small pages take 512.
+HUGE_PAGE = 2 << 20
 
 
 class Recycler:
@@ -30,8 +32,9 @@ class Recycler:
         try:
             block = self.free[size].pop()
         except (KeyError, IndexError):
-            block = np.empty(size + LINE, BYTE)
-            block = block[-block.ctypes.data % LINE :][:size]
+            unit = HUGE_PAGE if size >= HUGE_PAGE else LINE
+            block = np.empty(size + unit, BYTE)
+            block = block[-block.ctypes.data % unit :][:size]
         return np.ndarray(shape, dtype, np.asarray(_Loan(block, self)))
 
 

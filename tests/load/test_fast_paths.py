@@ -7,7 +7,7 @@ from handmade import assert_same, noise, write
 import fastload as fl
 
 
-@pytest.mark.parametrize("size", [511, 512, 3072, 1 << 20])
+@pytest.mark.parametrize("size", [512, 1535, 1536, 2049, 3072, 1 << 20])
 @pytest.mark.parametrize(("before", "after"), [(1, 0), (0, 3), (5, 2)])
 def test_large_field_that_is_scattered_into_place_keeps_its_neighbours(
     tmp_path, size, before, after
@@ -23,10 +23,22 @@ def test_large_field_that_is_scattered_into_place_keeps_its_neighbours(
 
 
 def test_field_inside_a_scattered_one_is_still_read(tmp_path):
-    union = {"names": ["all", "inner"], "formats": [("u1", (600,)), "<u4"], "offsets": [0, 100]}
-    records = noise((6000,)).view(np.dtype(union))
+    union = {"names": ["all", "inner"], "formats": [("u1", (1600,)), "<u4"], "offsets": [0, 100]}
+    records = noise((16000,)).view(np.dtype(union))
     got = fl.load(write(tmp_path / "a.bin", records.tobytes()), format=fl.Layout(records.dtype))
     assert_same(got, {name: records[name].copy() for name in union["names"]})
+
+
+@pytest.mark.parametrize("size", [8192, 8193, 8321, (128 << 10) + 129, 400_000])
+def test_read_lands_whole_at_any_distance_from_a_page_and_touches_nothing_else(tmp_path, size):
+    """On AMD, a target just past a page's start is read by a detour."""
+    data = noise((size,))
+    path = write(tmp_path / "a.bin", data.tobytes())
+    for distance in (0, 1, 16, 31, 32):
+        memory = np.zeros(size + 3 * 4096, "u1")
+        start = 4096 + -memory.ctypes.data % 4096 + distance
+        fl.load(path, format=fl.Layout("u1"), out=memory[start : start + size])
+        assert np.array_equal(memory, np.pad(data, (start, len(memory) - start - size)))
 
 
 def test_dividing_bytes_gives_numpys_bits_for_any_divisor():

@@ -8,6 +8,21 @@
 /* The side of a tile whose cache lines stay in L1 while it is transposed. */
 #define FL_TILE 32
 
+/* From about 2 KiB, glibc copies with `rep movsb`, which on AMD is slower than its vector loop.
+ * The size is volatile so that the compiler doesn't make the same choice. */
+static void fl_copy_in_pieces(char *to, const char *from, int64_t size) {
+    const volatile int64_t piece = 2048;
+    for (int64_t done = 0; done < size; done += piece)
+        memcpy(to + done, from + done, (size_t)fl_min(piece, size - done));
+}
+
+FL_INLINE void fl_copy(char *to, const char *from, int64_t size) {
+    if (size > 2048 && size < 64 << 10)
+        fl_copy_in_pieces(to, from, size);
+    else
+        memcpy(to, from, (size_t)size);
+}
+
 /* Streaming stores go past the cache, which suits a result too large to stay there. */
 #ifdef FL_X86
 #define fl_finish_streaming _mm_sfence
@@ -36,8 +51,8 @@ FL_INLINE void fl_copy_items(char *to, const char *from, fl_axis rows, fl_axis c
                              size_t size) {
     for (int64_t i = 0; i < rows.length; i++)
         for (int64_t j = 0; j < columns.length; j++)
-            memcpy(to + i * rows.to + j * columns.to, from + i * rows.from + j * columns.from,
-                   size);
+            fl_copy(to + i * rows.to + j * columns.to, from + i * rows.from + j * columns.from,
+                    (int64_t)size);
 }
 
 static void fl_copy_tile(char *to, const char *from, fl_axis rows, fl_axis columns, int64_t size) {

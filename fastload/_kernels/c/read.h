@@ -58,13 +58,28 @@ static inline int fl_read_scattered(intptr_t handle, char *buffer, int64_t size,
 #define fl_read_scattered(handle, buffer, size, offset, field) ((void)(field), 0)
 #endif
 
+/* Whether Linux would copy this read four times slower than others. It does on AMD's Zen 3 when,
+ * within their pages, the target is 1 to 31 bytes past the source. That is no rare case: a large
+ * numpy array starts 16 bytes into a page, and a file without a header at 0. */
+#if defined(__linux__) && defined(FL_X86)
+#define fl_read_stalls(into, offset) \
+    (((uintptr_t)(into) - (uintptr_t)(offset) - 1) % 4096 < 31 && __builtin_cpu_is("amd"))
+#else
+#define fl_read_stalls(into, offset) 0
+#endif
+/* Such a read goes this much too far on, and is moved back a piece at a time, while in L2. */
+#define FL_SIDESTEP 128
+#define FL_SIDESTEPPED (128 << 10)
+
 /* Returns `size`, less if the file ends first, or minus the system's error. */
 static inline int64_t fl_read_at(intptr_t handle, char *into, int64_t size, int64_t offset) {
     int64_t done = 0;
     while (done < size) {
-        int64_t wanted = fl_min(size - done, FL_MOST_PER_READ);
-        int64_t got = fl_read_some(handle, into + done, wanted, offset + done);
+        int64_t aside = size - done > 8192 && fl_read_stalls(into, offset) ? FL_SIDESTEP : 0;
+        int64_t wanted = fl_min(size - done - aside, aside ? FL_SIDESTEPPED : FL_MOST_PER_READ);
+        int64_t got = fl_read_some(handle, into + done + aside, wanted, offset + done);
         if (got <= 0) return got ? got : done;
+        if (aside) memmove(into + done, into + done + aside, (size_t)got);
         done += got;
     }
     return done;
