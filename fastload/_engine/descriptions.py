@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from fastload._io.inputs import Input
 from fastload._io.tape import Tape
-from fastload._values.arrays import DType, Int64s, Shape
+from fastload._values.arrays import Bytes, DType, Int64s, Shape
 from fastload._values.errors import FormatError
 
 # A file that holds one unnamed array has the single field None.
@@ -106,6 +106,8 @@ class Cells(NamedTuple):
     levels: Sequence[Int64s]  # the offsets of each ragged axis, outermost first
     positions: int | Int64s
     counts: int | Int64s
+    # If `data` is packed: unpack(data, bytes) fills in all the items.
+    unpack: Callable[[Any, Bytes], None] | None = None
 
 
 # The ids of bad records, each with what is wrong.

@@ -62,10 +62,14 @@ def spans_of(record: Record, outputs: Sequence[Output]) -> list[Span]:
 
 def item_span(output: Output, stored: DType) -> Span:
     """The span for items that follow each other with no gap."""
-    shape = output.column.shape
-    field = Field(None, stored, shape, 0, c_strides(shape, stored.itemsize))
-    size = stored.itemsize * prod(shape)
-    return Span([piece for piece, _ in _pieces(field, output, 0)], size, size)
+    span: Span | None = output.item_spans.get(stored)
+    if span is None:
+        shape = output.column.shape
+        field = Field(None, stored, shape, 0, c_strides(shape, stored.itemsize))
+        size = stored.itemsize * prod(shape)
+        pieces = [piece for piece, _ in _pieces(field, output, 0)]
+        span = output.item_spans[stored] = Span(pieces, size, size)
+    return span
 
 
 def reach(field: Field) -> int:

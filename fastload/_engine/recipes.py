@@ -38,6 +38,7 @@ class Output:
         self.convert: Convert | None = None
         self.bounds: Bounds | None = None
         self._recipes: dict[DType, Recipe] = {}
+        self.item_spans: dict[DType, Any] = {}  # parts.py keeps them here
         if convert is not None:
             self.convert = convert if isinstance(convert, Convert) else Convert(convert)
             self.dtype = self.convert.dtype
@@ -56,6 +57,10 @@ class Output:
 
     def __str__(self) -> str:
         return "the array" if self.name is None else f"field {self.name!r}"
+
+    def keeps(self, stored: DType) -> bool:
+        """Whether values of this dtype are wanted just as they are."""
+        return stored == self.dtype and not self.convert and not self.bounds
 
     def recipe(self, stored: DType) -> Recipe:
         recipe = self._recipes.get(stored)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastload._engine.descriptions import Cells, Name, Place
-from fastload._engine.parts import Span, item_span
+from fastload._engine.parts import item_span
 from fastload._engine.recipes import Output
 from fastload._engine.store import Budget, GivenStore, Store
 from fastload._engine.threads import Turn
 from fastload._kernels import gather
 from fastload._kernels.origin import Origin
-from fastload._values.arrays import Array, DType, Int64s
+from fastload._values.arrays import Array, DType, Int64s, raw_bytes
 from fastload._values.errors import CheckError
 from fastload._values.ragged import nest
 
@@ -48,7 +48,6 @@ class Sink:
             for level in range(depth):
                 count = None if level or expected is None else expected + 1
                 self.levels[-1].append(Store(OFFSET, (), budget, count))
-        self._spans: dict[tuple[int, DType], Span] = {}
 
     def reserve(self, count: int, fraction: float) -> tuple[int, list[Array]]:
         """Room for `count` dense records: the first's number, and an array for each output."""
@@ -71,17 +70,14 @@ class Sink:
             slots = [
                 self._room(k, count, cells.levels, fraction) for k, cells in enumerate(columns)
             ]
-        jobs = []
+        jobs = {}
         for k, (cells, (_, target)) in enumerate(zip(columns, slots, strict=True)):
-            span = self._spans.get((k, cells.dtype))
-            if span is None:
-                span = self._spans[k, cells.dtype] = item_span(self.outputs[k], cells.dtype)
-            origin = Origin.of_memory(cells.data)
-            jobs.append(gather.Job(span.route([target]), origin, cells.positions, cells.counts, 0))
-        if gather.run(jobs):
+            if job := self._move(k, cells, target):
+                jobs[k] = job
+        if not jobs or gather.run([*jobs.values()]):
             return
         failures = []
-        for k, job in enumerate(jobs):
+        for k, job in jobs.items():
             for _, index, value in job.failures():
                 size = prod(self.outputs[k].column.shape)
                 row = index // size
@@ -90,6 +86,18 @@ class Sink:
                 failures.append((row, k, slots[k][0] * size + index, value))
         row, k, index, value = min(failures)
         raise self.outputs[k].failure(index, value, place(row))
+
+    def _move(self, k: int, cells: Cells, target: Array) -> gather.Job | None:
+        """Fill output k's `target`, or return the job that will."""
+        data = cells.data
+        if cells.unpack:
+            direct = self.outputs[k].keeps(cells.dtype) and target.flags.c_contiguous
+            data = target if direct else np.empty(target.shape, cells.dtype)
+            cells.unpack(cells.data, raw_bytes(data))
+            if direct:
+                return None
+        route = item_span(self.outputs[k], cells.dtype).route([target])
+        return gather.Job(route, Origin.of_memory(data), cells.positions, cells.counts, 0)
 
     def _room(
         self, k: int, count: int, levels: Sequence[Int64s], fraction: float

@@ -20,12 +20,14 @@ import numpy as np
 from fastload._engine.descriptions import Cells, Column, Frames, Name, Problems
 from fastload._formats.example_writer import (
     BYTES,
+    INT64,
     STORED,
     key_of,
     kind_of,
     serialised_default,
 )
 from fastload._kernels.example import Decoder
+from fastload._kernels.varints import unpack
 from fastload._values.arrays import BYTE, DType, native
 from fastload._values.example import Example, Feature
 
@@ -49,6 +51,7 @@ class _Wanted(NamedTuple):
     fixed: bool
     counted: bool
     in_place: bool
+    varints: bool
     unit: int
     item_size: int
 
@@ -67,7 +70,9 @@ def _plan(name: str, feature: Feature, is_list: bool) -> tuple[_Wanted, Column, 
     default = serialised_default(feature)
     # A default isn't in the payloads, so there would be nothing there to point at.
     in_place = kind == BYTES and not counted and not default
-    flags = (is_list, kind, feature.raw, fixed, counted, in_place)
+    # Lists of integers stay packed until they can be decoded straight into the result.
+    varints = kind == INT64 and (is_list or counted or unit > 1)
+    flags = (is_list, kind, feature.raw, fixed, counted, in_place, varints)
     wanted = _Wanted(key_of(name), default, *flags, unit, size)
     return wanted, column, stored
 
@@ -97,7 +102,7 @@ class ExampleDecoder:
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
         count = len(payloads.ids)
-        decoder, problems = Decoder(self.wanted, self.closed, count), np.empty((count, 5), np.int64)
+        decoder, problems = Decoder(self.wanted, self.closed), np.empty((count, 5), np.int64)
         failed = decoder.decode(payloads.data, payloads.starts, payloads.ends, problems)
         if failed and self.guessed:
             raise WrongGuess
@@ -113,7 +118,9 @@ class ExampleDecoder:
                 columns.append(Cells(payloads.data, stored, levels, starts, sizes))
             else:
                 items = int(levels[-1][-1]) if levels else count - failed
-                columns.append(Cells(data, stored, levels, 0, items))
+                columns.append(
+                    Cells(data, stored, levels, 0, items, unpack if wanted.varints else None)
+                )
         rows = problems[:failed].tolist()
         return columns, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in rows]
 

@@ -17,11 +17,12 @@ from fastload._kernels.vector cimport Vector, last, push, reserve
 cdef extern from "c/replay.h" nogil:
     ctypedef struct fl_expected:
         pass
-    fl_expected fl_expect(Cursor name, int kind, uint8_t* column)
+    fl_expected fl_expect(Cursor name, const uint8_t* end, int kind, uint8_t* column)
     bint fl_replay(const fl_expected* keys, int count, Cursor payload, int64_t row)
 
 fl_choose_varints()
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))
+cdef int64_t LARGEST_GUESS = 4 << 20
 
 cdef struct Column:
     int kind
@@ -32,6 +33,7 @@ cdef struct Column:
     int64_t item_size  # in bytes; 0 for strings
     Cursor default     # a serialised Feature, or empty
     Values values
+    int64_t settled    # the size of the values before the current record
     Vector steps       # of each record's steps, if a list
     Vector items       # of each feature's items, if counted
 
@@ -112,12 +114,8 @@ cdef void keep_records(Column* column, int64_t rows) noexcept nogil:
         rows = keep_rows(&column.steps, rows)
     if column.counted:
         rows = keep_rows(&column.items, rows)
-    if column.item_size:
-        column.values.data.size, column.values.ends.size = rows * column.item_size, 8
-    else:
-        column.values.data.size = keep_rows(&column.values.ends, rows)
-    if column.in_place:
-        column.values.data.size = 8 * rows
+    keep_rows(&column.values.ends, 0 if column.item_size else rows)
+    column.values.data.size = column.settled
 
 
 @cython.final
@@ -131,25 +129,24 @@ cdef class Decoder:
     cdef bint closed, lists, scalars
     cdef Vector expected  # the keys of an earlier record, as fl_expected
 
-    def __cinit__(self, tuple wanted, bint closed, int64_t records):
+    def __cinit__(self, tuple wanted, bint closed):
         cdef Column* column
         self.wanted, self.closed, self.lists, self.table.seed = wanted, closed, closed, SEED
         self.scalars = True
         self.columns = <Column*>calloc(len(wanted) + 1, sizeof(Column))
         if not self.columns:
             raise MemoryError
-        for key, default, is_list, kind, raw, fixed, counted, in_place, unit, item_size in wanted:
+        for (key, default, is_list, kind, raw, fixed, counted, in_place, varints, unit,
+             item_size) in wanted:
             column = &self.columns[self.count]
             self.count += 1
             column.is_list, column.kind, column.raw = is_list, kind, raw
             column.fixed, column.counted, column.in_place = fixed, counted, in_place
             column.unit, column.item_size, column.default = unit, item_size, text(default)
-            column.single = unit == 1 and not is_list
+            column.single, column.values.varints = unit == 1 and not is_list, varints
             self.scalars &= column.single and column.fixed and column.kind != BYTES
             self.lists |= column.is_list
             if not (find(&self.table, text(key), is_list, 0) == self.count - 1
-                    and reserve(&column.values.data, records * 8 if in_place
-                                else min(records * item_size, 4 << 20))
                     and push(&column.values.ends, 0)
                     and (not column.is_list or push(&column.steps, 0))
                     and (not column.counted or push(&column.items, 0))):
@@ -166,6 +163,21 @@ cdef class Decoder:
         free(self.expected.data)
         release(&self.table)
 
+    cdef int make_room(self, Cursor whole, int64_t records) except -1:
+        """Guess each column's size. Growing one makes the allocator fetch fresh pages."""
+        cdef Column* column
+        cdef int64_t size
+        cdef int32_t k
+        for k in range(self.count):
+            column = &self.columns[k]
+            column.values.base = whole.at if column.in_place else NULL
+            size = records * (8 if column.in_place else column.item_size)
+            if not column.in_place and (column.is_list or column.counted or column.values.varints):
+                size = left(&whole) // self.count
+            if not reserve(&column.values.data, min(size, LARGEST_GUESS)):
+                raise MemoryError
+        return 0
+
     cdef inline Problem decode_one(self, Cursor payload, int64_t record, int32_t* k) noexcept nogil:
         cdef Problem problem = locate(&self.table, payload, record, self.lists, self.closed)
         cdef Cursor entry, absent = Cursor(payload.at, payload.at)
@@ -177,6 +189,7 @@ cdef class Decoder:
             return problem or NEW_KEY
         for number in range(self.count):
             column, key = &self.columns[number], &self.table.keys[number]
+            column.settled = column.values.data.size
             if (key.record == record and key.usual_kind == column.kind and column.single
                     and read_scalar(key, &column.values)):
                 if column.counted and not push(&column.items, last(&column.items) + 1):
@@ -194,6 +207,7 @@ cdef class Decoder:
         cdef int32_t k, number, found = 0, count = self.table.present_count
         cdef uint8_t* column
         cdef Vector* data
+        cdef Cursor name
         cdef Key* key
         if not reserve(&self.expected, count * sizeof(fl_expected)):
             return
@@ -207,7 +221,10 @@ cdef class Decoder:
                 if data.capacity < rows * self.columns[number].item_size:
                     return
                 column, found = data.data, found + 1
-            (<fl_expected*>self.expected.data)[k] = fl_expect(key.name, key.usual_kind, column)
+            # The table's copy of the name isn't in the record.
+            name = Cursor(key.entry.at - left(&key.name), key.entry.at)
+            (<fl_expected*>self.expected.data)[k] = fl_expect(
+                name, key.entry.end, key.usual_kind, column)
         if found == self.count:
             self.expected.size = count * sizeof(fl_expected)
 
@@ -238,8 +255,7 @@ cdef class Decoder:
         cdef int64_t i = 0, failed = 0, replayed, patience = 0, next_try = 0
         cdef int32_t k = -1, other
         cdef Problem problem
-        for k in range(self.count):
-            self.columns[k].values.base = whole.at if self.columns[k].in_place else NULL
+        self.make_room(whole, starts.shape[0])
         with nogil:
             while i < starts.shape[0]:
                 if not cut(whole, starts[i], ends[i], &payload):

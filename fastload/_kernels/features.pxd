@@ -6,14 +6,14 @@ from libc.string cimport memcpy
 from fastload._kernels.cursor cimport (
     DELIMITED, FIXED32, VARINT, Cursor, field, left, usual_entry, varint)
 from fastload._kernels.keys cimport NO_MEMORY, Key, Keys, find
-from fastload._kernels.native cimport fl_put_u64
+from fastload._kernels.native cimport fl_get_u64, fl_put_u64
 from fastload._kernels.vector cimport Vector, last, push, reserve
 
 
 cdef extern from "c/varint.h" nogil:
     void fl_choose_varints()
     bint fl_lone_varint(const uint8_t* end, int64_t size, uint64_t* value)
-    int64_t fl_unpack_varints(const uint8_t** cursor, const uint8_t* end, uint8_t* out)
+    int64_t fl_copy_varints(Cursor run, uint8_t* out)
 
 cdef enum:
     # A Feature's kinds, which are its field numbers.
@@ -34,6 +34,7 @@ cdef struct Values:
     Vector data
     Vector ends  # of each bytes value in `data`, after a leading 0
     const uint8_t* base  # if set, `data` gets each bytes value's distance from here instead
+    bint varints  # integers are checked and counted, but go to `data` as they are
     int kind     # of the feature last read,
     int64_t count  # and how many values it had
 
@@ -89,22 +90,21 @@ cdef inline Problem locate(
 
 cdef inline Problem read_integers(Cursor run, Values* values) noexcept nogil:
     cdef uint64_t value = 0
-    cdef int64_t count = 0
-    cdef const uint8_t* at
-    cdef uint8_t* out
-    if not reserve(&values.data, 8 * left(&run)):
+    cdef int64_t count
+    if not values.varints:
+        while left(&run):
+            if not varint(&run, &value):
+                return MALFORMED
+            if not push(&values.data, value):
+                return NO_ROOM
+            values.count += 1
+        return FINE
+    if not reserve(&values.data, left(&run)):
         return NO_ROOM
-    out = values.data.data + values.data.size
-    while left(&run):
-        if left(&run) >= 16:
-            at = run.at
-            count += fl_unpack_varints(&at, run.end, out + 8 * count)
-            run.at = at
-        if not varint(&run, &value):
-            return MALFORMED
-        fl_put_u64(out, count, value)
-        count += 1
-    values.data.size += 8 * count
+    count = fl_copy_varints(run, values.data.data + values.data.size)
+    if count < 0:
+        return MALFORMED
+    values.data.size += left(&run)
     values.count += count
     return FINE
 
@@ -180,8 +180,10 @@ cdef inline bint read_scalar(const Key* key, Values* values) noexcept nogil:
         memcpy(out, key.entry.end - 4, 4)
         values.data.size += 4
     elif key.usual_kind == INT64 and fl_lone_varint(key.entry.end, size, &value):
+        if values.varints:
+            value = fl_get_u64(key.entry.end - 8, 0) >> 8 * (8 - size)
         fl_put_u64(out, 0, value)
-        values.data.size += 8
+        values.data.size += size if values.varints else 8
     else:
         return False
     return True

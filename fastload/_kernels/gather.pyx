@@ -7,11 +7,9 @@ from libc.errno cimport ENOMEM
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport free, malloc
 
+from fastload._kernels.native cimport fl_prefetch
 from fastload._kernels.origin cimport Access, Origin, read_at
 from fastload._kernels.route cimport Leg, Route, fl_move
-
-cdef extern from "c/cpu.h" nogil:
-    void fl_prefetch(const char* at)
 
 cdef extern from "c/system.h" nogil:
     void fl_fault_in(char* start, int64_t size)

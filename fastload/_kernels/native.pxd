@@ -13,6 +13,7 @@ cdef extern from "c/half.h" nogil:
     void fl_put_f32(void* at, int64_t i, float value)
     void fl_put_f64(void* at, int64_t i, double value)
     uint16_t fl_to_half(double value)
+    void fl_prefetch(const void* at)
     uint64_t fl_swap64(uint64_t value)
     uint64_t fl_multiply_high(uint64_t a, uint64_t b)
 

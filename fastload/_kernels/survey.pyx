@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from fastload._kernels.cursor cimport Cursor, cut, field, left, over
 from fastload._kernels.features cimport (
-    FINE, FIRST, MALFORMED, NO_KIND, NO_ROOM, SECOND, TOO_MANY_KEYS,
+    FINE, FIRST, INT64, MALFORMED, NO_KIND, NO_ROOM, SECOND, TOO_MANY_KEYS,
     Problem, Values, fl_choose_varints, locate, next_step, read_feature)
 from fastload._kernels.keys cimport MOST_KEYS, Key, Keys, release
 from fastload._kernels.vector cimport Vector, reserve
@@ -35,7 +35,7 @@ cdef inline Problem count_in(
     values.data.size = values.ends.size = 0
     problem = read_feature(feature, in_entry, values)
     tally.fewest, tally.most = min(tally.fewest, values.count), max(tally.most, values.count)
-    tally.size += values.data.size
+    tally.size += 8 * values.count if values.kind == INT64 else values.data.size
     if not tally.first[values.kind]:
         tally.first[values.kind] = i + 1
     return problem
@@ -97,7 +97,7 @@ def survey(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1
     cdef Key* key
     cdef bint typed
     memset(&state, 0, sizeof(Survey))
-    state.table.seed = SEED
+    state.table.seed, state.values.varints = SEED, True
     try:
         with nogil:
             for i in range(starts.shape[0]):

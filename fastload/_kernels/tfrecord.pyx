@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from fastload._kernels.cursor cimport Cursor, cut, left, over, take
-from fastload._kernels.native cimport fl_get_u32, fl_get_u64, fl_put_u32, fl_put_u64
+from fastload._kernels.native cimport fl_get_u32, fl_get_u64, fl_prefetch, fl_put_u32, fl_put_u64
 
 cdef extern from "c/crc32c.h" nogil:
     bint fl_choose_crc()
@@ -55,6 +55,8 @@ def find_records(const uint8_t[::1] data, int64_t[::1] ends):
         while size and count < ends.shape[0] and take(&rest, size, &frame):
             ends[count] = data.shape[0] - left(&rest)
             count += 1
+            # Each header is far from the last, but records tend to be alike in size.
+            fl_prefetch(rest.at + min(4 * size, left(&rest)))
             size = frame_size(rest)
     return count, size
 

@@ -3,6 +3,8 @@
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport realloc
 
+from fastload._kernels.native cimport fl_put_u64
+
 
 cdef struct Vector:
     uint8_t* data
@@ -24,7 +26,7 @@ cdef inline bint grow(Vector* vector, int64_t more) noexcept nogil:
 cdef inline bint push(Vector* vector, int64_t value) noexcept nogil:
     if not reserve(vector, 8):
         return False
-    (<int64_t*>(vector.data + vector.size))[0] = value
+    fl_put_u64(vector.data + vector.size, 0, value)
     vector.size += 8
     return True
 

@@ -61,20 +61,24 @@ static void check_halves(void) {
 }
 
 static void check_varints(void) {
-    static uint8_t bytes[8 * COUNT];
+    static uint8_t bytes[10 * COUNT], copied[10 * COUNT];
     static uint64_t values[COUNT], decoded[COUNT];
-    const uint8_t *cursor = bytes;
-    uint8_t *end = bytes;
-    int64_t count;
-    for (int i = 0; i < COUNT; i++) {
-        int shift = 8 + (int)(noise() % 56);
-        uint64_t rest = values[i] = noise() >> shift;
-        for (; rest > 127; rest >>= 7) *end++ = (uint8_t)(rest | 128);
-        *end++ = (uint8_t)rest;
+    for (int widest = 1; widest <= 64; widest++) {
+        uint8_t *end = bytes;
+        fl_cursor run = {bytes, bytes};
+        for (int i = 0; i < COUNT; i++) {
+            int shift = 63 - (int)(noise() % (uint64_t)widest);
+            uint64_t rest = values[i] = noise() >> shift;
+            for (; rest > 127; rest >>= 7) *end++ = (uint8_t)(rest | 128);
+            *end++ = (uint8_t)rest;
+        }
+        run.end = end;
+        CHECK(fl_copy_varints(run, copied) == COUNT && !memcmp(bytes, copied, (size_t)(end - bytes)));
+        CHECK(fl_unpack_varints(run, (uint8_t *)decoded, COUNT));
+        CHECK(!memcmp(values, decoded, sizeof values));
+        memset(bytes + widest, 0x80, 10);
+        CHECK(fl_copy_varints(run, copied) == -1);
     }
-    count = fl_unpack_varints(&cursor, end, (uint8_t *)decoded);
-    CHECK(end - cursor < FL_VARINT_ROUND && count > COUNT - FL_VARINT_ROUND);
-    CHECK(!memcmp(values, decoded, (size_t)count * 8));
 }
 
 /* Any bits when `wide`, else values up to 127, which every numeric type holds. No NaNs, whose

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tfrecords import as_lists, entry, example, field, floats, ints, strings, tfrecord
+from tfrecords import as_lists, entry, example, field, floats, ints, strings, tfrecord, varint
 
 import fastload as fl
 
@@ -73,3 +73,56 @@ def test_bytes_that_are_placed_directly_survive_a_refused_neighbour():
     ]
     got = fl.load(tfrecord(records), format=schema, on_error="skip")
     assert as_lists(got) == {"s": [b"one", b""], "r": [[1, 2], [3, 4]]}
+
+
+@pytest.mark.parametrize("name", ["", "a", "abcdef", "abcdefgh", "abcdefghi", "a" * 17, "b" * 25])
+@pytest.mark.filterwarnings("ignore::fastload.DataLossWarning")
+def test_any_changed_byte_reads_after_a_like_record_as_it_does_alone(name):
+    """Alone, a record goes through the general decoder."""
+    schema = fl.Example(
+        {name: fl.Feature("int64", default=-1), "x": fl.Feature("float32", default=-1)}
+    )
+    usual = field(1, entry(name, ints(300)) + entry("z", ints(1)) + entry("x", floats(2)))
+    for place in range(len(usual)):
+        for bit in (1, 2, 8, 128):
+            odd = usual[:place] + bytes([usual[place] ^ bit]) + usual[place + 1 :]
+            alone = fl.load(tfrecord([odd]), format=schema, on_error="skip")
+            after = fl.load(tfrecord([usual, odd]), format=schema, on_error="skip")
+            assert all(after[key][1:].tobytes() == alone[key].tobytes() for key in alone)
+
+
+def packed(run):
+    return example(ids=field(3, field(1, run)))
+
+
+@pytest.mark.parametrize("after", [0, 5, 40])
+@pytest.mark.filterwarnings("ignore::fastload.DataLossWarning")
+def test_varint_of_ten_bytes_is_read_and_a_longer_or_cut_one_is_refused_at_any_place(after):
+    records, expected = [], []
+    for before in range(70):
+        head, tail = bytes(range(before)), bytes(after)
+        records += [packed(head + b"\xff" + varint(-2) + tail), packed(head + tail + b"\x80")]
+        records.append(packed(head + varint(-2) + tail))
+        expected.append([*head, -2, *tail])
+    schema = fl.Example({"ids": fl.Feature("int64", (None,))})
+    assert fl.load(tfrecord(records), format=schema, on_error="skip")["ids"].tolist() == expected
+
+
+@pytest.mark.parametrize("layout", ["plain", "strided", "narrowed", "bounded"])
+def test_integer_lists_reach_any_target_and_touch_nothing_else(layout):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(0, 1 << 30, (200, 37)) >> rng.integers(0, 30, (200, 37))
+    data = tfrecord([example(ids=ints(*row)) for row in ids.tolist()])
+    whole = np.full((202, 39 if layout == "strided" else 37), -1, "i4" if "nar" in layout else "i8")
+    out = whole[1:-1, :37]
+    options = {"narrowed": {"convert": "i4"}, "bounded": {"bounds": (0, 1 << 30)}}.get(layout, {})
+    fl.load(data, fields="ids", out=out, **options)
+    assert np.array_equal(out, ids)
+    assert (whole == -1).sum() == whole.size - ids.size
+
+
+def test_token_outside_the_bounds_names_its_record():
+    data = tfrecord([example(a=ints(1, 2), ids=ints(*range(size))) for size in (40, 3, 61, 70)])
+    with pytest.raises(fl.CheckError, match="record 2") as caught:
+        fl.load(data, bounds={"ids": (0, 59)})
+    assert (caught.value.index, caught.value.value) == (103, 60)
