@@ -197,7 +197,7 @@ class Batches:
             blocks = Blocks(
                 self._length, self._run_length, seed, epoch, self._rank, self._world_size
             )
-            source = steps.InBlocks(reader, blocks)
+            source = steps.InBlocks(reader, blocks, ahead=self._prefetch > 0)
         for start in starts:
             mine = share(min(self._step, self._length - start), self._rank, self._world_size)
             positions = range(start + mine.start, start + mine.stop)

@@ -6,6 +6,7 @@ that makes the batch. Those functions run in parallel, so they hold all the work
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastload._engine.reader import Reader
 from fastload._engine.streaming import Feed
 from fastload._engine.threads import ANY_TIME
 from fastload._training.order import GLOBAL, Blocks, permuted
+from fastload._training.prefetch import Jobs, Prefetcher
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.errors import CheckError
 
@@ -73,11 +75,14 @@ def run_length(reader: Reader, length: int, world_size: int) -> int:
 
 
 class InBlocks:
-    """Each window is read into memory as it is stored, and converted as batches are taken."""
+    """Each window is read into memory as it is stored, and converted as batches are taken.
 
-    def __init__(self, reader: Reader, blocks: Blocks) -> None:
-        self.reader, self.blocks = reader, blocks
-        self.plain = Reader(reader.source(), reader.settings, None, None, None)
+    If `ahead`, a thread reads the next window meanwhile.
+    """
+
+    def __init__(self, reader: Reader, blocks: Blocks, ahead: bool) -> None:
+        self.reader, self.blocks, self.ahead = reader, blocks, ahead
+        self.windows: Prefetcher | None = None
         self.number, self.window = -1, reader
 
     def __call__(self, step: Step) -> Callable[[], Any]:
@@ -86,19 +91,12 @@ class InBlocks:
         return partial(self._make, [(number, self._window(number), rows) for number, rows in picks])
 
     def _window(self, number: int) -> Reader:
+        if self.windows is None:
+            jobs = _window_jobs(self.reader, self.blocks, number)
+            self.windows = Prefetcher(jobs, self.ahead, 1, may_help=False)
         if number != self.number:
-            self.window = self.reader  # The last window can go before the next one comes.
-            sinks = self.plain.sinks(len(self.blocks.window(number)))
-            for run in self.blocks.runs(number):
-                self.plain.fill(sinks, run, 1)
-            columns = self.plain.finish(sinks)
-            columns = {None: columns} if self.plain.bare else columns
-            tables = {
-                name: table_of(column, self.reader.settings) for name, column in columns.items()
-            }
-            self.window = self.reader.over({name: (table, None) for name, table in tables.items()})
-            self.window.prepare()
-            self.number = number
+            self.window = self.reader  # The last window can go before another one comes.
+            self.number, self.window = number, self.windows.get()
         return self.window
 
     def _make(self, picks: list[tuple[int, Reader, Int64s]]) -> Any:
@@ -118,3 +116,23 @@ class InBlocks:
             np.concatenate([*map(row_array, self.blocks.runs(n))])[rows] for n, _, rows in picks
         ]
         return self.reader.read(np.concatenate(runs), threads=1)
+
+
+def _window_jobs(reader: Reader, blocks: Blocks, first: int) -> Jobs:
+    plain = Reader(reader.source(), reader.settings, None, None, None).recycling(1)
+    for number in range(first, ceil(len(blocks.stretch) / blocks.window_length)):
+        yield partial(_read_window, reader, plain, blocks, number)
+
+
+def _read_window(reader: Reader, plain: Reader, blocks: Blocks, number: int) -> Reader:
+    """A reader that converts as `reader` does, of the window's rows as `plain` reads them."""
+    sinks = plain.sinks(len(blocks.window(number)))
+    for run in blocks.runs(number):
+        plain.fill(sinks, run, 1)
+    columns = plain.finish(sinks)
+    columns = {None: columns} if plain.bare else columns
+    window = reader.over(
+        {name: (table_of(column, reader.settings), None) for name, column in columns.items()}
+    )
+    window.prepare()
+    return window
