@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from fastload._engine import cutting
+from fastload._engine import cutting, merging
 from fastload._engine.descriptions import Decoder, Framed, Frames, Place
 from fastload._engine.index import Index, Surveyor, index_of
 from fastload._engine.losses import STRICT, Losses
@@ -99,6 +99,15 @@ class FramedTable(Table):
             self.shards[shard], losses, self.most, self.settings.limit, self.chunk
         ):
             yield _Chunk(self, chunk, losses, fraction)
+
+    def merged(self, chunks: Iterator[tuple[Any, float]]) -> Iterator[tuple[Any, float]]:
+        # Under "skip" a chunk's losses go to its own file's tally.
+        if self.settings.skip:
+            yield from chunks
+            return
+        small = ((chunk.frames, fraction) for chunk, fraction in chunks)
+        for frames, fraction in merging.merged(small, self.most, self.chunk):
+            yield _Chunk(self, frames, STRICT, 0), fraction
 
     def read_all(self, sink: Sink) -> None:
         if self.count is not None and not self.streams():

@@ -33,7 +33,7 @@ def _by_chunk(table: Table, shards: range, sink: Sink, threads: int) -> None:
             for chunk in table.chunks(k):
                 yield chunk, chunk.fraction and (end - size * (1 - chunk.fraction)) / total
 
-    for_each(chunks(), lambda item, turn: item[0].put(sink, item[1], turn), threads)
+    for_each(table.merged(chunks()), lambda item, turn: item[0].put(sink, item[1], turn), threads)
 
 
 def _by_shard(table: Table, sink: Sink, threads: int) -> None:

@@ -70,6 +70,10 @@ class Table:
         """Read one shard from front to back."""
         raise NotImplementedError
 
+    def merged(self, chunks: Iterator[tuple[Chunk, float]]) -> Iterator[tuple[Chunk, float]]:
+        """The same records in fewer chunks, where that saves work. Each comes with a fraction."""
+        return chunks
+
     def verbatim(self) -> Array | None:
         """The whole of a tiny file's one array, if its bytes need no work."""
         return None

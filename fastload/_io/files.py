@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+from contextlib import suppress
 from itertools import count
 from threading import get_ident
 from typing import Any
@@ -36,8 +37,10 @@ def _hinted() -> bool:
 
 
 def _make_room() -> None:
-    for oldest in list(_open)[: min(len(_kept), MOST_KEPT) - MOST_OPEN]:
-        _open.pop(oldest, None)
+    # Another thread may change the table between two steps. The next call then does this work.
+    with suppress(RuntimeError, StopIteration):
+        for _ in range(len(_open) + min(len(_kept), MOST_KEPT) - MOST_OPEN):
+            _open.pop(next(iter(_open)), None)
 
 
 class _Handle:

@@ -52,6 +52,8 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
 
     def held():
         gc.collect()  # A failed stream and its error refer to each other.
+        # Python's attribute cache keeps a varying few hundred names alive.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         memory = process.memory_info().rss, sys.getallocatedblocks()
         return np.array([*memory, descriptors(), threading.active_count()])
 
