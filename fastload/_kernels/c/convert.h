@@ -166,9 +166,15 @@ FL_INLINE int64_t fl_steps(const fl_recipe *recipe, char *to, const char *from, 
     return -1;
 }
 
+FL_INLINE void fl_prefetch_block(const char *from, int64_t size, int64_t ahead) {
+    for (int64_t line = 0; ahead && line < size; line += 64) fl_prefetch(from + ahead + line);
+}
+
+/* `ahead` is how far from `from` the next record lies, or 0 if that needs no prefetching. */
 static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char *from, int64_t n,
-                                   fl_factors by, int stream, fl_number *value) {
+                                   fl_factors by, int stream, int64_t ahead, fl_number *value) {
     (void)stream;
+    fl_prefetch_block(from, n * recipe->stored_size, ahead);
     return fl_steps(recipe, to, from, n, by, value);
 }
 
@@ -179,11 +185,17 @@ static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char
     float *at = (float *)(to + 4 * done); \
     store; \
 }
-#define FL_PIXELS(store, result) for (; done + 8 <= n; done += 8) FL_EIGHT_PIXELS(store, result)
+/* One prefetch for each line read: a burst of them would stall until memory had answered. */
+#define FL_PIXELS(store, result) \
+    while (done + 64 <= n) { \
+        fl_prefetch(from + done + ahead); \
+        for (k = 0; k < 8; k++, done += 8) FL_EIGHT_PIXELS(store, result) \
+    } \
+    for (; done + 8 <= n; done += 8) FL_EIGHT_PIXELS(store, result)
 /* numpy aligns large arrays to 16 bytes only, so streaming goes half a register at a time. */
 #define FL_STREAM \
     _mm_stream_ps(at, _mm256_castps256_ps128(y)); _mm_stream_ps(at + 4, _mm256_extractf128_ps(y, 1))
-#define FL_STORE _mm256_storeu_ps(at, y); _mm_prefetch((const char *)at + 2048, _MM_HINT_T0)
+#define FL_STORE _mm256_storeu_ps(at, y); if (k % 2 == 0) _mm_prefetch((const char *)at + 2048, _MM_HINT_T0)
 /* Stores that straddle cache lines are slow, so the first and the last overlap their neighbours. */
 #define FL_SCALE_PIXELS(result) \
     if (stream && (uintptr_t)to % 16 == 0) { \
@@ -200,8 +212,9 @@ static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char
 /* uint8 to float32 is what images need, so its steps are fused. Returns the elements done. */
 FL_TARGET("avx2")
 static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
-                              fl_factors by, int stream) {
+                              fl_factors by, int stream, int64_t ahead) {
     int64_t done = 0;
+    int k = 0;
     if (recipe->scaling == FL_UNSCALED) {
         FL_SCALE_PIXELS(x)
     } else if (recipe->scaling == FL_DIVIDE && recipe->inverse[0]) {
@@ -222,9 +235,9 @@ static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *fro
 
 FL_TARGET("avx2")
 static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
-                               fl_factors by, int stream, fl_number *value) {
+                               fl_factors by, int stream, int64_t ahead, fl_number *value) {
     if (recipe->stored == FL_U8 && recipe->wanted == FL_F32 && !recipe->checked && to) {
-        int64_t done = fl_pixels_avx2(recipe, to, from, n, by, stream);
+        int64_t done = fl_pixels_avx2(recipe, to, from, n, by, stream, ahead);
         if (done == n) return -1;
         if (by.per_element) {
             by.scale += 4 * done;
@@ -234,6 +247,17 @@ static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *fr
         from += done;
         n -= done;
     }
+    if (recipe->stored == FL_U16 && recipe->wanted == FL_I64 && !recipe->swap && !recipe->checked &&
+        to) {
+        /* So are those of token files. */
+        for (; n >= 32; n -= 32, from += 64, to += 256) {
+            fl_prefetch(from + ahead);
+            for (int k = 0; k < 8; k++)
+                _mm256_storeu_si256((__m256i *)to + k, _mm256_cvtepu16_epi64(_mm_loadl_epi64(
+                                                           (const __m128i *)(from + 8 * k))));
+        }
+    }
+    fl_prefetch_block(from, n * recipe->stored_size, ahead);
     return fl_steps(recipe, to, from, n, by, value);
 }
 #else
@@ -241,7 +265,7 @@ static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *fr
 #endif
 
 static int64_t (*fl_convert)(const fl_recipe *, char *, const char *, int64_t, fl_factors, int,
-                             fl_number *) = fl_convert_portable;
+                             int64_t, fl_number *) = fl_convert_portable;
 
 /* Returns whether the AVX2 path is in use. */
 static int fl_choose_conversion(void) {

@@ -80,9 +80,7 @@ static void fl_move_run(fl_move *move, char *to, const char *from, int64_t n, in
             by.scale = recipe->scale + entry * size;
             by.shift = recipe->shift + entry * size;
         }
-        for (int64_t line = 0; move->ahead && line < some * recipe->stored_size; line += 64)
-            fl_prefetch(from + move->ahead + line);
-        failed = fl_convert(recipe, to, from, some, by, move->stream, &value);
+        failed = fl_convert(recipe, to, from, some, by, move->stream, move->ahead, &value);
         if (failed >= 0) {
             fl_note_failure(move, index + failed, value);
             return;
@@ -116,7 +114,7 @@ static void fl_move_block(fl_move *move, char *to, const char *from, fl_axis row
         from = (const char *)packed;
     }
     failed = fl_convert(recipe, direct ? to : (char *)converted, from, rows.length * width, by,
-                        direct && move->stream, &value);
+                        direct && move->stream, 0, &value);
     if (failed >= 0) {
         index += failed / width * rows.index + failed % width * columns.index;
         fl_note_failure(move, index, value);
