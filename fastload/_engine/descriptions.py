@@ -106,6 +106,8 @@ class Cells(NamedTuple):
     levels: Sequence[Int64s]  # the offsets of each ragged axis, outermost first
     positions: int | Int64s
     counts: int | Int64s
+    # Whether `data` is just the items, and may be kept as the result.
+    spare: bool = False
     # If `data` is packed: unpack(data, bytes) fills in all the items.
     unpack: Callable[[Any, Bytes], None] | None = None
 

@@ -67,12 +67,14 @@ class Sink:
             self.count += count
             if self.expected:
                 fraction = self.count / self.expected
-            slots = [
-                self._room(k, count, cells.levels, fraction) for k, cells in enumerate(columns)
-            ]
+            slots = {
+                k: self._room(k, count, cells.levels, fraction)
+                for k, cells in enumerate(columns)
+                if not (count == self.expected and self._adopt(k, count, cells))
+            }
         jobs = {}
-        for k, (cells, (_, target)) in enumerate(zip(columns, slots, strict=True)):
-            if job := self._move(k, cells, target):
+        for k, (_, target) in slots.items():
+            if job := self._move(k, columns[k], target):
                 jobs[k] = job
         if not jobs or gather.run([*jobs.values()]):
             return
@@ -86,6 +88,11 @@ class Sink:
                 failures.append((row, k, slots[k][0] * size + index, value))
         row, k, index, value = min(failures)
         raise self.outputs[k].failure(index, value, place(row))
+
+    def _adopt(self, k: int, count: int, cells: Cells) -> bool:
+        """Keep all of output k where it was decoded, if it can be. That is much less Python."""
+        fits = cells.spare and not cells.levels and self.outputs[k].keeps(cells.dtype)
+        return fits and self.values[k].adopt(count, cells.data)
 
     def _move(self, k: int, cells: Cells, target: Array) -> gather.Job | None:
         """Fill output k's `target`, or return the job that will."""

@@ -1,6 +1,7 @@
 """The memory of one result array, whose final length may not be known until the end."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,13 @@ class Store:
         self.length += count
         return self.segments[-1][start : start + count]
 
+    def adopt(self, count: int, buffer: Any) -> bool:
+        """Take `buffer` as all the rows, if this store may."""
+        self.budget.spend(count * self.row_size)
+        self.segments = [np.ndarray((count, *self.shape), self.dtype, buffer)]
+        self.used, self.length = [count], count
+        return True
+
     def _estimate(self, count: int, fraction: float) -> int:
         if self.expected is not None:
             return max(count, self.expected - self.length)
@@ -121,6 +129,9 @@ class GivenStore(Store):
         if self.length > len(self.array):
             raise self._mismatch("more")
         return self.array[self.length - count : self.length]
+
+    def adopt(self, count: int, buffer: Any) -> bool:
+        return False
 
     def finish(self) -> Array:
         if self.length != len(self.array):

@@ -118,9 +118,8 @@ class ExampleDecoder:
                 columns.append(Cells(payloads.data, stored, levels, starts, sizes))
             else:
                 items = int(levels[-1][-1]) if levels else count - failed
-                columns.append(
-                    Cells(data, stored, levels, 0, items, unpack if wanted.varints else None)
-                )
+                unpacker = unpack if wanted.varints else None
+                columns.append(Cells(data, stored, levels, 0, items, not unpacker, unpacker))
         rows = problems[:failed].tolist()
         return columns, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in rows]
 

@@ -45,7 +45,7 @@ cdef class Scratch:
     cdef Vector vector
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        PyBuffer_FillInfo(view, self, self.vector.data, self.vector.size, True, flags)
+        PyBuffer_FillInfo(view, self, self.vector.data, self.vector.size, False, flags)
 
     def __dealloc__(self):
         free(self.vector.data)

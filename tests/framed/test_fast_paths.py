@@ -126,3 +126,14 @@ def test_token_outside_the_bounds_names_its_record():
     with pytest.raises(fl.CheckError, match="record 2") as caught:
         fl.load(data, bounds={"ids": (0, 59)})
     assert (caught.value.index, caught.value.value) == (103, 60)
+
+
+def test_batch_that_is_kept_where_it_was_decoded_belongs_to_the_caller():
+    ds = fl.open(tfrecord([example(n=ints(i), x=floats(i, -i)) for i in range(50)]))
+    first, out = ds[[7, 3]], np.empty(2, "i8")
+    for column in first.values():
+        assert column.flags.carray
+        column += 1
+    assert as_lists(ds.take([7, 3], out={"n": out})) == {"n": [7, 3], "x": [[7, -7], [3, -3]]}
+    assert out.tolist() == [7, 3]
+    assert as_lists(first) == {"n": [8, 4], "x": [[8, -6], [4, -2]]}
