@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastload._engine.descriptions import Name
+from fastload._engine.parts import Span
 from fastload._engine.strided import StridedTable
 from fastload._engine.table import Table
 from fastload._kernels.gather import Job, run
@@ -20,7 +21,12 @@ from fastload._values.recycler import Recycler
 class Prepared:
     def __init__(self, tables: list[StridedTable]) -> None:
         self.row_size = sum(output.least_size for table in tables for output in table.outputs)
-        self.plans = [(table, table.spans(table.shards[0].record)[0]) for table in tables]
+        # Tables whose shards start at the same rows, as columns in memory do, share one split.
+        alike: dict[tuple[int, ...], list[tuple[StridedTable, Span]]] = {}
+        for table in tables:
+            span = table.spans(table.shards[0].record)[0]
+            alike.setdefault(tuple(table.starts), []).append((table, span))
+        self.plans = list(alike.values())
 
     @classmethod
     def of(cls, tables: Sequence[Table]) -> "Prepared | None":
@@ -38,12 +44,16 @@ class Prepared:
         """The rows' columns. None leaves the read, or the report of a bad value, to the tables."""
         allocate = recycler.allocate if recycler else np.ndarray
         columns, jobs = {}, []
-        for table, span in self.plans:
-            targets = [allocate((len(rows), *o.column.shape), o.dtype) for o in table.outputs]
-            route, (local, places, groups) = span.route(targets), table.split(rows)
-            for k, start, stop in groups:
-                source, offset, some = table.seekable(k), table.shards[k].offset, slice(start, stop)
-                jobs.append(Job(route, source, local[some], 1, places[some], offset, span.stride))
-            for output, target in zip(table.outputs, targets, strict=True):
-                columns[output.name] = target
+        for plans in self.plans:
+            local, places, groups = plans[0][0].split(rows)
+            shares = [(k, local[start:stop], places[start:stop]) for k, start, stop in groups]
+            for table, span in plans:
+                targets = []
+                for output in table.outputs:
+                    targets.append(allocate((len(rows), *output.column.shape), output.dtype))
+                    columns[output.name] = targets[-1]
+                route = span.route(targets)
+                for k, starts, some in shares:
+                    source, offset = table.seekable(k), table.shards[k].offset
+                    jobs.append(Job(route, source, starts, 1, some, offset, span.stride))
         return columns if run(jobs) else None

@@ -31,6 +31,8 @@ from fastload._values.arrays import Array, Int64s, Rows, native, row_array
 
 # Up to this size, planning a read takes far longer than the read.
 TINY = 16 << 10
+# Rows of a slice that are no further apart than this are scanned, gaps and all.
+WIDEST_STEP = 4096
 
 
 def columns_of(record: Record) -> dict[Name, Column]:
@@ -51,7 +53,8 @@ class StridedTable(Table):
 
     def _adopt(self, shards: list[Strided]) -> None:
         self.shards, self.inputs = shards, [shard.input for shard in shards]
-        self._spans: dict[int, list[Span]] = {}
+        self._spans: dict[tuple[int, int], list[Span]] = {}
+        self._widest_stride = max(shard.record.stride for shard in shards)
         self._record_size = sum([column.least_size for column in self.columns.values()])
         counts = [shard.count for shard in shards if shard.count is not None]
         if len(counts) == len(shards):
@@ -137,17 +140,23 @@ class StridedTable(Table):
 
     def read(self, rows: Rows, sink: Sink, threads: int | None = None) -> None:
         first, targets = sink.reserve(len(rows), 1)
-        size = len(rows) * max(self._record_size, sink.record_size)
-        threads = threads or self.settings.threads_for(size)
+        step = rows.step if isinstance(rows, range) else 0
+        if abs(step) > 1 and abs(step) * self._widest_stride > WIDEST_STEP:
+            step = 0
+        read_size = self._record_size * (abs(step) or 1)
+        threads = threads or self.settings.threads_for(len(rows) * max(read_size, sink.record_size))
         # Every thread gets as many tasks. Writing converted values is quicker than reading.
-        rounds = len(rows) * max(self._record_size, sink.record_size / 4) / (threads * TASK_SIZE)
+        rounds = len(rows) * max(read_size, sink.record_size / 4) / (threads * TASK_SIZE)
         in_a_task = len(rows) / (threads * max(1, ceil(rounds)))
-        in_order = isinstance(rows, range) and rows.step == 1
-        orders = (self._scans if in_order else self._gathers)(rows, in_a_task)
-        tasks = tasks_of(orders, in_a_task)
-        if failure := execute(
-            tasks, targets, sink.has_out, in_order, threads, self.settings.progress
-        ):
+
+        def fill(rows: Rows, targets: list[Array], scan: bool) -> Failure | None:
+            tasks = tasks_of((self._scans if scan else self._gathers)(rows, in_a_task), in_a_task)
+            return execute(tasks, targets, sink.has_out, scan, threads, self.settings.progress)
+
+        # Filling from the back finds the last bad value, so a gather then looks for the first.
+        if step < 0 and not fill(rows[::-1], [target[::-1] for target in targets], True):
+            return
+        if failure := fill(rows, targets, step > 0):
             k, row = self.locate(int(rows[failure.row]))
             raise self.error_for(failure, first, self.shards[k], row)
 
@@ -159,27 +168,28 @@ class StridedTable(Table):
         element = failure.element + first * prod(output.column.shape)
         return output.failure(element, failure.value, extent.place_of(shard, row))
 
-    def spans(self, record: Record) -> list[Span]:
-        spans = self._spans.get(id(record))
+    def spans(self, record: Record, step: int = 1) -> list[Span]:
+        """The spans for reading every `step`-th record."""
+        spans = self._spans.get((id(record), step))
         if spans is None:
-            spans = self._spans[id(record)] = spans_of(record, self.outputs)
+            spans = spans_of(record._replace(stride=record.stride * step), self.outputs)
+            spans = self._spans.setdefault((id(record), step), spans)
         return spans
 
     def _scans(self, rows: Rows, in_a_task: float) -> Iterator[Order]:
+        assert isinstance(rows, range)
         done = 0
         while done < len(rows):
-            k, start = self.locate(int(rows[done]))
+            k, start = self.locate(rows[done])
             shard, source = self.shards[k], self.seekable(k)
-            count, spans = (
-                min((shard.count or 0) - start, len(rows) - done),
-                self.spans(shard.record),
-            )
+            count = min(len(range(start, shard.count or 0, rows.step)), len(rows) - done)
+            spans = self.spans(shard.record, rows.step)
+            offset = shard.offset + start * shard.record.stride
             step = records_in_an_order(shard.record, spans, in_a_task)
             for at in range(0, count if spans else 0, step):
                 some = min(step, count - at)
-                share = some / len(spans)
                 for span in spans:
-                    yield Order(source, span, shard.offset, start + at, some, done + at, share)
+                    yield Order(source, span, offset, at, some, done + at, some / len(spans))
             done += count
 
     def _gathers(self, rows: Rows, in_a_task: float) -> Iterator[Order]:

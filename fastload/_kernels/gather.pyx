@@ -9,7 +9,7 @@ from libc.stdlib cimport free, malloc
 
 from fastload._kernels.native cimport fl_prefetch
 from fastload._kernels.origin cimport Access, Origin, read_at
-from fastload._kernels.route cimport Leg, Route, fl_move
+from fastload._kernels.route cimport Leg, Route, fl_move, fl_picks
 
 cdef extern from "c/system.h" nogil:
     void fl_fault_in(char* start, int64_t size)
@@ -78,6 +78,7 @@ cdef class Job:
 
     cdef object source
     cdef bint sequential
+    cdef bint picks     # the entries are single small records, which move many at a time
     cdef Route route
     cdef Origin origin  # None until the source is asked for one
     cdef Access access
@@ -102,6 +103,7 @@ cdef class Job:
         if (bind(&self.counts, counts) not in (-1, self.entries)
                 or bind(&self.rows, rows) not in (-1, self.entries)):
             raise ValueError("positions, counts and rows differ in length")
+        self.picks = route.small and self.entries > 1 and self.counts.only == 1
         self.moves = <fl_move*>malloc((route.count + 1) * sizeof(fl_move))
         if not self.moves:
             raise MemoryError
@@ -212,7 +214,28 @@ cdef class Job:
         for line in range(0, min(self.route.legs.copies, 256), 64):
             fl_prefetch(self.access.memory + run.start + ahead + line)
 
+    cdef void pick(self, const char* span, int64_t at, int64_t first, int64_t stop) noexcept nogil:
+        """Move these entries, which must fit. `span` is at byte `at` of the origin."""
+        cdef fl_picks picks
+        picks.positions, picks.rows = self.positions.each + first, self.rows.each
+        picks.count, picks.first = stop - first, self.rows.only + first
+        picks.shift, picks.scale = self.shift - at, self.scale
+        if picks.rows:
+            picks.rows += first
+        self.route.pick(span, picks)
+
+    cdef bint all_fit(self) noexcept nogil:
+        cdef int64_t i, row, last = self.access.size - self.route.extent
+        for i in range(self.entries):
+            row = self.rows.each[i] if self.rows.each else self.rows.only + i
+            if not (0 <= row < self.route.rows and 0 <= self.position(i) <= last):
+                return False
+        return True
+
     cdef Outcome from_memory(self, Run run) noexcept nogil:
+        if self.picks and self.all_fit():
+            self.pick(self.access.memory, 0, 0, self.entries)
+            return DONE
         while self.advance(&run):
             if not self.fits(&run):
                 return NO_ROOM
@@ -226,27 +249,29 @@ cdef class Job:
         return DONE
 
     cdef Outcome from_file(self, Run run) noexcept nogil:
-        cdef int64_t start, end, neighbours
-        cdef Run ahead
+        cdef int64_t start, end, first = 0
+        cdef Run ahead, last
         while self.advance(&run):
-            start, end, neighbours, ahead = run.start, run.start + run.size, 0, run
+            start, end, ahead, last = run.start, run.start + run.size, run, run
             while (self.advance(&ahead) and start <= ahead.start <= end + WIDEST_GAP
                    and ahead.start + ahead.size - start <= READ_SIZE + self.route.extent
                    and self.fits(&ahead)):
-                end, neighbours = max(end, ahead.start + ahead.size), neighbours + 1
+                end, last = max(end, ahead.start + ahead.size), ahead
             if not self.fits(&run):
                 return NO_ROOM
-            if not neighbours:
+            if last.entries == run.entries:
                 if not self.scan(run):
                     return UNREAD
-                continue
-            if not self.fill(end - start, start):
+            elif not self.fill(end - start, start):
                 return UNREAD
-            self.route.move(self.moves, self.buffer, run.records, run.row)
-            while neighbours:
-                self.advance(&run)
-                self.route.move(self.moves, self.buffer + (run.start - start), run.records, run.row)
-                neighbours -= 1
+            elif self.picks:
+                self.pick(self.buffer, start, first, last.entries)
+            else:
+                self.route.move(self.moves, self.buffer, run.records, run.row)
+                while run.entries < last.entries and self.advance(&run):
+                    self.route.move(
+                        self.moves, self.buffer + (run.start - start), run.records, run.row)
+            run, first = last, last.entries
         return DONE
 
     cdef Outcome execute(self) noexcept nogil:

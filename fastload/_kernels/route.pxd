@@ -30,6 +30,12 @@ cdef extern from "c/types.h" nogil:
         fl_number value
         int64_t ahead
 
+cdef extern from "c/copy.h" nogil:
+    ctypedef struct fl_picks:
+        const int64_t* positions
+        const int64_t* rows
+        int64_t count, shift, scale, first
+
 
 cdef class Recipe:
     cdef fl_recipe c
@@ -58,11 +64,13 @@ cdef class Route:
     cdef bint used              # the targets' pages have been written to before
     cdef int bulk               # a leg that a read can scatter straight to its target, or -1
     cdef bint transposes        # a target has its records closer together than their elements
+    cdef bint small             # every leg is a plain copy of a few bytes
     cdef bint direct            # records can be read straight into the target
 
     cdef int bind(self, Leg* leg, object part, object target) except -1
     cdef void start(self, fl_move* moves) noexcept nogil
     cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,
                    int done=*) noexcept nogil
+    cdef void pick(self, const char* span, fl_picks picks) noexcept nogil
     cdef void finish(self) noexcept nogil
     cdef list failures(self, fl_move* moves)

@@ -13,6 +13,7 @@ cdef extern from "c/move.h" nogil:
     bint fl_only_copies(const fl_recipe* recipe)
     void fl_split_inverse(fl_recipe* recipe)
     void fl_copy(char* target, const char* source, int64_t size)
+    void fl_pick(char* target, int64_t stride, const char* source, fl_picks picks, int64_t size)
     void fl_finish_streaming()
     void fl_move_run(fl_move* move, char* target, const char* source, int64_t n, int64_t index)
     void fl_move_records(fl_move* move, char* target, const char* source, const fl_axis* shape,
@@ -28,6 +29,8 @@ cdef dict CODES = {(name[0], int(name[1])): code for code, name in enumerate(TYP
 cdef int64_t STREAM_FROM = 16 << 20
 # Scattering a read costs the system more for each piece than copying this many bytes again.
 cdef int64_t SMALLEST_BULK = 1536
+# Up to this size, a call for each record would take longer than the copy.
+cdef int64_t SMALL_FIELD = 128
 
 
 cdef int put_number(fl_number* result, value, int code) except -1:
@@ -100,7 +103,9 @@ cdef class Route:
         self.extent = end - self.first
         leg = self.legs
         self.direct = self.count == 1 and 0 < leg.copies == stride == leg.axes[0].target
-        self.bulk = -1
+        self.small, self.bulk = True, -1
+        for k in range(self.count):
+            self.small &= 0 < self.legs[k].copies <= SMALL_FIELD
         for k in range(self.count if self.extent <= stride else 0):
             if self.legs[k].copies >= SMALLEST_BULK and 2 * self.legs[k].copies > stride:
                 self.bulk = k
@@ -179,6 +184,15 @@ cdef class Route:
                 fl_move_run(&moves[k], target, source, leg.run, index)
             else:
                 fl_move_records(&moves[k], target, source, leg.axes, leg.rank, records, index)
+
+    cdef void pick(self, const char* span, fl_picks picks) noexcept nogil:
+        """As `move` for many single records, if the route is `small`."""
+        cdef Leg* leg
+        cdef int k
+        for k in range(self.count):
+            leg = &self.legs[k]
+            fl_pick(leg.target, leg.axes[0].target, span + (leg.offset - self.first), picks,
+                    leg.copies)
 
     cdef void finish(self) noexcept nogil:
         fl_finish_streaming()

@@ -17,14 +17,18 @@ def split(const int64_t[::1] rows, const int64_t[::1] starts, bint sort=True):
     """
     cdef int64_t i, shard = 0, start = 0, count = rows.shape[0], total = starts[starts.shape[0] - 1]
     cdef list groups = []
+    cdef bint ascending = True
+    cdef int64_t[::1] spare
     both = empty((2, count), "int64")
     cdef int64_t[:, ::1] pairs = both
     for i in range(count):
         if not 0 <= rows[i] < total:
             raise IndexError("a row lies outside the table")
         pairs[0, i], pairs[1, i] = rows[i], i
-    if count > 1 and (sort or starts.shape[0] > 2):
-        sort_pairs(pairs, empty((2, count), "int64"), total)
+        ascending &= i == 0 or rows[i - 1] <= rows[i]
+    if not ascending and (sort or starts.shape[0] > 2):
+        spare = empty(2 * count, "int64")
+        sort_pairs(&pairs[0, 0], &spare[0], count, total)
     while start < count:
         shard, i = shard_of(starts, pairs[0, start], shard), start
         while i < count and pairs[0, i] < starts[shard + 1]:
@@ -62,20 +66,22 @@ cdef int64_t shard_of(const int64_t[::1] starts, int64_t row, int64_t low) noexc
     return low
 
 
-cdef void sort_pairs(int64_t[:, ::1] pairs, int64_t[:, ::1] spare, int64_t limit) noexcept:
-    """Radix sort of the columns by their first number, which is less than `limit`."""
-    cdef int64_t i, place, digit, count = pairs.shape[1]
+cdef void sort_pairs(int64_t* pairs, int64_t* spare, int64_t count, int64_t limit) noexcept:
+    """Radix sort of `count` keys below `limit`, which are followed by as many values."""
+    cdef int64_t* result = pairs
+    cdef int64_t i, place, digit
     cdef int64_t[257] places
     cdef int shift = 0
     while shift < 64 and (limit - 1) >> shift:
         memset(places, 0, sizeof(places))
         for i in range(count):
-            places[(pairs[0, i] >> shift & 255) + 1] += 1
+            places[(pairs[i] >> shift & 255) + 1] += 1
         for digit in range(256):
             places[digit + 1] += places[digit]
         for i in range(count):
-            digit = pairs[0, i] >> shift & 255
+            digit = pairs[i] >> shift & 255
             place, places[digit] = places[digit], places[digit] + 1
-            spare[0, place], spare[1, place] = pairs[0, i], pairs[1, i]
-        memcpy(&pairs[0, 0], &spare[0, 0], 2 * count * sizeof(int64_t))
-        shift += 8
+            spare[place], spare[count + place] = pairs[i], pairs[count + i]
+        pairs, spare, shift = spare, pairs, shift + 8
+    if pairs != result:
+        memcpy(result, pairs, 2 * count * sizeof(int64_t))

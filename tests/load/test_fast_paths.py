@@ -71,3 +71,43 @@ def test_memory_of_a_batch_is_used_again_only_when_nothing_refers_to_it(keep):
     assert len(addresses) < 20
     for k, held in kept.items():
         assert np.array_equal(held, keep(array[10 * k : 10 * k + 10]))
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 12, 16, 128, 129])
+@pytest.mark.parametrize("source", ["file", "mapped", "memory"])
+def test_small_fields_are_picked_as_numpy_picks_them(tmp_path, width, source):
+    dtype = np.dtype([("skipped", "u1"), ("a", "u1", (width,)), ("b", "<u2")])
+    records = noise((40_000 * dtype.itemsize,)).view(dtype)
+    columns = {name: records[name] for name in "ab"}
+    path = write(tmp_path / "a.bin", records.tobytes())
+    options = {"format": fl.Layout(dtype), "fields": ["a", "b"], "mmap": source == "mapped"}
+    rng = np.random.default_rng(width)
+    with fl.open(columns) if source == "memory" else fl.open(path, **options) as ds:
+        for count in (2, 30, 3000):
+            rows = np.r_[rng.integers(40_000, size=count), 39_999, 0, 5, 6, 7, 7]
+            expected = {name: column[rows] for name, column in columns.items()}
+            assert_same(ds[rows], expected)
+            out = np.zeros((2 * len(rows), width), "u1")
+            ds.take(rows, out={"a": out[::-2]})
+            assert np.array_equal(out[::-2], expected["a"])
+            assert not out[::2].any()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("step", [2, 7, 341, 342, -1, -3, -342])
+def test_slice_with_a_step_crosses_shards(tmp_path, order, step):
+    array = noise((5000, 3), "i4")
+    for k, part in enumerate(np.split(array, [1, 1, 4, 2000, 2001])):
+        np.save(tmp_path / f"{k}.npy", np.array(part, order=order))
+    for rows in (slice(None, None, step), slice(*(3, -5)[:: np.sign(step)], step)):
+        got = fl.load(tmp_path / "*.npy", rows=rows, convert="i8", threads=3)
+        assert_same(got, array[rows].astype("i8"))
+
+
+@pytest.mark.parametrize(("step", "index", "record"), [(2, 5, 4), (-1, 5, 7), (-2, 3, 7)])
+def test_slice_with_a_step_reports_the_first_bad_value_of_the_result(step, index, record):
+    array = np.zeros((10, 2), "u1")
+    array[[3, 4, 6, 7], 1] = 9
+    with pytest.raises(fl.CheckError, match=f"record {record}:") as caught:
+        fl.open(array, bounds=(0, 1))[::step]
+    assert caught.value.index == index

@@ -47,6 +47,17 @@ FL_INLINE int fl_transposes(fl_axis rows, fl_axis columns) {
     return rows.length > 1 && fl_abs(rows.from) < fl_abs(columns.from);
 }
 
+/* A constant size turns each memcpy into one instruction. */
+#define FL_BY_SIZE(size, function, ...) switch (size) { \
+    case 1: function(__VA_ARGS__, 1); break; \
+    case 2: function(__VA_ARGS__, 2); break; \
+    case 4: function(__VA_ARGS__, 4); break; \
+    case 8: function(__VA_ARGS__, 8); break; \
+    case 12: function(__VA_ARGS__, 12); break; \
+    case 16: function(__VA_ARGS__, 16); break; \
+    default: function(__VA_ARGS__, (size_t)size); \
+}
+
 FL_INLINE void fl_copy_items(char *to, const char *from, fl_axis rows, fl_axis columns,
                              size_t size) {
     for (int64_t i = 0; i < rows.length; i++)
@@ -61,16 +72,24 @@ static void fl_copy_tile(char *to, const char *from, fl_axis rows, fl_axis colum
         rows = columns;
         columns = longer;
     }
-    /* A constant size turns each memcpy into one instruction. */
-    switch (size) {
-    case 1: fl_copy_items(to, from, rows, columns, 1); break;
-    case 2: fl_copy_items(to, from, rows, columns, 2); break;
-    case 4: fl_copy_items(to, from, rows, columns, 4); break;
-    case 8: fl_copy_items(to, from, rows, columns, 8); break;
-    case 12: fl_copy_items(to, from, rows, columns, 12); break;
-    case 16: fl_copy_items(to, from, rows, columns, 16); break;
-    default: fl_copy_items(to, from, rows, columns, (size_t)size);
-    }
+    FL_BY_SIZE(size, fl_copy_items, to, from, rows, columns)
+}
+
+/* Scattered items: the i-th goes from byte shift + scale * positions[i] to row rows[i], or to row
+ * first + i if `rows` is NULL. */
+typedef struct {
+    const int64_t *positions, *rows;
+    int64_t count, shift, scale, first;
+} fl_picks;
+
+FL_INLINE void fl_pick_items(char *to, int64_t stride, const char *from, fl_picks p, size_t size) {
+    for (int64_t i = 0; i < p.count; i++)
+        memcpy(to + stride * (p.rows ? p.rows[i] : p.first + i),
+               from + (p.shift + p.scale * p.positions[i]), size);
+}
+
+static inline void fl_pick(char *to, int64_t stride, const char *from, fl_picks picks, int64_t size) {
+    FL_BY_SIZE(size, fl_pick_items, to, stride, from, picks)
 }
 
 static void fl_copy_plane(char *to, const char *from, fl_axis rows, fl_axis columns, int64_t size,
