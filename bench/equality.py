@@ -41,6 +41,19 @@ def flatten(result: Any, name: str = "") -> Flat:
     return _ragged(name, np.concatenate(result), lengths)
 
 
+def in_any_order(batches: Iterator[Any]) -> NDArray[np.uint64]:
+    """A hash of each record, over all its fields, sorted."""
+    flat, hashes = flatten(batches), np.zeros(1, np.uint64)
+    for key in sorted(flat):
+        numbers = flat[key].view(f"u{flat[key].itemsize}").reshape(len(flat[key]), -1)
+        sums = numbers.sum(1, np.uint64) + 3 * numbers[:, 0].astype(np.uint64)
+        if key.endswith(".values"):
+            ends = flat[key.removesuffix("values") + "lengths"].cumsum()
+            sums = np.diff(sums.cumsum()[ends - 1], prepend=np.uint64(0))
+        hashes = hashes * np.uint64(1_000_003) + sums
+    return np.sort(hashes)
+
+
 def _ragged(name: str, values: Any, lengths: NDArray[Any]) -> Flat:
     return flatten(values, f"{name}.values") | {f"{name}.lengths": lengths}
 

@@ -12,6 +12,7 @@ from example_schemas import Schema, Spec
 
 # The best batch sizes of those tried, from 256 to 8,192. A larger read buffer gained nothing.
 BATCH, IMAGE_BATCH = 2048, 256
+SHUFFLE_BUFFER = 10_000
 
 
 def reader(
@@ -34,6 +35,15 @@ def reader(
         )
     else:
         batches = batched(names, IMAGE_BATCH if "image" in schema.features else BATCH)
+    parsed = batches.map(_parser(schema), num_parallel_calls=tf.data.AUTOTUNE)
+    dataset = parsed.prefetch(tf.data.AUTOTUNE)
+    return lambda: iter(dataset)
+
+
+def shuffled(paths: Sequence[Path], schema: Schema, size: int) -> Callable[[], Iterator[Any]]:
+    """Batches as tf.data shuffles them: the order of the files, and then within a buffer."""
+    names = tf.data.Dataset.from_tensor_slices([str(path) for path in paths]).shuffle(len(paths))
+    batches = tf.data.TFRecordDataset(names).shuffle(SHUFFLE_BUFFER).batch(size)
     parsed = batches.map(_parser(schema), num_parallel_calls=tf.data.AUTOTUNE)
     dataset = parsed.prefetch(tf.data.AUTOTUNE)
     return lambda: iter(dataset)

@@ -104,6 +104,32 @@ def test_record_size(contest: Contest, inputs: Inputs, size: int) -> None:
     beside_numpy(contest, f"Layout, 128 MiB of {size:,} B records", ours, *rivals)
 
 
+@pytest.mark.parametrize("which", ["every second", "a random quarter"], ids=["step", "random"])
+def test_some_rows(contest: Contest, inputs: Inputs, which: str) -> None:
+    path = inputs.noise(128 * MIB)
+    count = path.stat().st_size // 16
+    scattered = np.random.default_rng(0).integers(count, size=count // 4)
+    rows = slice(None, None, 2) if which == "every second" else scattered
+
+    def peer() -> Any:
+        chosen = np.asarray(np.memmap(path, "V16", "r"))[rows]
+        return {"data": np.ascontiguousarray(chosen).view("u1").reshape(-1, 16)}
+
+    ours = partial(fl.load, path, format=fl.Layout([("data", "u1", 16)]), rows=rows)
+    contest.compare(f"Layout, {which} of 8 Mi rows of 16 B", ours, {"np.memmap, indexed": peer})
+
+
+def test_bare_tokens(contest: Contest, inputs: Inputs) -> None:
+    path = inputs.noise(128 * MIB)
+    ours = partial(fl.load, path, format=fl.Layout("<u2"))
+
+    def peer(threads: int = 1) -> Any:
+        return peers.copy(np.memmap(path, "<u2", "r"), threads)
+
+    rivals = {"np.memmap, copied": peer, "np.fromfile": partial(np.fromfile, path, "<u2")}
+    beside_numpy(contest, "Layout, 128 MiB of bare tokens", ours, rivals, partial(peer, 2))
+
+
 @SHAPES
 def test_fortran_order(contest: Contest, inputs: Inputs, shape: tuple[int, int]) -> None:
     path = inputs.npy(shape, order="F")

@@ -12,6 +12,7 @@ import fastload as fl
 import loads
 import probes
 from contest import Contest
+from equality import in_any_order
 from example_schemas import SCHEMAS
 from inputs import Inputs
 from machine import in_new_process
@@ -88,6 +89,22 @@ def test_stored_as(
         peers["tf.data, interleaved"] = tf.reader(paths, SCHEMAS["tokens"], by_shard=True)
     storage = f"{shards:,} {'gzip ' * gzipped}file{'s' * (shards > 1)}"
     contest.compare(f"{WORKLOADS['tokens']}, {storage}", loads.examples(paths, "tokens"), peers)
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"], ids=["global", "blocks"])
+@pytest.mark.parametrize(("schema", "shards"), [("tabular", 1), ("images", 1), ("tokens", 1000)])
+def test_shuffled_epoch(
+    contest: Contest, inputs: Inputs, tf: ModuleType, schema: str, shards: int, shuffle: Any
+) -> None:
+    """tf.data has no global shuffle short of holding every record, so its job is the easier."""
+    paths, files = inputs.tfrecords(schema, shards), f", {shards:,} files" * (shards > 1)
+    with fl.open(paths, format=loads.declared(schema)) as dataset:
+        contest.compare(
+            f"{WORKLOADS[schema]}{files}, epoch with shuffle={shuffle!r}",
+            partial(iter, dataset.batches(256, shuffle=shuffle)),
+            {"tf.data, shuffling 10,000 at a time": tf.shuffled(paths, SCHEMAS[schema], 256)},
+            view=in_any_order,
+        )
 
 
 @pytest.mark.parametrize("format", ["tfrecord", "tfrecord-raw"], ids=["columns", "payloads"])
