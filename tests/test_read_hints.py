@@ -16,7 +16,12 @@ from fastload._io.machine import system
 
 ARRAY = noise((2000, 1000))
 ROWS = [1500, 3, 700]
+# A quick disk sometimes answers before a read has had to wait, and so looks like the cache.
+TRIES = 10
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs posix_fadvise")
+needs_strace = pytest.mark.skipif(
+    not shutil.which("strace") or sys.platform != "linux", reason="needs strace"
+)
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fcntl")
 windows = pytest.mark.skipif(sys.platform != "win32", reason="asks Windows about a handle")
 
@@ -56,7 +61,15 @@ def test_data_comes_through_the_descriptor_that_got_the_hint(path, monkeypatch, 
         assert_same(dataset[ROWS], ~ARRAY[ROWS] if hinted == "RANDOM" else ARRAY[ROWS])
 
 
-@pytest.mark.skipif(not shutil.which("strace") or sys.platform != "linux", reason="needs strace")
+def traced(log, script, hints, *options):
+    if subprocess.run(["strace", "true"], capture_output=True).returncode:
+        pytest.skip("tracing isn't allowed here")
+    command = ["strace", "-o", log, "-s0", *options, sys.executable, "-c", script]
+    subprocess.run(command, env=os.environ | {"FASTLOAD_READ_HINTS": hints}, check=True)
+    return log.read_text()
+
+
+@needs_strace
 @pytest.mark.parametrize(
     ("call", "hints", "advice"),
     [
@@ -66,16 +79,12 @@ def test_data_comes_through_the_descriptor_that_got_the_hint(path, monkeypatch, 
     ],
 )
 def test_linux_sees_the_hint_before_the_reads(path, call, hints, advice):
-    if subprocess.run(["strace", "true"], capture_output=True).returncode:
-        pytest.skip("tracing isn't allowed here")
-    log = path.with_name("trace")
     script = f"import fastload; path = {str(path)!r}; fastload.{call}"
-    strace = ["strace", "-o", log, "-s0", "-P", path, "-e", "trace=fadvise64,pread64,close"]
-    environment = os.environ | {"FASTLOAD_READ_HINTS": hints}
-    subprocess.run([*strace, sys.executable, "-c", script], env=environment, check=True)
+    calls = ["-P", path, "-e", "trace=fadvise64,pread64,close"]
+    log = traced(path.with_name("trace"), script, hints, *calls)
 
     in_force, reads = {}, []
-    for line in log.read_text().splitlines():
+    for line in log.splitlines():
         if hint := re.match(r"fadvise64\((\d+), 0, 0, POSIX_FADV_(\w+)\) += 0", line):
             in_force[hint[1]] = hint[2]
         elif closed := re.match(r"close\((\d+)\)", line):
@@ -84,6 +93,42 @@ def test_linux_sees_the_hint_before_the_reads(path, call, hints, advice):
             reads.append((int(read[2]) + int(read[3]), in_force.get(read[1])))
     # Detection reads the start of the file, always as a scan.
     assert {hint for end, hint in reads if end > ARRAY.nbytes // 2} == {advice}
+
+
+@needs_strace
+@pytest.mark.parametrize("files", [1, 70])
+@pytest.mark.parametrize(("cold", "hints"), [(True, ""), (False, ""), (True, "0")])
+def test_gather_announces_its_rows_only_if_they_are_on_disk(tmp_path, files, cold, hints):
+    size = 70 * 40_000 // files
+    paths = [write(tmp_path / f"{k}.bin", bytes(size)) for k in range(files)]
+    script = f"""if True:
+        import os, fastload as fl
+        ds = fl.open({str(tmp_path / "*.bin")!r}, format=fl.Layout([("x", "u1", 1000)]), threads=1)
+        for _ in range({TRIES}):
+            for path in {[*map(str, paths)]} * {cold}:
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            ds[list(range(20, 2800, 40))]
+    """
+    if cold and not any(can_be_cold(paths[0]) for _ in range(TRIES)):
+        pytest.skip("this file system keeps files in memory, or can't tell")
+    log = traced(tmp_path / "trace", script, hints, "-e", "trace=fadvise64")
+    announced = re.findall(r"fadvise64\(\d+, (\d+), (\d+), POSIX_FADV_WILLNEED", log)
+    expected = [(str(row * 1000 % size), "1000") for row in range(20, 2800, 40)]
+    assert bool(announced) == (cold and not hints)
+    assert announced == expected * (len(announced) // len(expected))
+
+
+def can_be_cold(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        try:
+            os.preadv(file.fileno(), [bytearray(1)], 20_000, os.RWF_NOWAIT)
+        except OSError as error:
+            return error.errno == errno.EAGAIN
+    return False
 
 
 @linux

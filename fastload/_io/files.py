@@ -115,7 +115,7 @@ class File(Seekable):
             self.check()
             raise
         assert handle.number is not None
-        return Origin.of_file(handle, handle.number, self.size)
+        return Origin.of_file(handle, handle.number, self.size, not sequential and _hinted())
 
     def remember(self, head: bytes) -> None:
         self._head = len(head), crc32c(head)

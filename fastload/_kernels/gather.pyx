@@ -13,6 +13,8 @@ from fastload._kernels.route cimport Leg, Route, fl_move, fl_picks
 
 cdef extern from "c/system.h" nogil:
     void fl_fault_in(char* start, int64_t size)
+    bint fl_is_cold(intptr_t handle, int64_t offset)
+    void fl_will_read(intptr_t handle, int64_t offset, int64_t size)
 
 cdef extern from "c/read.h" nogil:
     enum: FL_MOST_SCATTERED
@@ -33,6 +35,10 @@ cdef enum:
     # A transposing move needs many records at once to write whole cache lines.
     TRANSPOSED_RECORDS = 32
     TRANSPOSED_SIZE = 4 << 20
+    # In entries. These keep the probes under 1% of a large gather that proves to be cached.
+    FEWEST_ANNOUNCED = 8
+    CLOSEST_PROBES = 128
+    MOST_PROBES = 4
 
 cdef enum Outcome:
     DONE, UNREAD, NO_ROOM, IN_DOUBT
@@ -286,7 +292,37 @@ cdef class Job:
         self.route.finish()
         free(self.buffer)
         self.buffer, self.capacity = NULL, 0
-        return outcome if self.origin.leave(&self.access) else IN_DOUBT
+        self.origin.leave(&self.access)
+        return outcome if self.origin.unchanged() else IN_DOUBT
+
+    cdef inline bint enter_hinted(self) noexcept nogil:
+        return self.origin is not None and self.origin.hinted and self.origin.enter(&self.access)
+
+    cdef bint is_cold(self, int64_t entry) noexcept nogil:
+        # A record's start shares a page with the record before, which may have been read.
+        cdef int64_t middle = self.route.extent // 2
+        cdef bint cold = False
+        if self.counts.each:
+            middle += self.counts.each[entry] // 2 * self.route.stride
+        if self.enter_hinted():
+            cold = fl_is_cold(self.access.handle, self.access.base + self.position(entry) + middle)
+            self.origin.leave(&self.access)
+        return cold
+
+    cdef void announce(self) noexcept nogil:
+        """Tell the system what will be read."""
+        cdef Run run = Run(start=0, size=0, records=0, row=0, entries=0)
+        cdef int64_t start, end
+        if not self.enter_hinted():
+            return
+        self.advance(&run)
+        while run.records:
+            start, end = run.start, run.start + run.size
+            while (self.advance(&run) and start <= run.start <= end + WIDEST_GAP
+                   and end - start < READ_SIZE):
+                end = max(end, run.start + run.size)
+            fl_will_read(self.access.handle, self.access.base + start, end - start)
+        self.origin.leave(&self.access)
 
     cdef bint conclude(self) except -1:
         """Raise for a read that failed. Say if the values passed their checks."""
@@ -308,6 +344,26 @@ cdef class Job:
         return True
 
 
+cdef void announce_if_cold(PyObject** jobs, Py_ssize_t count) noexcept nogil:
+    """A disk serves scattered reads several times faster when it is asked for them all at once.
+
+    Asking takes a system call for each, so a few reads that can't wait first see if it is needed.
+    """
+    cdef int64_t i, entries = 0, entry = 0, apart
+    cdef bint cold = False
+    for i in range(count):
+        entries += (<Job>jobs[i]).entries
+    if entries < FEWEST_ANNOUNCED:
+        return
+    apart = max(<int64_t>CLOSEST_PROBES, entries // MOST_PROBES + 1)
+    for i in range(count):
+        while entry < (<Job>jobs[i]).entries and not cold:
+            cold, entry = (<Job>jobs[i]).is_cold(entry), entry + apart
+        entry -= (<Job>jobs[i]).entries
+    for i in range(count if cold else 0):
+        (<Job>jobs[i]).announce()
+
+
 def run(list jobs not None):
     """Do the jobs, releasing the GIL once for them all. Say if all checks held."""
     cdef Py_ssize_t i, count = len(jobs)
@@ -321,6 +377,7 @@ def run(list jobs not None):
             job = <Job?>jobs[i]
             queue[i] = <PyObject*>job
         with nogil:
+            announce_if_cold(queue, count)
             for i in range(count):
                 (<Job>queue[i]).outcome = (<Job>queue[i]).execute()
     finally:

@@ -43,9 +43,10 @@ cdef class Origin:
     cdef Py_buffer view
     cdef Access access
     cdef const char* path  # of a file that each reader opens for itself; otherwise NULL
-    cdef bint hinted
+    cdef bint hinted       # it is a file with the hint for gathers
     cdef Watch watch
 
     cdef bint enter(self, Access* access) noexcept nogil
-    cdef bint leave(self, Access* access) noexcept nogil
+    cdef void leave(self, Access* access) noexcept nogil
+    cdef bint unchanged(self) noexcept nogil
     cdef int fail(self, int64_t status) except -1

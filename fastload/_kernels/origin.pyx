@@ -38,17 +38,18 @@ cdef class Origin:
     """Bytes that can be read at any offset. It keeps `owner` alive, and so the file open."""
 
     @staticmethod
-    def of_file(owner, intptr_t handle, int64_t size):
+    def of_file(owner, intptr_t handle, int64_t size, bint hinted):
         """`owner` has a `path`, and a `shrank()` that makes the error for an early end."""
         cdef Origin self = Origin.__new__(Origin)
         self.owner, self.access.handle, self.access.size = owner, handle, size
+        self.hinted = hinted
         return self
 
     @staticmethod
     def of_path(bytes location not None, int64_t size, bint hinted):
         """A file that is open only while a gather reads it."""
-        cdef Origin self = Origin.of_file(location, -1, size)
-        self.path, self.hinted = location, hinted
+        cdef Origin self = Origin.of_file(location, -1, size, hinted)
+        self.path = location
         return self
 
     @staticmethod
@@ -90,12 +91,13 @@ cdef class Origin:
         if self.path:
             return fl_open_for_gather(self.path, self.hinted, &access.handle)
         # Touching a mapped page past the file's end kills the process.
-        return not access.memory or self.watch is None or self.watch.holds()
+        return not access.memory or self.unchanged()
 
-    cdef bint leave(self, Access* access) noexcept nogil:
-        """Stop reading, and say if the watched files are as they were."""
+    cdef void leave(self, Access* access) noexcept nogil:
         if self.path:
             fl_close(access.handle)
+
+    cdef bint unchanged(self) noexcept nogil:
         return self.watch is None or self.watch.holds()
 
     def __dealloc__(self):

@@ -5,9 +5,11 @@
 #include "cpu.h"
 
 #ifdef __linux__
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define FL_WATCHES 1
@@ -20,6 +22,20 @@ static inline int fl_open_for_gather(const char *path, int hinted, intptr_t *han
 }
 
 #define fl_close(handle) close((int)(handle))
+
+/* Whether reading this byte would have to wait for the disk. 0 also means "can't tell". */
+#ifdef RWF_NOWAIT
+static inline int fl_is_cold(intptr_t handle, int64_t offset) {
+    char byte;
+    struct iovec into = {&byte, 1};
+    return preadv2((int)handle, &into, 1, (off_t)offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
+}
+#else
+#define fl_is_cold(handle, offset) 0
+#endif
+
+#define fl_will_read(handle, offset, size) \
+    posix_fadvise((int)(handle), (off_t)(offset), (off_t)(size), POSIX_FADV_WILLNEED)
 
 /* Whether the file at `path` has this size, mtime, ctime and inode. 0 also means "can't tell". */
 static inline int fl_has_stamps(const char *path, const uint64_t *stamps) {
@@ -40,6 +56,8 @@ static inline void fl_fault_in(char *start, int64_t size) {
 #define FL_WATCHES 0
 #define fl_open_for_gather(path, hinted, handle) 0
 #define fl_close(handle) ((void)0)
+#define fl_is_cold(handle, offset) 0
+#define fl_will_read(handle, offset, size) ((void)0)
 #define fl_has_stamps(path, stamps) 0
 #define fl_fault_in(start, size) ((void)0)
 #endif
