@@ -25,11 +25,13 @@ def merged(
             if held and (large or records > most or length > size):
                 yield _joined(held), fraction
                 held, records, length = [], len(frames.ids), len(frames.data)
-            held.append(frames)
             fraction = next_fraction
             if large:
-                yield held.pop(), fraction
+                yield frames, fraction
                 records = length = 0
+            else:
+                # A view would keep its whole buffer, which for a stream has a full chunk's size.
+                held.append(frames._replace(data=bytes(frames.data)))
     except Exception:
         # A fault in the records before this one must be reported first.
         if held:

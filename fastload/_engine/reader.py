@@ -94,8 +94,9 @@ class Reader:
     def read(self, rows: Rows, out: Any = None, threads: int | None = None) -> Any:
         if out is None and not isinstance(rows, range) and (prepared := self.prepared):
             size = len(rows) * prepared.row_size
-            small = size < TASK_SIZE and (threads or self.settings.threads_for(size)) == 1
-            if small and (columns := prepared.read(rows, self.recycler)):
+            small = size < TASK_SIZE and len(rows) <= ROWS_AT_ONCE
+            alone = small and (threads or self.settings.threads_for(size)) == 1
+            if alone and (columns := prepared.read(rows, self.recycler)):
                 return self._shaped(columns)
         sinks = self.sinks(len(rows), out)
         self.fill(sinks, rows, threads)

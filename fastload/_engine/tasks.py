@@ -15,7 +15,7 @@ from fastload._values.arrays import Array, Int64s
 # The bytes that a thread reads between visits to Python: many huge pages, so that threads seldom
 # fault on the same one, and yet a fraction of a second even from disk, so that Ctrl-C works.
 TASK_SIZE = 32 << 20
-# A task holds its files open.
+# A scan's task holds its files open.
 FILES_IN_A_TASK = 8
 # Fortran order is read a column at a time. This many rows stay in the cache between columns.
 ROWS_ACROSS_COLUMNS = 1 << 14

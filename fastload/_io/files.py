@@ -92,12 +92,18 @@ class File(Seekable):
         return origin
 
     def frugal_origin(self, crowded: bool) -> Origin:
-        origin = self._held
-        if origin is None and WATCHES and not crowded and len(_kept) < MOST_KEPT:
-            origin = self._held = self._reopen(False)
+        if origin := self._held:
+            return origin
+        by_path = Origin.of_path(os.fsencode(self.location), self.size, _hinted())
+        origin = by_path.mapped() if self.mapped else None
+        if not self.mapped and WATCHES and not crowded and len(_kept) < MOST_KEPT:
+            origin = self._reopen(False)
             _kept.add(origin.owner)
             _make_room()
-        return origin or Origin.of_path(os.fsencode(self.location), self.size, _hinted())
+        if origin:
+            self.check()  # What was opened must be this file, and not one that took its place.
+            self._held = origin
+        return origin or by_path
 
     def files(self) -> list[tuple[str, os.stat_result]]:
         return [(self.location, self.status)]
@@ -139,6 +145,7 @@ class File(Seekable):
             self.status = now
 
     def _changed(self, how: str) -> Exception:
+        self.close()  # A handle may be to another file, and this one may yet be put back.
         what = "the file" if self.original else f"its copy at {self.location}"
         return self.error(f"{what} {how} after it was opened. Open it again.", kind=ChangedError)
 
@@ -152,7 +159,8 @@ class File(Seekable):
         return os.path.realpath(self.location), repr(stamps)
 
     def close(self) -> None:
-        self._held = self._lasting = None
+        super().close()
+        self._held = None
         while self._keys:
             self._origins.pop(self._keys.pop(), None)
 

@@ -78,8 +78,8 @@ cdef class Job:
     An integer stands for one position, for the same count everywhere, or for the first of
     consecutive rows. Every position is multiplied by `scale`, and `shift` is added.
 
-    `source` is an origin, or a `Seekable` input. The job checks an input after reading it, and
-    has it open for no longer than that.
+    `source` is an origin, or a `Seekable` input. The job checks an input after reading it. Any
+    number of jobs can wait, since one that needs a descriptor of its own has it only while it runs.
     """
 
     cdef object source

@@ -41,6 +41,7 @@ cdef class Origin:
     cdef readonly object owner
     cdef Origin whole  # what this is a view of
     cdef Py_buffer view
+    cdef void* mapping  # its own, which it unmaps
     cdef Access access
     cdef const char* path  # of a file that each reader opens for itself; otherwise NULL
     cdef bint hinted       # it is a file with the hint for gathers

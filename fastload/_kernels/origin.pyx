@@ -12,10 +12,15 @@ cdef extern from "c/system.h" nogil:
     enum: FL_WATCHES
     bint fl_open_for_gather(const char* path, bint hinted, intptr_t* handle)
     void fl_close(intptr_t handle)
+    void* fl_map(intptr_t handle, int64_t size)
+    void fl_unmap(void* pages, int64_t size)
     bint fl_has_stamps(const char* path, const uint64_t* stamps)
 
 # Whether kernels can open files and see that they are unchanged, without Python's help.
 WATCHES = bool(FL_WATCHES)
+# Linux allows a process 65,530 mappings, and the allocator needs its share.
+cdef int MOST_MAPPINGS = 16384
+cdef int mappings = 0
 
 
 @cython.final
@@ -67,6 +72,19 @@ cdef class Origin:
                 self.access.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
         return self
 
+    def mapped(self):
+        """This file in memory, or None. Unlike Python's `mmap`, that holds no descriptor."""
+        global mappings
+        cdef Origin same = Origin.__new__(Origin)
+        cdef Access file
+        if mappings >= MOST_MAPPINGS or not self.enter(&file):
+            return None
+        same.mapping, same.access.size = fl_map(file.handle, file.size), file.size
+        same.access.memory = <const char*>same.mapping
+        self.leave(&file)
+        mappings += same.mapping != NULL
+        return same if same.mapping else None
+
     def region(self, int64_t start, int64_t size):
         cdef Origin part = Origin.__new__(Origin)
         if start < 0 or not 0 <= size <= self.access.size - start:
@@ -101,7 +119,11 @@ cdef class Origin:
         return self.watch is None or self.watch.holds()
 
     def __dealloc__(self):
+        global mappings
         PyBuffer_Release(&self.view)
+        if self.mapping:
+            fl_unmap(self.mapping, self.access.size)
+            mappings -= 1
 
     cdef int fail(self, int64_t status) except -1:
         """Raise for a read that returned `status` instead of what was asked for."""

@@ -4,6 +4,7 @@ import inspect
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -198,15 +199,14 @@ class Batches:
                 self._length, self._run_length, seed, epoch, self._rank, self._world_size
             )
             source = steps.InBlocks(reader, blocks, ahead=self._prefetch > 0)
-        for start in starts:
-            mine = share(min(self._step, self._length - start), self._rank, self._world_size)
-            positions = range(start + mine.start, start + mine.stop)
-            job = source(steps.Step(start, positions, start == starts[-1]))
-            yield (
-                partial(self._transformed, job, seed, epoch, positions.start)
-                if self._transform
-                else job
-            )
+        with closing(source):
+            for start in starts:
+                mine = share(min(self._step, self._length - start), self._rank, self._world_size)
+                positions = range(start + mine.start, start + mine.stop)
+                job = source(steps.Step(start, positions, start == starts[-1]))
+                if self._transform:
+                    job = partial(self._transformed, job, seed, epoch, positions.start)
+                yield job
 
     def _transformed(self, job: Callable[[], Any], *key: int) -> Any:
         assert self._transform

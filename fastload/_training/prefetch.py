@@ -3,12 +3,13 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-Jobs = Iterator[Callable[[], Any]]
+Jobs = Generator[Callable[[], Any], None, None]
+THREAD_NAME = "fastload-prefetch"
 
 
 class _Failed(NamedTuple):
@@ -18,7 +19,8 @@ class _Failed(NamedTuple):
 class Prefetcher:
     """Gives the results of `jobs` in order, with about `depth` of them made ahead on threads.
 
-    An error is raised in its turn. Dropping the prefetcher, or exiting, ends its threads.
+    An error is raised in its turn. Dropping the prefetcher, or exiting, ends its threads and then
+    closes `jobs`.
     """
 
     def __init__(self, jobs: Jobs, depth: int, threads: int, may_help: bool) -> None:
@@ -29,7 +31,7 @@ class Prefetcher:
         self._delivered = 0
         self._early: dict[int, Any] = {}
         workers = [
-            threading.Thread(target=self._line.serve, name="fastload-prefetch", daemon=True)
+            threading.Thread(target=self._line.serve, name=THREAD_NAME, daemon=True)
             for _ in range(min(threads - self._helps, depth))
         ]
         # The threads refer only to the line, so this object can die while they live.
@@ -90,7 +92,9 @@ class _Line:
         self.stopped = True
         for _ in workers:
             self.permits.put(False)
-        # The collector can run this on a worker, which may hold the lock that the others wait for.
-        if threading.current_thread() not in workers:
+        # The collector can run this on any prefetch thread, which the workers may be waiting for.
+        if threading.current_thread().name != THREAD_NAME:
             for worker in filter(threading.Thread.is_alive, workers):
                 worker.join()
+            with self.taking:
+                self.jobs.close()

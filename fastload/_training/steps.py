@@ -7,7 +7,7 @@ that makes the batch. Those functions run in parallel, so they hold all the work
 from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,11 +32,15 @@ class Step(NamedTuple):
     last: bool
 
 
-class Source(Protocol):
-    def __call__(self, step: Step, /) -> Callable[[], Any]: ...
+class Source:
+    def __call__(self, step: Step) -> Callable[[], Any]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End any thread of its own."""
 
 
-class Shuffled:
+class Shuffled(Source):
     def __init__(self, reader: Reader, length: int, seed: int, epoch: int) -> None:
         self.reader, self.key = reader, (length, GLOBAL, seed, epoch)
 
@@ -44,7 +48,7 @@ class Shuffled:
         return lambda: self.reader.read(permuted(step.positions, *self.key), threads=1)
 
 
-class InOrder:
+class InOrder(Source):
     """Compressed files are streamed, and only the decoding of their chunks is parallel."""
 
     def __init__(self, reader: Reader) -> None:
@@ -74,7 +78,7 @@ def run_length(reader: Reader, length: int, world_size: int) -> int:
     return max(1, min(RUN_SIZE // size, length // (FEWEST_RUNS * world_size)))
 
 
-class InBlocks:
+class InBlocks(Source):
     """Each window is read into memory as it is stored, and converted as batches are taken.
 
     If `ahead`, a thread reads the next window meanwhile.
@@ -94,10 +98,16 @@ class InBlocks:
         if self.windows is None:
             jobs = _window_jobs(self.reader, self.blocks, number)
             self.windows = Prefetcher(jobs, self.ahead, 1, may_help=False)
+            # At exit it must outlive the threads that wait for it. Their end leads to `close`.
+            self.windows.close.atexit = False
         if number != self.number:
             self.window = self.reader  # The last window can go before another one comes.
             self.number, self.window = number, self.windows.get()
         return self.window
+
+    def close(self) -> None:
+        if self.windows:
+            self.windows.close()
 
     def _make(self, picks: list[tuple[int, Reader, Int64s]]) -> Any:
         first = picks[0][1] if picks else self.reader

@@ -201,6 +201,14 @@ def test_batches_before_a_damaged_record_are_delivered(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_error_that_is_kept_keeps_no_thread(shuffle):
+    before = workers()
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(counting(1000).batches(1, shuffle=shuffle, transform=lambda batch, rng: 1 / 0))
+    assert caught.value and workers() <= before
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
 def test_dropping_an_iterator_ends_its_threads(shuffle):
     before = workers()
     batches = counting(1000).batches(1, shuffle=shuffle, transform=lambda batch, rng: batch)

@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -115,3 +116,31 @@ def test_many_datasets_share_one_allowance_of_descriptors(tmp_path):
     for ds in datasets:
         ds.close()
     assert process.num_fds() <= before
+
+
+@posix
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("count", [3, 70])
+def test_file_that_is_put_back_gives_its_own_rows(tmp_path, count, mmap):
+    paths, aside = shards(tmp_path, "npy", [4] * count), tmp_path / "aside"
+    with fl.open(paths, mmap=mmap) as ds:
+        paths[1].rename(aside)
+        shutil.copy(paths[2], paths[1])
+        for rows in ([5, 0], slice(4, 6)):
+            with pytest.raises(fl.FormatError):
+                ds[rows]
+        aside.replace(paths[1])
+        for _ in range(2):
+            assert ds[[5, 0]].tolist() == [5, 0]
+            assert ds[4:6].tolist() == [4, 5]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_every_shard_is_mapped_until_the_dataset_is_closed(tmp_path):
+    def mapped():
+        return Path("/proc/self/maps").read_text().count(f"{tmp_path}/part-")
+
+    with fl.open(shards(tmp_path, "npy", [2] * 300), mmap=True) as ds:
+        assert ds[np.arange(600)].tolist() == list(range(600))
+        assert mapped() == 300
+    assert mapped() == 0

@@ -72,6 +72,76 @@ def test_program_exits_with_an_iterator_still_alive(run):
     assert run("steps = iter(fl.open(np.arange(1000)).batches(1)); print(*next(steps))") == [0]
 
 
+def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
+    delivered = run("""
+        import time
+        from fastload._training import steps
+
+        def slowly(*arguments, read=steps._read_window):
+            time.sleep(0.1)
+            return read(*arguments)
+
+        steps._read_window = slowly
+        ds = fl.open(np.arange(6400), threads=1)
+        steps.RUN_SIZE = 8 * 50  # A batch then takes four windows.
+        alive = iter(ds.batches(3200, shuffle="blocks"))
+        print(len(next(alive)))
+        time.sleep(0.05)
+    """)
+    assert delivered == [3200]
+
+
+def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
+    left = run("""
+        import gc, threading, time
+        from fastload._training import steps
+
+        def collecting(*arguments, read=steps._read_window):
+            if arguments[-1] == 2:
+                dropped.wait()
+                time.sleep(0.1)  # so that a worker is waiting for this window
+                gc.collect()
+                collected.set()
+            return read(*arguments)
+
+        gc.disable()
+        steps._read_window, dropped, collected = collecting, threading.Event(), threading.Event()
+        cycle = [iter(fl.open(np.arange(6400), threads=1).batches(1600, shuffle="blocks"))]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        dropped.set()
+        print(int(collected.wait(20)), flush=True)
+        os._exit(0)
+    """)
+    assert left == [1]
+
+
+@linux
+@pytest.mark.memory
+def test_many_small_gzip_files_take_little_memory(run, tmp_path):
+    for k in range(300):
+        (tmp_path / f"{k}.tfrecord.gz").write_bytes(gzip.compress(frame(example(id=ints(k))) * 200))
+    rows, growth = run("""
+        before = peak()
+        print(len(fl.load("*.gz", fields="id", threads=1)), peak() - before)
+    """)
+    assert rows == 60_000
+    assert growth < 32 * MIB
+
+
+@linux
+@pytest.mark.memory
+def test_gather_of_many_tiny_rows_takes_little_more_than_its_result(run):
+    [growth] = run("""
+        ds, rows = fl.open(np.zeros(1000, "u1"), threads=1), np.full(4 << 20, 7)
+        before = peak()
+        ds[rows]
+        print(peak() - before)
+    """)
+    assert growth < (4 + 32) * MIB
+
+
 @posix
 @pytest.mark.parametrize("format", ["'tfrecord', fields='id'", "fl.Layout('<u2'), mmap=True"])
 def test_ten_thousand_shards_work_with_256_descriptors(run, tmp_path, format):

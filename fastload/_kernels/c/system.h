@@ -23,6 +23,16 @@ static inline int fl_open_for_gather(const char *path, int hinted, intptr_t *han
 
 #define fl_close(handle) close((int)(handle))
 
+/* Maps a file for gathers. Returns NULL where it can't. */
+static inline void *fl_map(intptr_t handle, int64_t size) {
+    void *pages = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, (int)handle, 0);
+    if (pages == MAP_FAILED) return NULL;
+    madvise(pages, (size_t)size, MADV_RANDOM);
+    return pages;
+}
+
+#define fl_unmap(pages, size) munmap(pages, (size_t)(size))
+
 /* Whether reading this byte would have to wait for the disk. 0 also means "can't tell". */
 #ifdef RWF_NOWAIT
 static inline int fl_is_cold(intptr_t handle, int64_t offset) {
@@ -56,6 +66,8 @@ static inline void fl_fault_in(char *start, int64_t size) {
 #define FL_WATCHES 0
 #define fl_open_for_gather(path, hinted, handle) 0
 #define fl_close(handle) ((void)0)
+#define fl_map(handle, size) NULL
+#define fl_unmap(pages, size) ((void)0)
 #define fl_is_cold(handle, offset) 0
 #define fl_will_read(handle, offset, size) ((void)0)
 #define fl_has_stamps(path, stamps) 0
