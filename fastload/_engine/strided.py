@@ -146,7 +146,7 @@ class StridedTable(Table):
         read_size = self._record_size * (abs(step) or 1)
         threads = threads or self.settings.threads_for(len(rows) * max(read_size, sink.record_size))
         # Every thread gets as many tasks. Writing converted values is quicker than reading.
-        rounds = len(rows) * max(read_size, sink.record_size / 4) / (threads * TASK_SIZE)
+        rounds = len(rows) * max(read_size, sink.record_size / 2) / (threads * TASK_SIZE)
         in_a_task = len(rows) / (threads * max(1, ceil(rounds)))
 
         def fill(rows: Rows, targets: list[Array], scan: bool) -> Failure | None:
