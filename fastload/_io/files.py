@@ -161,8 +161,10 @@ class File(Seekable):
     def close(self) -> None:
         super().close()
         self._held = None
-        while self._keys:
-            self._origins.pop(self._keys.pop(), None)
+        # Several threads get here at once when they all find the file changed.
+        keys, self._keys = self._keys, set()
+        for key in list(keys):
+            self._origins.pop(key, None)
 
     __del__ = close
 

@@ -6,7 +6,6 @@ that makes the batch. Those functions run in parallel, so they hold all the work
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,7 +129,7 @@ class InBlocks(Source):
 
 def _window_jobs(reader: Reader, blocks: Blocks, first: int) -> Jobs:
     plain = Reader(reader.source(), reader.settings, None, None, None).recycling(1)
-    for number in range(first, ceil(len(blocks.stretch) / blocks.window_length)):
+    for number in range(first, len(blocks.stretch[:: blocks.window_length])):
         yield partial(_read_window, reader, plain, blocks, number)
 
 
