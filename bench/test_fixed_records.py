@@ -116,7 +116,28 @@ def test_some_rows(contest: Contest, inputs: Inputs, which: str) -> None:
         return {"data": np.ascontiguousarray(chosen).view("u1").reshape(-1, 16)}
 
     ours = partial(fl.load, path, format=fl.Layout([("data", "u1", 16)]), rows=rows)
-    contest.compare(f"Layout, {which} of 8 Mi rows of 16 B", ours, {"np.memmap, indexed": peer})
+    contest.compare(
+        f"Layout, {which} of 8 Mi rows of 16 B",
+        ours,
+        {"np.memmap, indexed": peer},
+        target=None if isinstance(rows, slice) else 1,
+    )
+
+
+@pytest.mark.parametrize("size", [16, 24], ids="{}B".format)
+def test_scattered_rows(contest: Contest, inputs: Inputs, size: int) -> None:
+    """Both sides keep their file open, as in a training loop."""
+    path = inputs.npy((2**22, size // 4))
+    table = np.asarray(mapped(path))
+    steps = np.random.default_rng(0).integers(len(table), size=(inputs.size(100), 16_384))
+    with fl.open(path) as dataset:
+        contest.compare(
+            f"Scattered rows of {size} B, 100 times 16,384",
+            lambda: (dataset[rows] for rows in steps),
+            {"np.memmap, indexed": lambda: (table[rows] for rows in steps)},
+            also={"np.take of the memmap": lambda: (table.take(rows, 0) for rows in steps)},
+            target=1,
+        )
 
 
 def test_bare_tokens(contest: Contest, inputs: Inputs) -> None:

@@ -53,7 +53,7 @@ def test_npy_many_files(contest: Contest, inputs: Inputs) -> None:
         "1,000 npy files of 12 KiB",
         lambda: fl.load(paths).reshape(len(paths), -1, 32, 3),
         {"np.stack of np.load": lambda: np.stack([np.load(path) for path in paths])},
-        target=1,
+        target=2.5,
         floor=fresh_floor,
     )
 

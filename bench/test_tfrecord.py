@@ -76,23 +76,38 @@ def test_one_thread(contest: Contest, inputs: Inputs, tf: ModuleType, schema: st
 
 
 @pytest.mark.parametrize(
-    ("shards", "gzipped"),
-    [(1000, False), (1, True), (16, True)],
-    ids=["small_shards", "gzip_file", "gzip_shards"],
+    ("schema", "shards", "gzipped", "target"),
+    [
+        ("tokens", 1000, False, 3),
+        ("tabular", 1000, False, 6),
+        ("tokens", 1, True, None),
+        ("tokens", 16, True, None),
+    ],
+    ids=["small_shards", "small_tabular_shards", "gzip_file", "gzip_shards"],
 )
 def test_stored_as(
-    contest: Contest, inputs: Inputs, tf: ModuleType, shards: int, gzipped: bool
+    contest: Contest,
+    inputs: Inputs,
+    tf: ModuleType,
+    schema: str,
+    shards: int,
+    gzipped: bool,
+    target: float | None,
 ) -> None:
-    paths = inputs.tfrecords("tokens", shards, gzipped)
-    peers = {"tf.data": tf.reader(paths, SCHEMAS["tokens"])}
+    paths = inputs.tfrecords(schema, shards, gzipped)
+    peers = {"tf.data": tf.reader(paths, SCHEMAS[schema])}
     if shards > 1:
-        peers["tf.data, interleaved"] = tf.reader(paths, SCHEMAS["tokens"], by_shard=True)
+        peers["tf.data, interleaved"] = tf.reader(paths, SCHEMAS[schema], by_shard=True)
     storage = f"{shards:,} {'gzip ' * gzipped}file{'s' * (shards > 1)}"
-    contest.compare(f"{WORKLOADS['tokens']}, {storage}", loads.examples(paths, "tokens"), peers)
+    contest.compare(
+        f"{WORKLOADS[schema]}, {storage}", loads.examples(paths, schema), peers, target=target
+    )
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"], ids=["global", "blocks"])
-@pytest.mark.parametrize(("schema", "shards"), [("tabular", 1), ("images", 1), ("tokens", 1000)])
+@pytest.mark.parametrize(
+    ("schema", "shards"), [("tabular", 1), ("images", 1), ("tokens", 1000), ("tabular", 1000)]
+)
 def test_shuffled_epoch(
     contest: Contest, inputs: Inputs, tf: ModuleType, schema: str, shards: int, shuffle: Any
 ) -> None:
@@ -103,6 +118,7 @@ def test_shuffled_epoch(
             f"{WORKLOADS[schema]}{files}, epoch with shuffle={shuffle!r}",
             partial(iter, dataset.batches(256, shuffle=shuffle)),
             {"tf.data, shuffling 10,000 at a time": tf.shuffled(paths, SCHEMAS[schema], 256)},
+            target=4 if shards > 1 and shuffle is True else None,
             view=in_any_order,
         )
 

@@ -1,15 +1,13 @@
 """A dataset as a lazy dask array."""
 
 import uuid
+from itertools import accumulate
 from typing import Any
 
 import dask.array
-import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from fastload._engine.reader import Reader
-from fastload._training.dataset import Dataset
-from fastload._values.arrays import offsets_of
+from fastload import Dataset
 
 __all__ = ["to_array"]
 
@@ -23,7 +21,7 @@ def to_array(ds: Dataset, *, field: str | None = None, chunks: Any = "auto") -> 
     >>> int(to_array(fl.open(np.arange(10)), chunks=4).sum().compute())
     45
     """
-    ds = ds._view(_one_field, field)
+    ds = ds._field(field)
     dtype, shape = ds.schema
     if dtype is bytes or None in shape:
         raise ValueError(f"field {field!r} varies in length, which a dask array can't")
@@ -31,7 +29,7 @@ def to_array(ds: Dataset, *, field: str | None = None, chunks: Any = "auto") -> 
         chunks[0] if isinstance(chunks, tuple) else "auto" if isinstance(chunks, dict) else chunks
     )
     sizes = dask.array.core.normalize_chunks((by_row, *shape), (len(ds), *shape), dtype=dtype)
-    bounds = offsets_of(np.array(sizes[0])).tolist()
+    bounds = [0, *accumulate(sizes[0])]
 
     # The dataset has a key of its own, so that a worker opens it once and not for each task.
     name = f"fastload-{uuid.uuid4().hex}"
@@ -42,13 +40,8 @@ def to_array(ds: Dataset, *, field: str | None = None, chunks: Any = "auto") -> 
     return array.rechunk(chunks) if isinstance(chunks, tuple | dict) else array
 
 
-def _one_field(reader: Reader, field: str | None) -> Reader:
-    name = reader.names[0] if field is None and len(reader.names) == 1 else field
-    if name not in reader.names:
-        raise ValueError(f"field must be one of {reader.names}, not {field!r}")
-    narrowed = reader.over({name: reader.source()[name]})
-    narrowed.bare = True
-    return narrowed
+# Pickles of release 0.1.0 have this name.
+_one_field = Dataset._field
 
 
 def _read(ds: Dataset, start: int, stop: int) -> Any:

@@ -11,16 +11,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastload._api.load import load
 from fastload._formats.cifar_pickle import read_pickle
-from fastload._io.inputs import Memory
-from fastload._load import load
+from fastload._io.source import Memory
 from fastload._values.arrays import Array
 from fastload._values.convert import Convert
 from fastload._values.errors import FormatError
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST"]
 
-_CONVERT = {"image": Convert("float32", divide=255), "label": "int64"}
+_CONVERT: dict[str, Convert | str] = {"image": Convert("float32", divide=255), "label": "int64"}
 
 
 class _Images:
@@ -187,11 +187,11 @@ def _unarchived(path: Path, names: set[str]) -> dict[str, Any]:
     import tarfile
 
     from fastload._io.compression import codec_of, inflate
-    from fastload._io.sources import inputs_of
+    from fastload._io.find import find_sources
     from fastload._io.unpack import unpack
 
     files: dict[str, Any] = {}
-    source = inputs_of(path)[0]
+    source = find_sources(path)[0]
     codec = codec_of(source.peek(512)[0], None)
     # tarfile would stop before the gzip checksum, so the archive is unpacked, and checked, first.
     plain = unpack(inflate(source, codec) if codec else source)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastload._engine.store import Budget
+from fastload._engine.options import Budget
 from fastload._io.machine import memory_limit
 from fastload._kernels import strings as kernel
 from fastload._kernels.tfrecord import masked_crc32c

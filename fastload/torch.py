@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._training.batches import Batches
-from fastload._training.dataset import Dataset
+from fastload import Batches, Dataset
 
 __all__ = ["Loader"]
 

@@ -15,7 +15,8 @@ import tfrecords as tfr
 
 import fastload as fl
 from fastload import _cli
-from fastload._cli import convert, info, verify
+from fastload._api import convert
+from fastload._api import describe as info
 
 COMMANDS = ["info", "verify", "convert", "show"]
 PROGRAM = [sys.executable, "-m", "fastload"]
@@ -114,10 +115,10 @@ def test_control_characters_from_files_are_escaped(run):
 
 
 def test_interrupt_is_quiet(run, monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(verify, "verify_input", interrupted)
+    monkeypatch.setattr(fl.files, "check", interrupted)
     assert run("verify", put("a.npy", hm.npy([1]))) == (130, "", "")
 
 

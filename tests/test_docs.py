@@ -139,6 +139,8 @@ def public_objects(module):
     found = {}
     for key in module.__all__:
         value, name = getattr(module, key), f"{module.__name__}.{key}"
+        if isinstance(value, dict):
+            continue
         found |= public_objects(value) if inspect.ismodule(value) else dict(members_of(name, value))
     return found
 

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import fastload
@@ -16,9 +17,19 @@ LAYERS = [
     ["_io"],
     ["_engine"],
     ["_formats"],
-    ["_opening"],
-    ["_load", "_save", "_verify", "_elements", "_training"],
-    ["_cli", "torch", "dask", "datasets", "tf_string", "__init__", "__main__"],
+    ["_data"],
+    ["_api"],
+    [
+        "_cli",
+        "_released",
+        "torch",
+        "dask",
+        "datasets",
+        "files",
+        "tf_string",
+        "__init__",
+        "__main__",
+    ],
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
@@ -57,6 +68,29 @@ def test_imports_point_only_downward():
             ):
                 upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
     assert upward == []
+
+
+def test_kernels_import_nothing_above_them():
+    """Nor do they call up: nothing of ours reaches them but through their arguments."""
+    names = {n for path in SOURCES if part_of(path) == "_kernels" for n in imported_names(path)}
+    assert all(n.startswith("fastload._kernels") for n in names if n.startswith("fastload"))
+
+
+def test_batches_does_not_import_dataset():
+    assert not [n for n in imported_names(PACKAGE / "_data/batches.py") if ".dataset" in n]
+
+
+def test_command_line_uses_only_the_public_api():
+    names = {n for path in SOURCES if part_of(path) == "_cli" for n in imported_names(path)}
+    private = {name for name in names if re.match(r"fastload\.(?!_cli|__version__)_", name)}
+    assert private == set()
+
+
+def test_no_two_classes_share_a_name():
+    texts = [path.read_text(encoding="utf8") for path in SOURCES if path.suffix in (".py", ".pyx")]
+    pattern = re.compile(r"^(?:cdef )?(?:class|struct) (\w+)", re.MULTILINE)
+    names = Counter(name for text in texts for name in pattern.findall(text))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_import_needs_only_numpy_and_the_standard_library():

@@ -30,7 +30,7 @@ def pretend(tmp_path, monkeypatch):
             (tmp_path / name).write_text(f"{content}\n")
         monkeypatch.setattr(machine, "CGROUPS", str(tmp_path))
         monkeypatch.setattr(machine, "OWN_CGROUPS", str(tmp_path / "own"))
-        monkeypatch.setattr(machine.system, "physical_memory", lambda: 64 * GIB)
+        monkeypatch.setattr(machine, "physical_memory", lambda: 64 * GIB)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cpus)), raising=False)
         monkeypatch.delenv("LOCAL_WORLD_SIZE", raising=False)
         forget()
@@ -131,4 +131,4 @@ def test_load_refuses_a_result_past_the_cgroup_limit(pretend):
 def test_physical_memory_is_the_real_machines():
     # A container may show its own limit in /proc/meminfo, which is where psutil looks.
     total = psutil.virtual_memory().total
-    assert machine.system.physical_memory() == total or machine.memory_limit() == total
+    assert machine.physical_memory() == total or machine.memory_limit() == total

@@ -93,3 +93,19 @@ def test_released_dataset_notices_that_its_file_has_changed():
     np.save("sample.npy", np.zeros((2, 3), "f4"))
     with pytest.raises(fl.FormatError, match="Open it again"):
         released("dataset-npy")
+
+
+class OnlyPublic(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module.partition(".")[0] == "fastload":
+            assert "._" not in f"{module}.{name}"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+@pytest.mark.parametrize("source", [made, released])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_new_pickle_names_only_public_things(name, source, protocol):
+    value = source(name)
+    copy = OnlyPublic(io.BytesIO(pickle.dumps(value, protocol))).load()
+    assert plain(copy) == plain(value)

@@ -61,11 +61,12 @@ Strings.tolist()
 Strings.values
 assert_all(array, error_msg='')
 module datasets
+module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
     compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
-    on_error='raise', mmap=False, cache_dir=None, threads=None)
+    on_error='raise', mmap=None, cache_dir=None, threads=None)
 save(path, data, *, format=None, compression='auto')
 module tf_string
 verify(source, *, format=None)
@@ -80,6 +81,14 @@ CIFAR100.__len__()
 MNIST(root, train=True)
 MNIST.__getitem__(index)
 MNIST.__len__()
+""",
+    "fastload.files": """
+FORMATS
+check(file, *, format=None, progress=None)
+convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None)
+describe(file, *, format=None, exact=False)
+find(pattern)
+head(file, count, *, format=None, fields=None)
 """,
     "fastload.tf_string": """
 decode(buffer, count, *, layout='c_api')
@@ -113,6 +122,8 @@ def is_ours(value):
 def spelled(name, value):
     if inspect.ismodule(value):
         return [f"module {name}"]
+    if not callable(value):
+        return [name]
     if not inspect.isclass(value):
         return [name + signature(value)]
     # Only `open` makes a Dataset, so its constructor is free to change.

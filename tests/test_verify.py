@@ -8,8 +8,6 @@ import pytest
 import tfrecords as tfr
 
 import fastload as fl
-from fastload._io.sources import inputs_of
-from fastload._verify import verify_input
 
 PAYLOADS = tfr.numbered(range(12))
 STARTS = tfr.starts(PAYLOADS)
@@ -160,7 +158,7 @@ def test_dict_of_sources_takes_a_format_for_each():
 @pytest.mark.parametrize("format", ["npy", "npz", "tfrecord", "tfrecord-raw"])
 def test_progress_rises_to_the_end(format):
     shares = []
-    verify_input(inputs_of(SAMPLES[format].content)[0], None, shares.append)
+    fl.files.check(SAMPLES[format].content, progress=shares.append)
     assert shares == sorted(set(shares))
     assert shares[-1] == pytest.approx(1)
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 from fastload import __version__
 from fastload._cli import convert, info, show, verify
 from fastload._cli.terminal import EXPECTED, UsageError, fail
-from fastload._formats import FORMATS
+from fastload.files import FORMATS
 
 COMMANDS = {"info": info, "verify": verify, "convert": convert, "show": show}
 # What a shell reports for a command that SIGINT or SIGPIPE ended.

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, UnidentifiedImageError
 
+from fastload import FormatError, Layout, save
 from fastload._cli.images import MAGIC
-from fastload._io.atomic import replacing
-from fastload._values.errors import FormatError
 
 # Small images are enlarged to about the first size, and large ones reduced to the second.
 SMALLEST, LARGEST = 96, 160
@@ -37,8 +36,9 @@ def write(out: str, images: list[Any], captions: list[str], path: str | None) ->
             caption = _cut(captions[k], width - taken, large)
             start = max(taken, (width - pen.textlength(caption, large)) // 2)
             pen.text((left + start, top + height + 2), caption, INK, large)
-    with replacing(out) as file:
-        sheet.save(file, "PNG")
+    # As bytes through `save`, so that the picture appears whole or not at all.
+    sheet.save(encoded := io.BytesIO(), "PNG")
+    save(out, np.frombuffer(encoded.getvalue(), "u1"), format=Layout("u1"), compression=None)
 
 
 def _decoded(image: Any, path: str | None, record: int) -> Image.Image:

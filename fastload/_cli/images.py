@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastload import Strings
 from fastload._cli.terminal import UsageError
-from fastload._engine.descriptions import Name
-from fastload._values.arrays import Array
-from fastload._values.ragged import Strings
 
+Array = np.ndarray[Any, Any]
 MAGIC = {"PNG": b"\x89PNG\r\n\x1a\n", "JPEG": b"\xff\xd8\xff"}
 CHANNELS = (1, 3, 4)
 # A shorter vector is a square number long too often by chance.
@@ -20,7 +19,7 @@ def encoding_of(data: bytes) -> str | None:
     return next((name for name, magic in MAGIC.items() if data.startswith(magic)), None)
 
 
-def find_images(columns: dict[Name, Any]) -> tuple[Name, list[Any]]:
+def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
     """A field, and its images: each is encoded bytes, or uint8 pixels as HW or HWC."""
     if not any(map(len, columns.values())):
         raise UsageError("the file has no records to draw")

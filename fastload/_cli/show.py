@@ -3,17 +3,14 @@
 import os
 import shutil
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from fastload._cli.files import field_names, head, inputs
+from fastload import Ragged, files
 from fastload._cli.images import encoding_of, find_images
-from fastload._cli.terminal import FINE, UsageError, counted, say, say_table, shortened
-from fastload._engine.descriptions import Name
-from fastload._values.errors import printable
-from fastload._values.ragged import Ragged
+from fastload._cli.sources import field_names, name_of, named_by
+from fastload._cli.terminal import FINE, UsageError, counted, printable, say, say_table, shortened
 
 HELP = """\
 Print the first records as a table, or draw them as a grid of images.
@@ -30,7 +27,7 @@ ROWS, IMAGES = 10, 40
 # A column gets its share of the terminal's width, but no less than this.
 NARROWEST = 24
 LABEL_NAMES = ("label", "labels", "target", "targets", "class", "y")
-Columns = dict[Name, Any]
+Columns = dict[str | None, Any]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,12 +50,12 @@ def run(arguments: Namespace) -> int:
     if out and os.path.lexists(out) and not out.lower().endswith(".png"):
         raise UsageError(f"{out} exists, and isn't named as a PNG file, so it won't be replaced")
     count = arguments.count or (IMAGES if out else ROWS)
-    with closing(inputs(arguments.file)[0]) as source:
-        columns = head(source, arguments.format, count, arguments.fields)
+    file = named_by(arguments.file)[0]
+    columns = files.head(file, count, format=arguments.format, fields=arguments.fields)
     if arguments.labels:
         columns["label"] = _labels_in(arguments.labels, _length(columns))
     if out:
-        _draw(columns, source.path, out)
+        _draw(columns, name_of(file), out)
     else:
         _tabulate(columns)
     return FINE
@@ -69,14 +66,14 @@ def _length(columns: Columns) -> int:
 
 
 def _labels_in(argument: str, count: int) -> Any:
-    with closing(inputs(argument)[0]) as source:
-        columns = head(source, None, max(1, count))
+    file = named_by(argument)[0]
+    columns = files.head(file, max(1, count))
     labels = next(iter(columns.values())) if len(columns) == 1 else _labels_among(columns)
     if labels is None:
-        raise UsageError(f"{source.path} has no field called label")
+        raise UsageError(f"{name_of(file)} has no field called label")
     if len(labels) < count:
         raise UsageError(
-            f"{source.path} has {counted(len(labels), 'label')}, too few for {count:,}"
+            f"{name_of(file)} has {counted(len(labels), 'label')}, too few for {count:,}"
         )
     return labels[:count]
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
-from fastload._values.errors import FormatError, printable
+from fastload import FormatError
 
 FINE, BAD_DATA, USAGE = 0, 1, 2
 # Anything else is a bug, and keeps its traceback.
@@ -21,11 +21,18 @@ ADVICE = {
     r"format=: a name, or a Layout for your own records": "--format",
     r"(?<= )(format|fields)=(?=[,.]|$)": r"--\1",
     r"^fields (?=names|must)": "--fields ",
+    r"with to=": "with --to ",
+    r"a dict of sources$": "NAME=FILE",
 }
 
 
 class UsageError(ValueError):
     """The command can't be carried out as it was given."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a file can't drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "") -> None:
@@ -51,9 +58,8 @@ def fail(error: Exception) -> int:
 
 def explain(error: object) -> str:
     if isinstance(error, FormatError):
-        return str(
-            FormatError(_for_a_shell(error._problem), error.path, error.record, error.offset)
-        )
+        path = printable(error.path or "")
+        return path + _for_a_shell(str(error).removeprefix(path))
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return "out of memory" if isinstance(error, MemoryError) else _for_a_shell(str(error))

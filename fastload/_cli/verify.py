@@ -1,11 +1,11 @@
 """`fastload verify`."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from fastload._cli.files import for_each_file
+from fastload import files
+from fastload._cli.sources import for_each_file, name_of
 from fastload._cli.terminal import BAD_DATA, FINE, Bar, counted, explain, say
-from fastload._io.inputs import Input
-from fastload._verify import verify_input
 
 HELP = """\
 Read each file to its end, and list every problem with its place.
@@ -23,15 +23,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    def work(source: Input) -> int:
-        with Bar(str(source.path)) as bar:
-            report = verify_input(source, arguments.format, bar.update)
+    def work(file: Any) -> int:
+        with Bar(name_of(file)) as bar:
+            report = files.check(file, format=arguments.format, progress=bar.update)
         if report.ok:
-            say(f"{source.path}: ok, {counted(report.records, 'record')}")
+            say(f"{name_of(file)}: ok, {counted(report.records, 'record')}")
             return FINE
         for problem in report.problems:
             say(explain(problem))
-        say(f"{source.path}: FAILED, {counted(report.records, 'good record')}")
+        say(f"{name_of(file)}: FAILED, {counted(report.records, 'good record')}")
         return BAD_DATA
 
     return for_each_file(arguments.files, work)

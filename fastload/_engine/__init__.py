@@ -1,5 +1,4 @@
-"""One engine for every format: descriptions, rows and conversions in; filled arrays out.
+"""One read path for every format: plan, locate, fetch, then decode and place.
 
-A `Reader` gives each `Table` (files joined along the record axis) a `Sink` to fill. The table cuts
-the work into jobs for the kernels, and runs them on threads.
+docs/architecture.md follows a read through these modules.
 """

@@ -5,22 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from fastload._engine.descriptions import Framed, Frames, Place, Problems
-from fastload._engine.losses import Losses
+from fastload._engine.damage import Losses
+from fastload._engine.shards import Frames, Place, Problems, Variable
 from fastload._io.tape import CHUNK, Tape
-from fastload._values.arrays import Int64s
+from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.errors import FormatError, LimitError, TruncationError
 
 SKIP_ADVICE = 'on_error="skip" reads the rest.'
 
 
 def cut(
-    shard: Framed, losses: Losses, most: int, limit: int, chunk: int = CHUNK
+    shard: Variable, losses: Losses, most: int, limit: int, chunk: int = CHUNK
 ) -> Iterator[tuple[Frames, float]]:
-    """Yield up to `most` records at a time, with how far the input has been read."""
-    tape, framing, record, needed = Tape(shard.input, shard.offset, chunk), shard.framing, 0, 1
+    """Yield up to `most` records at a time, with how far the source has been read."""
+    tape, framing, record, needed = Tape(shard.source, shard.offset, chunk), shard.framing, 0, 1
     while record != shard.count and tape.fill(1):
-        place = Place(shard.input, record, tape.offset)
+        place = Place(shard.source, record, tape.offset)
         # A length is checked against the file before it is given any memory.
         left = None if tape.source.size is None else tape.source.size - tape.offset
         if needed > limit and (left is None or needed <= left):
@@ -55,21 +55,22 @@ def cut(
         if tape.error and not tape.fill(1):
             return _distrust(shard, tape)
     _check_end(shard, tape, record, losses)
+    shard.source.forget()
 
 
 def _place(first: Place, starts: Int64s, k: int) -> Place:
-    return Place(first.input, first.record + k, first.offset + int(starts[k]))
+    return Place(first.source, first.record + k, first.offset + int(starts[k]))
 
 
-def _distrust(shard: Framed, tape: Tape) -> None:
+def _distrust(shard: Variable, tape: Tape) -> None:
     """Without checksums of their own, no record of a damaged compressed stream can be trusted."""
     damaged = tape.error and not isinstance(tape.error, TruncationError)
     if tape.error and damaged and not shard.framing.checksummed:
         raise tape.error
 
 
-def _check_end(shard: Framed, tape: Tape, record: int, losses: Losses) -> None:
-    place, surplus = Place(shard.input, record, tape.offset), tape.finish()
+def _check_end(shard: Variable, tape: Tape, record: int, losses: Losses) -> None:
+    place, surplus = Place(shard.source, record, tape.offset), tape.finish()
     _distrust(shard, tape)
     missing = 0 if shard.count is None else shard.count - record
     if tape.error:
@@ -80,6 +81,22 @@ def _check_end(shard: Framed, tape: Tape, record: int, losses: Losses) -> None:
     elif surplus:
         problem = f"{surplus:,} surplus bytes follow the records that the header promises."
         losses.report(place.error(problem), surplus, 0)
+
+
+def joined(parts: list[Frames]) -> Frames:
+    """Frames as they were cut, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    data, starts, ends, ids, places = zip(*parts, strict=True)
+    counts = np.array([*map(len, ids)])
+    firsts, shifts = offsets_of(counts), offsets_of(np.array([*map(len, data)]))[:-1].repeat(counts)
+
+    def place(number: int) -> Place:
+        k = int(firsts.searchsorted(number, "right")) - 1
+        return places[k](number - int(firsts[k]))  # type: ignore[no-any-return]
+
+    starts, ends = np.concatenate(starts) + shifts, np.concatenate(ends) + shifts
+    return Frames(np.concatenate(data), starts, ends, np.arange(firsts[-1]), place)
 
 
 def report(frames: Frames, problems: Problems, losses: Losses) -> None:

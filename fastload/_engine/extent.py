@@ -1,4 +1,4 @@
-"""Checking a strided description against the bytes that are really there."""
+"""Checking a description of fixed-size records against the bytes that are really there."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,10 +6,9 @@ from math import prod
 
 import numpy as np
 
-from fastload._engine.descriptions import Place, Strided
-from fastload._engine.losses import Losses
-from fastload._engine.settings import Settings
-from fastload._engine.store import Budget
+from fastload._engine.damage import Losses
+from fastload._engine.options import Budget, Settings
+from fastload._engine.shards import Fixed, Place
 from fastload._io.tape import Tape
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, TruncationError
@@ -17,27 +16,27 @@ from fastload._values.errors import FormatError, TruncationError
 SKIP_ADVICE = 'on_error="skip" reads the whole records.'
 
 
-def place_of(shard: Strided, row: int) -> Place:
-    return Place(shard.input, shard.first + row, shard.offset + row * shard.record.stride)
+def place_of(shard: Fixed, row: int) -> Place:
+    return Place(shard.source, shard.first + row, shard.offset + row * shard.record.stride)
 
 
-def wrong_guard(shard: Strided, row: int, found: object) -> FormatError:
+def wrong_guard(shard: Fixed, row: int, found: object) -> FormatError:
     guard = shard.record.guard
     assert guard
     problem = f"its {guard.field.name} is {found}, but the first record's is {guard.value}."
     return place_of(shard, row).error(f"{problem} {guard.advice}")
 
 
-def fits(shard: Strided, size: int) -> bool:
-    """Whether an input of `size` bytes holds exactly the shard's records."""
+def fits(shard: Fixed, size: int) -> bool:
+    """Whether a source of `size` bytes holds exactly the shard's records."""
     present = size - shard.offset
     if shard.count is None:
         return present >= 0 and present % shard.record.size == 0
     return present == shard.count * shard.record.size
 
 
-def measure(shard: Strided, size: int, losses: Losses, verifying: bool = False) -> int:
-    """The whole records in an input of `size` bytes. What doesn't fit goes to `losses`."""
+def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) -> int:
+    """The whole records in a source of `size` bytes. What doesn't fit goes to `losses`."""
     each, present = shard.record.size, max(0, size - shard.offset)
     expected = None if shard.count is None else shard.count * each
     if shard.count is not None and expected is not None and present >= expected:
@@ -47,7 +46,7 @@ def measure(shard: Strided, size: int, losses: Losses, verifying: bool = False) 
                 f"{present - expected:,} surplus bytes."
             )
             advice = _advice(shard, present, "Is the header wrong, or were files joined?")
-            error = shard.input.error(f"{problem} {advice}", offset=shard.offset + expected)
+            error = shard.source.error(f"{problem} {advice}", offset=shard.offset + expected)
             # The header may be what is damaged, and then no record can be trusted.
             if not verifying:
                 raise error
@@ -67,19 +66,19 @@ def measure(shard: Strided, size: int, losses: Losses, verifying: bool = False) 
     advice = _advice(shard, present, f"The file is {cause}")
     if shard.record.stride != each:
         # In Fortran order every record has lost its end.
-        raise shard.input.error(f"{problem} The file is probably truncated.", offset=size)
+        raise shard.source.error(f"{problem} The file is probably truncated.", offset=size)
     lost = 1 if shard.count is None else shard.count - whole
     losses.report(place_of(shard, whole).error(f"{problem} {advice}"), spare, lost)
     return whole
 
 
-def _advice(shard: Strided, present: int, otherwise: str) -> str:
+def _advice(shard: Fixed, present: int, otherwise: str) -> str:
     return (shard.advice and shard.advice(present)) or otherwise
 
 
-def cut(shard: Strided, losses: Losses, verifying: bool) -> Iterator[tuple[int, memoryview, float]]:
-    """Stream whole records: the first's number, their bytes, and how far the input is read."""
-    tape, each, row = Tape(shard.input, shard.offset), shard.record.size, 0
+def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, memoryview, float]]:
+    """Stream whole records: the first's number, their bytes, and how far the source is read."""
+    tape, each, row = Tape(shard.source, shard.offset), shard.record.size, 0
     while each and row != shard.count and tape.fill(each):
         count = len(tape.data) // each
         count = count if shard.count is None else min(count, shard.count - row)
@@ -98,12 +97,12 @@ def cut(shard: Strided, losses: Losses, verifying: bool) -> Iterator[tuple[int, 
         measure(shard, tape.offset, losses, verifying)
 
 
-def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int, int]]:
+def survey(shard: Fixed, losses: Losses, settings: Settings) -> list[tuple[int, int]]:
     """Read through a shard, and return the runs of good rows as (start, stop)."""
     guard, count = shard.record.guard, 0
     runs: list[tuple[int, int]] = []
     bad, start = 0, 0
-    budget = Budget(settings.limit, shard.input.path)
+    budget = Budget(settings.limit, shard.source.path)
     kept = settings.share * sum(f.dtype.itemsize * prod(f.shape) for f in shard.record.fields)
     for first, data, fraction in cut(shard, losses, settings.verifying):
         if settings.verifying and settings.progress:
@@ -130,7 +129,7 @@ def survey(shard: Strided, losses: Losses, settings: Settings) -> list[tuple[int
     return [run for run in runs if run[0] < run[1]] or runs[:1]
 
 
-def part_of(shard: Strided, start: int, stop: int) -> Strided:
-    """A shard of some of another's rows. Its input holds more, and is no longer measured."""
+def part_of(shard: Fixed, start: int, stop: int) -> Fixed:
+    """A shard of some of another's rows. Its source holds more, and is no longer measured."""
     offset = shard.offset + start * shard.record.stride
     return replace(shard, offset=offset, count=stop - start, first=shard.first + start)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import BinaryIO
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import record_of, require_records, write_records
 from fastload._io.probe import Probe
@@ -35,7 +35,7 @@ def _sniff(name: str, probe: Probe) -> Fit:
 
 
 def _describe(name: str, probe: Probe) -> list[Description]:
-    return [Strided(probe.input, RECORDS[name], 0, None, _suggest_the_other)]
+    return [Fixed(probe.source, RECORDS[name], 0, None, _suggest_the_other)]
 
 
 def _suggest_the_other(present: int) -> str:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.cifar import IMAGE_SHAPE
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
-from fastload._io.inputs import Memory, Region, Seekable
 from fastload._io.probe import Probe
-from fastload._kernels.unpickle import Call, Machine, Span
+from fastload._io.source import Memory, Region, Seekable
+from fastload._kernels.unpickle import Call, LongString, Machine
 from fastload._values.arrays import BYTE, DType, Shape
 from fastload._values.errors import LimitError
 
@@ -72,9 +72,9 @@ def _describe(probe: Probe) -> list[Description]:
         image = image._replace(strides=tuple(stride * shape[0] for stride in image.strides))
         record = record._replace(fields=(image,), stride=1)
     return [
-        Strided(data, record, 0, shape[0]),
+        Fixed(data, record, 0, shape[0]),
         *(
-            Strided(Memory(column, source.path), array_record(name, BYTE, shape[:1], False), 0)
+            Fixed(Memory(column, source.path), array_record(name, BYTE, shape[:1], False), 0)
             for name, column in labels.items()
         ),
     ]
@@ -90,7 +90,7 @@ def _array(source: Seekable, array: Any) -> tuple[Seekable, DType, Shape, bool]:
     (code, *_), (_, order, *_) = dtype.arguments, dtype.state
     if not re.fullmatch(rb"[<>|=][iu][1248]", b"".join([order, code])):
         raise ValueError
-    if isinstance(data, Span):
+    if isinstance(data, LongString):
         data = Region(source, data.offset, data.size)
     else:
         data = Memory(b"".join([data]), source.path)

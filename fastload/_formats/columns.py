@@ -6,11 +6,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Name
-from fastload._engine.memory import table_of
-from fastload._engine.reader import Reader
-from fastload._engine.recipes import is_number
-from fastload._engine.settings import Settings
+from fastload._engine.arrays import table_of
+from fastload._engine.options import Budget, Settings
+from fastload._engine.plan import Output, is_number
+from fastload._engine.rows import Context
+from fastload._engine.schema import Name, label
 from fastload._formats.format import Batch
 from fastload._values.arrays import Array, DType, native
 from fastload._values.errors import CheckError
@@ -34,10 +34,6 @@ def require_fields(batch: Batch, names: Sequence[Name]) -> None:
 def _spell(names: Iterable[Name]) -> str:
     names = list(names)
     return "one unnamed array" if names == [None] else f"the fields {names}"
-
-
-def label(name: Name) -> str:
-    return "the array" if name is None else f"field {name!r}"
 
 
 def dense(batch: Batch, name: Name = None, rank: int | None = None) -> Array:
@@ -69,10 +65,10 @@ def cast(values: Array, dtype: DType, name: Name) -> Array:
         if stored is None or dtype.kind != values.dtype.kind or _differs(stored, values):
             raise ValueError(problem)
         return stored
-    settings = Settings(threads=1)
-    reader = Reader({name: (table_of(values, settings), None)}, settings, name, dtype, None)
+    table, context = table_of(values, Settings(threads=1)), Context(Budget(Settings().limit))
+    planned = table.plan([Output(name, None, table.columns[None], dtype)])
     try:
-        converted: Array = reader.read(range(len(values)))
+        converted: Array = planned.load({}, context)[name]
     except CheckError as error:
         raise ValueError(f"{problem}: it holds {error.value}") from None
     if dtype.kind == "f" and np.isinf(converted).sum() != np.isinf(values).sum():

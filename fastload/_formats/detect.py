@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from fastload._engine.descriptions import Description
+from fastload._engine.shards import Description
 from fastload._formats import FORMATS, layout, tfrecord
 from fastload._formats.format import Fit, Format
 from fastload._io.compression import codec_of, inflate
-from fastload._io.inputs import Input
 from fastload._io.probe import Probe
+from fastload._io.source import ByteSource
 from fastload._values.errors import FormatError
 from fastload._values.example import Example
 from fastload._values.layout import Layout
@@ -40,13 +40,13 @@ def formats_named(name: str) -> list[Format]:
 
 
 def describe(
-    source: Input, chosen: Format | None, compression: str | None, limit: int | None
+    source: ByteSource, chosen: Format | None, compression: str | None, limit: int | None
 ) -> tuple[Format, str | None, list[Description]]:
-    """An input's format and codec, and where its records are."""
+    """A source's format and codec, and where its records are."""
     probe = Probe(source, limit)
     codec = compression
     if codec == "auto":
-        codec = codec_of(probe.head, probe.named_codec)
+        codec = codec_of(probe.head, source.path)
         # A length or a count can happen to spell a codec's magic.
         if codec and _is_plain(probe, chosen):
             codec = None
@@ -73,14 +73,14 @@ def _refuse_impostor(probe: Probe, chosen: Format | None) -> None:
     if not probe.head:
         expected = [chosen] if chosen else formats_named(probe.name)
         if not any(each.may_be_empty for each in expected):
-            raise probe.input.error("the file is empty. Did a download or a copy fail?", offset=0)
+            raise probe.source.error("the file is empty. Did a download or a copy fail?", offset=0)
     elif match := IMPOSTORS.match(probe.head):
         problem = (
             "this is an HTML or XML page, not data. The download got an error or a login page."
         )
         if match["lfs"]:
             problem = "this is a Git LFS pointer, not the data. Run `git lfs pull` to fetch that."
-        raise probe.input.error(problem, offset=0)
+        raise probe.source.error(problem, offset=0)
 
 
 def _detect(probe: Probe) -> Format:
@@ -105,8 +105,8 @@ def _detect(probe: Probe) -> Format:
         return best[0]
     if best:
         names = ", ".join(each.name for each in best)
-        raise probe.input.error(f"it could be any of {names}. Say which, with format=.")
-    raise probe.input.error(
+        raise probe.source.error(f"it could be any of {names}. Say which, with format=.")
+    raise probe.source.error(
         f"no known format fits a file that starts with {probe.head[:12]!r}. If it isn't damaged, "
         "say what it is with format=: a name, or a Layout for your own records.",
         offset=0,

@@ -15,9 +15,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastload._engine.descriptions import Cells, Column, Frames, Name, Problems
+from fastload._engine.schema import Column, Name
+from fastload._engine.shards import Cells, Frames, Problems
 from fastload._formats.example_writer import (
     BYTES,
     INT64,
@@ -26,8 +25,7 @@ from fastload._formats.example_writer import (
     kind_of,
     serialised_default,
 )
-from fastload._kernels.example import Decoder
-from fastload._kernels.varints import unpack
+from fastload._kernels.example import Parser
 from fastload._values.arrays import BYTE, DType, native
 from fastload._values.example import Example, Feature
 
@@ -89,7 +87,7 @@ class ExampleDecoder:
         self.closed = guessed and len(self.names) == len(features)
         plans = [_plan(name, features[name], name in example.lists) for name in self.names]
         self.wanted = tuple(plan[0] for plan in plans)
-        self.stored = [plan[2] for plan in plans]
+        self.stored: dict[Name, DType] = {n: p[2] for n, p in zip(self.names, plans, strict=True)}
         self.columns: dict[Name, Column] = {n: p[1] for n, p in zip(self.names, plans, strict=True)}
 
     @property
@@ -101,27 +99,13 @@ class ExampleDecoder:
         return self if same else ExampleDecoder(self.example, names, self.guessed)
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
-        count = len(payloads.ids)
-        decoder, problems = Decoder(self.wanted, self.closed), np.empty((count, 5), np.int64)
-        failed = decoder.decode(payloads.data, payloads.starts, payloads.ends, problems)
-        if failed and self.guessed:
+        parser = Parser(self.wanted, self.closed)
+        cells, failed = parser.decode(payloads.data, payloads.starts, payloads.ends)
+        if not failed:
+            return cells, []
+        if self.guessed:
             raise WrongGuess
-        columns = []
-        decoded = zip(self.wanted, self.stored, decoder.take_columns(), strict=True)
-        for wanted, stored, (data, offsets) in decoded:
-            levels = [np.frombuffer(each, np.int64) for each in offsets]
-            if wanted.in_place:
-                starts, sizes = (
-                    np.frombuffer(data, np.int64),
-                    1 if wanted.raw else np.diff(levels[-1]),
-                )
-                columns.append(Cells(payloads.data, stored, levels, starts, sizes))
-            else:
-                items = int(levels[-1][-1]) if levels else count - failed
-                unpacker = unpack if wanted.varints else None
-                columns.append(Cells(data, stored, levels, 0, items, not unpacker, unpacker))
-        rows = problems[:failed].tolist()
-        return columns, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in rows]
+        return cells, [(int(payloads.ids[i]), self._explain(*problem)) for i, *problem in failed]
 
     def _explain(self, problem: int, column: int, kind: int, count: int) -> str:
         malformed = 'is not valid protobuf. format="tfrecord-raw" gives the payloads as they are.'

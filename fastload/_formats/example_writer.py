@@ -55,8 +55,8 @@ def serialised_default(feature: Feature) -> bytes:
 
 
 def encode(batch: Batch, example: Example | None) -> Strings:
-    features: list[kernel.Column] = []
-    lists: list[kernel.Column] = []
+    features: list[kernel.Flattened] = []
+    lists: list[kernel.Flattened] = []
     if example:
         require_fields(batch, [*example.features, *example.lists])
     count = len(next(iter(batch.values())))
@@ -69,7 +69,7 @@ def encode(batch: Batch, example: Example | None) -> Strings:
         values, steps, items, strings = _flattened(name, column, feature, is_list)
         key, kind = key_of(name), kind_of(feature)
         (lists if is_list else features).append(
-            kernel.Column(key, kind, values, steps, items, strings)
+            kernel.Flattened(key, kind, values, steps, items, strings)
         )
         fields = 3 * (len(items) + count) + (0 if strings is None else len(strings))
         room += (

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import Any, BinaryIO, NamedTuple
 
-from fastload._engine.descriptions import Description, Name
+from fastload._engine.schema import Name
+from fastload._engine.shards import Description
 from fastload._io.probe import Probe
 
 # Columns of equal length. One unnamed array has the name None.

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.columns import cast, dense, first_of, patch
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import MOST_AXES, array_record
@@ -44,10 +44,10 @@ def _describe(probe: Probe) -> list[Description]:
         problem = (
             f"IDX starts with 00 00, a type and a rank, but this starts with {magic.hex(' ')}."
         )
-        raise probe.input.error(f"{problem} It is damaged, or another format.", offset=0)
+        raise probe.source.error(f"{problem} It is damaged, or another format.", offset=0)
     shape = struct.unpack(f">{magic[3]}I", probe.header(4 * magic[3], "the shape", 4))
     record = array_record(None, np.dtype(DTYPES[magic[2]]), shape, False)
-    return [Strided(probe.input, record, 4 + 4 * len(shape), prod(shape[:1]), scalar=not shape)]
+    return [Fixed(probe.source, record, 4 + 4 * len(shape), prod(shape[:1]), scalar=not shape)]
 
 
 def _header(code: int, shape: Shape) -> bytes:

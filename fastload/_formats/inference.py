@@ -8,13 +8,13 @@ from collections.abc import Collection
 from typing import Any
 
 from fastload._engine import cutting
-from fastload._engine.descriptions import Frames, Name
-from fastload._engine.framed import FramedTable
-from fastload._engine.losses import Losses
-from fastload._engine.store import Budget
+from fastload._engine.damage import Losses
+from fastload._engine.options import Budget
+from fastload._engine.schema import Name
+from fastload._engine.shards import Decoder, Frames
+from fastload._engine.variable import VariableTable
 from fastload._formats.example import KIND_NAMES, ExampleDecoder
-from fastload._formats.tfrecord import PAYLOADS
-from fastload._io.inputs import Input
+from fastload._io.source import ByteSource
 from fastload._kernels.survey import MOST_FEATURES, survey
 from fastload._values.errors import LimitError
 from fastload._values.example import Example, Feature
@@ -41,7 +41,7 @@ class _Surveyor:
     def look(self, payloads: Frames) -> Summary:
         parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
         if tallies is None:
-            raise _too_many(payloads.place(0).input)
+            raise _too_many(payloads.place(0).source)
         keys = {}
         for (key, is_list), (records, fewest, most, size, firsts) in tallies.items():
             uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
@@ -60,7 +60,7 @@ class _Surveyor:
         }
 
     def merge(
-        self, earlier: Summary | None, later: Summary | None, source: Input
+        self, earlier: Summary | None, later: Summary | None, source: ByteSource
     ) -> Summary | None:
         if earlier is None or later is None:
             return earlier or (later and {**later, "keys": dict(later["keys"])})
@@ -82,15 +82,17 @@ class _Surveyor:
 SURVEYOR = _Surveyor()
 
 
-def _too_many(source: Input) -> Exception:
+def _too_many(source: ByteSource) -> Exception:
     problem = (
         f"there are more than {MOST_FEATURES:,} features. Declare those you need in an Example."
     )
     return source.error(problem, kind=LimitError)
 
 
-def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> Example | None:
-    """Give the table its decoder, and return the Example, or None if payloads aren't Examples.
+def infer(
+    raw: Decoder, table: VariableTable, wanted: Collection[Name] | None, guess: bool
+) -> Example | str:
+    """Give the table its decoder, which is `raw` if payloads aren't Examples. Return the format.
 
     Only the `wanted` features have to be consistent.
     """
@@ -103,15 +105,15 @@ def infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> E
         table.use(ExampleDecoder(example, guessed=True))
         return example
     else:
-        budget = Budget(table.settings.limit, table.inputs[0].path)
+        budget = Budget(table.settings.limit, table.sources[0].path)
         table.scan(surveyor=_Surveyor(budget, wanted, table.settings.share))
         example = _from_survey(table, wanted)
-    table.use(ExampleDecoder(example) if example else PAYLOADS)
-    return example
+    table.use(ExampleDecoder(example) if example else raw)
+    return example or "tfrecord-raw"
 
 
-def _sample(table: FramedTable) -> Summary | None:
-    for shard in table.shards:
+def _sample(table: VariableTable) -> Summary | None:
+    for shard in map(table.shard, range(len(table.sources))):
         for chunk, _ in cutting.cut(
             shard, Losses(table.settings.skip), SAMPLE, table.settings.limit
         ):
@@ -133,12 +135,12 @@ def _guess(sample: Summary | None, wanted: Collection[Name] | None) -> Example |
     return None
 
 
-def _from_survey(table: FramedTable, wanted: Collection[Name] | None) -> Example | None:
+def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Example | None:
     total: Summary | None = None
-    uses: dict[str, dict[str, tuple[Input, int, int]]] = {}
-    for source, index in zip(table.inputs, table.indexes, strict=True):
-        total = SURVEYOR.merge(total, index.summary, source)
-        for key, tally in index.summary["keys"].items() if index.summary else ():
+    uses: dict[str, dict[str, tuple[ByteSource, int, int]]] = {}
+    for source, scan in zip(table.sources, table.scans, strict=True):
+        total = SURVEYOR.merge(total, scan.summary, source)
+        for key, tally in scan.summary["keys"].items() if scan.summary else ():
             for kind, (record, offset) in sorted(tally[3].items(), key=lambda use: tuple(use[1])):
                 role = f"{KIND_NAMES[int(kind)]} {'steps' if key[0] == 'L' else 'values'}"
                 uses.setdefault(key[1:], {}).setdefault(role, (source, record, offset))

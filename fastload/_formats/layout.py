@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Field, Framed, Guard, Record, Strided
 from fastload._engine.extent import wrong_guard
+from fastload._engine.shards import Description, Field, Fixed, Guard, Record, Variable
 from fastload._formats.columns import first_of, patch
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.packing import pack
@@ -34,7 +34,7 @@ def record_of(struct: Struct, guard: tuple[str, int, str] | None = None) -> Reco
     return Record(tuple(fields.values()), struct.size, struct.size, checked)
 
 
-def confirmed(probe: Probe, shard: Strided) -> Strided:
+def confirmed(probe: Probe, shard: Fixed) -> Fixed:
     """Refuse a first length that no later record repeats.
 
     It may be the damaged one, and on_error="skip" would then return rows of the wrong size.
@@ -100,11 +100,11 @@ def _describe(layout: Layout, probe: Probe) -> list[Description]:
         probe.header(offset, "the header")
     count = _claimed_count(layout, probe)
     if count is not None and count < 0:
-        raise probe.input.error(f"the header's count is {count}. Is its dtype right?", offset=0)
+        raise probe.source.error(f"the header's count is {count}. Is its dtype right?", offset=0)
     if struct.variable:
         records = SizedRecords(struct)
-        return [Framed(probe.input, records, records, offset, count)]
-    return [Strided(probe.input, record_of(struct), offset, count, _padding_advice(struct, count))]
+        return [Variable(probe.source, records, records, offset, count)]
+    return [Fixed(probe.source, record_of(struct), offset, count, _padding_advice(struct, count))]
 
 
 def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:

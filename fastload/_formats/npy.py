@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Field, Name, Record, Strided
+from fastload._engine.schema import Name
+from fastload._engine.shards import Description, Field, Fixed, Record
 from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, patch
 from fastload._formats.format import Batch, Fit, Format
@@ -28,6 +29,11 @@ MOST_AXES = 32
 TYPE_STRING = re.compile(
     r"[<>|=]?(\?|[biufcSUVO][0-9]{0,10}|[mM]8(\[\w{1,12}\])?|(u?int|float|complex|bool)[0-9]*)"
 )
+
+# The record, where the data starts, the count, and whether the array has rank 0.
+Header = tuple[Record, int, int, bool]
+MOST_KNOWN = 1024
+_known: dict[tuple[Name, bytes], Header] = {}
 
 
 @lru_cache(maxsize=256)
@@ -47,30 +53,40 @@ def _sniff(probe: Probe) -> Fit:
 
 
 def describe(probe: Probe, name: Name = None) -> list[Description]:
+    # Shards mostly repeat one header, so each is read only once.
+    head = probe.head
+    key = name, head[: 10 + int.from_bytes(head[8:10], "little")]
+    found = _known.get(key) or _read_header(probe, name)
+    if key not in _known and len(key[1]) == found[1]:
+        if len(_known) >= MOST_KNOWN:
+            _known.clear()
+        _known[key] = found
+    record, offset, count, scalar = found
+    return [Fixed(probe.source, record, offset, count, None, True, scalar)]
+
+
+def _read_header(probe: Probe, name: Name) -> Header:
     start = probe.header(10, "the start of an npy file")
     if start[:6] != MAGIC or start[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):
         problem = (
             f"npy starts with {MAGIC!r} and a version from 1.0 to 3.0, not with {start[:8]!r}."
         )
-        raise probe.input.error(f"{problem} It is damaged, or another format.", offset=0)
+        raise probe.source.error(f"{problem} It is damaged, or another format.", offset=0)
     offset = 10 if start[6] == 1 else 12
     length = int.from_bytes(probe.header(offset - 8, "the header's length", 8), "little")
     if length > LONGEST_HEADER:
         problem = f"the header claims {length:,} bytes, but the limit is {LONGEST_HEADER:,}."
-        raise probe.input.error(problem, offset=8, kind=LimitError)
+        raise probe.source.error(problem, offset=8, kind=LimitError)
     text = probe.header(length, "the header", offset)
     try:
         dtype, shape, fortran = _parse(text, "utf8" if start[6] == 3 else "latin1")
     except (ValueError, TypeError, OverflowError, DeprecationWarning) as error:
         kind = LimitError if isinstance(error, LimitError) else FormatError
         problem = f"the header can't be used: {str(error)[:200]}."
-        raise probe.input.error(problem, offset=offset, kind=kind) from None
-    record, count = array_record(name, dtype, shape, fortran), prod(shape[:1])
-    return [Strided(probe.input, record, offset + length, count, None, True, not shape)]
+        raise probe.source.error(problem, offset=offset, kind=kind) from None
+    return array_record(name, dtype, shape, fortran), offset + length, prod(shape[:1]), not shape
 
 
-# Shards mostly repeat one header.
-@lru_cache(maxsize=8)
 def _parse(text: bytes, encoding: str) -> tuple[DType, Shape, bool]:
     header = literal.parse(text.decode(encoding))
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:

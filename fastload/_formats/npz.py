@@ -7,7 +7,7 @@ A member `name.npy` becomes the field `name`. Members may differ in length, whic
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from fastload._engine.descriptions import Description, Unreadable
+from fastload._engine.shards import Description, Unreadable
 from fastload._formats import npy
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.spill import by_column

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.columns import dense, first_of, patch, require_fields
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, write_records
@@ -54,12 +54,12 @@ def _describe(probe: Probe) -> list[Description]:
     length = _int32(probe.header(4, "the first length", 4)) if count else MNIST_IMAGE + 1
     if count < 0 or length < 1:
         problem = f"a count of {count:,} and a length of {length:,} can't be right. Is it RSV?"
-        raise probe.input.error(problem, offset=0)
+        raise probe.source.error(problem, offset=0)
     image_size = _image_size(probe, count, length) if count else None
     if image_size is None:
         image_size = length if length == MNIST_IMAGE else length - 1
     record = record_of(_struct(image_size), ("length", length, ADVICE))
-    return [confirmed(probe, Strided(probe.input, record, 4, count))]
+    return [confirmed(probe, Fixed(probe.source, record, 4, count))]
 
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastload._engine.descriptions import Cells, Column, Frames, Name, Problems
+from fastload._engine.schema import Column, Name
+from fastload._engine.shards import Cells, Frames, Problems
 from fastload._io.tape import Tape
 from fastload._kernels.sized import Walker
 from fastload._values.arrays import Int64s, native, offsets_of
@@ -37,6 +38,7 @@ class SizedRecords:
         self.columns = {
             m.name: Column(native(m.dtype), m.shape[_depth(m) :], _depth(m)) for m in self.chosen
         }
+        self.stored = {member.name: member.dtype for member in self.chosen}
         sizes = {name for member in struct.members for name in member.sized_by}
         # sized.pyx names the plan's columns and the role's bits.
         width = 4 + max(len(member.sized_by) for member in struct.members)
@@ -91,6 +93,4 @@ class SizedRecords:
             levels.append(offsets_of(each.repeat(rows) if levels else each))
             rows = rows * each
         counts = rows if levels else 1
-        return Cells(
-            frames.data, member.dtype, levels, positions[self.numbers[member.name]], counts
-        )
+        return Cells(frames.data, levels, positions[self.numbers[member.name]], counts)

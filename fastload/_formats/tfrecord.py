@@ -12,23 +12,16 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._engine.cutting import SKIP_ADVICE
-from fastload._engine.descriptions import (
-    Cells,
-    Column,
-    Decoder,
-    Description,
-    Framed,
-    Frames,
-    Name,
-    Problems,
-)
+from fastload._engine.schema import Column, Name
+from fastload._engine.shards import Cells, Decoder, Description, Frames, Problems, Variable
 from fastload._formats.example import ExampleDecoder
 from fastload._formats.example_writer import encode
 from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.inference import infer
 from fastload._io.probe import Probe
 from fastload._io.tape import Tape
 from fastload._kernels import tfrecord as kernel
-from fastload._values.arrays import BYTE, Int64s, offsets_of, raw_bytes
+from fastload._values.arrays import BYTE, DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError, LimitError
 from fastload._values.example import Example
 from fastload._values.ragged import Strings
@@ -90,16 +83,18 @@ class _Payloads:
 
     def __init__(self) -> None:
         self.columns: dict[Name, Column] = {None: Column(BYTE, (), 1, is_bytes=True)}
+        self.stored: dict[Name, DType] = {None: BYTE}
 
     def select(self, names: Sequence[Name]) -> "_Payloads":
         return self
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
         sizes = payloads.ends - payloads.starts
-        return [Cells(payloads.data, BYTE, [offsets_of(sizes)], payloads.starts, sizes)], []
+        return [Cells(payloads.data, [offsets_of(sizes)], payloads.starts, sizes)], []
 
 
 FRAMING, PAYLOADS = _Framing(), _Payloads()
+INFER = partial(infer, PAYLOADS)
 
 
 def _sniff(probe: Probe) -> Fit:
@@ -108,7 +103,7 @@ def _sniff(probe: Probe) -> Fit:
 
 
 def _describe(decoder: Decoder | None, probe: Probe) -> list[Description]:
-    return [Framed(probe.input, FRAMING, decoder)]
+    return [Variable(probe.source, FRAMING, decoder, infer=None if decoder else INFER)]
 
 
 def _write(example: Example | None, file: BinaryIO, batches: Iterable[Batch]) -> None:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.columns import dense, first_of
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, require_records, write_records
@@ -40,9 +40,9 @@ def _describe(dtype: str, probe: Probe) -> list[Description]:
         f'format=Layout([("d", "<i4"), ("values", "{dtype}", ("d",))]).'
     )
     if d < 1:
-        raise probe.input.error(f"its d is {d:,}. {advice}", 0, 0)
+        raise probe.source.error(f"its d is {d:,}. {advice}", 0, 0)
     record = record_of(_struct(dtype, d), ("d", d, advice))
-    return [confirmed(probe, Strided(probe.input, record, 0))]
+    return [confirmed(probe, Fixed(probe.source, record, 0))]
 
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:

@@ -12,13 +12,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.descriptions import Description, Strided
+from fastload._engine.shards import Description, Fixed
 from fastload._formats.columns import cast, dense, first_of, patch, require_fields
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.spill import by_column
-from fastload._io.inputs import Region
 from fastload._io.probe import Probe
+from fastload._io.source import Region
 from fastload._values.arrays import Shape, raw_bytes
 
 HEADER = struct.Struct("<II")
@@ -51,7 +51,7 @@ def _describe(dtype: str, probe: Probe) -> list[Description]:
     def advice(present: int) -> str:
         return 'Its size fits format="groundtruth".' if present == 8 * shape[0] * shape[1] else ""
 
-    return [Strided(probe.input, record, HEADER.size, shape[0], advice)]
+    return [Fixed(probe.source, record, HEADER.size, shape[0], advice)]
 
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
@@ -75,7 +75,7 @@ def _describe_truth(probe: Probe) -> list[Description]:
         )
     regions = (Region(source, HEADER.size + k * size, size) for k in range(len(TRUTH)))
     return [
-        Strided(region, array_record(name, dtype, shape, False), 0, shape[0])
+        Fixed(region, array_record(name, dtype, shape, False), 0, shape[0])
         for region, (name, dtype) in zip(regions, TRUTH.items(), strict=True)
     ]
 

@@ -6,7 +6,7 @@ import zipfile
 from typing import Any
 
 from fastload._io.compression import Inflated, fastest_zlib
-from fastload._io.inputs import Derived, Input, Region, Seekable, Stream
+from fastload._io.source import ByteSource, Derived, Region, Seekable, Stream
 from fastload._io.tape import Tape
 from fastload._values.errors import FormatError
 
@@ -45,7 +45,7 @@ class AsFile(io.RawIOBase):
         return data
 
 
-def members(source: Seekable) -> dict[str, Input]:
+def members(source: Seekable) -> dict[str, ByteSource]:
     try:
         with zipfile.ZipFile(AsFile(source)) as archive:
             entries = archive.infolist()
@@ -57,11 +57,11 @@ def members(source: Seekable) -> dict[str, Input]:
     end = tail.rfind(b"PK\5\6")
     if int.from_bytes(tail[end + 10 : end + 12], "little") not in (len(entries) & 0xFFFF, 0xFFFF):
         raise source.error("the ZIP directory doesn't list every member. The file is damaged.")
-    found = {entry.filename: Member(source, entry) for entry in entries}
+    found = {entry.filename: ZipMember(source, entry) for entry in entries}
     return {name: member for name, member in found.items() if not name.endswith("/")}
 
 
-class Member(Derived):
+class ZipMember(Derived):
     """Sizes come from the directory, since np.savez puts placeholders in the local headers."""
 
     source: Seekable
@@ -106,7 +106,7 @@ class Member(Derived):
 class _Checked:
     """Passes a member's bytes through, and checks their number and CRC-32 at the end."""
 
-    def __init__(self, member: Member, stream: Stream) -> None:
+    def __init__(self, member: ZipMember, stream: Stream) -> None:
         self.member, self.stream, self.crc, self.size = member, stream, 0, 0
 
     def readinto(self, buffer: memoryview) -> int:

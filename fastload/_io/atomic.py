@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from fastload._io.machine import system
-
 
 @contextmanager
 def replacing(path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
@@ -44,4 +42,14 @@ def replacing(path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
             os.unlink(sibling)
         raise
     if durable:
-        system.sync_directory(folder)
+        _sync_directory(folder)
+
+
+def _sync_directory(path: str) -> None:
+    """Make a rename durable, where the file system can. Windows can't, but NTFS journals it."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

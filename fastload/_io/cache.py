@@ -10,24 +10,26 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastload._io.atomic import replacing
-from fastload._io.files import File
-from fastload._io.inputs import Input, Region, Seekable
-from fastload._io.machine import system
+from fastload._io.local import copy_of
+from fastload._io.machine import cache_home, lock, unlock
+from fastload._io.source import ByteSource, Region, Seekable
 from fastload._io.tape import Tape
 from fastload._kernels.tfrecord import crc32c
 
 # Part of every entry's name, so that releases with different entries can share a directory.
-VERSION = 1
+VERSION = 2
 CHECKSUM = 4
 
 
 class Cache:
     def __init__(self, folder: Any = None) -> None:
         folder = folder or os.environ.get("FASTLOAD_CACHE")
-        folder = folder or os.path.join(system.cache_home(), "fastload")
+        folder = folder or os.path.join(cache_home(), "fastload")
         self.folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
 
-    def get(self, source: Input, kind: str, build: Callable[[], Iterable[Any]]) -> Seekable | None:
+    def get(
+        self, source: ByteSource, kind: str, build: Callable[[], Iterable[Any]]
+    ) -> Seekable | None:
         """The entry of this kind for `source`, built from `build`'s buffers if need be.
 
         One process builds while the others wait. None means that there can be no entry.
@@ -37,7 +39,7 @@ class Cache:
         identity = source.identity()
         if identity is None:
             return None
-        name = f"{VERSION}\0{identity[0]}\0{kind}".encode(errors="surrogatepass")
+        name = f"{VERSION}\0{identity}\0{kind}".encode(errors="surrogatepass")
         path = os.path.join(self.folder, hashlib.sha256(name).hexdigest()[:40])
         seed = crc32c(identity[1].encode())
         with suppress(OSError):
@@ -51,12 +53,12 @@ class Cache:
         return None
 
 
-def _entry(path: str, source: Input) -> Region:
-    file = File(path, source.path, os.stat(path), original=False)
+def _entry(path: str, source: ByteSource) -> Region:
+    file = copy_of(source.inode, path, source.path)
     return Region(file, 0, max(0, file.size - CHECKSUM))
 
 
-def _valid(path: str, crc: int, source: Input) -> Region | None:
+def _valid(path: str, crc: int, source: ByteSource) -> Region | None:
     # A ValueError here is the entry being replaced while it is read.
     with suppress(FileNotFoundError, ValueError):
         entry = _entry(path, source)
@@ -82,9 +84,9 @@ def _locked(path: str) -> Iterator[None]:
     with open(f"{path}.lock", "ab") as file:
         # A file system without locks only makes processes repeat each other's work.
         with suppress(OSError):
-            system.lock(file.fileno())
+            lock(file.fileno())
         try:
             yield
         finally:
             with suppress(OSError):
-                system.unlock(file.fileno())
+                unlock(file.fileno())

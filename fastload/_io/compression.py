@@ -8,7 +8,7 @@ import zlib
 from functools import cache
 from typing import Any
 
-from fastload._io.inputs import Derived, Input, Piped, Stream, new_buffer
+from fastload._io.source import ByteSource, Derived, Piped, Stream, new_buffer
 from fastload._values.errors import LimitError, TruncationError
 
 SUFFIXES = {
@@ -38,8 +38,8 @@ def split_suffix(name: str) -> tuple[str, str | None]:
     return (stem if codec else stem + dot + suffix), codec
 
 
-def codec_of(head: bytes, named: str | None) -> str | None:
-    """The codec that a file seems to use, given its first bytes and what its name says."""
+def codec_of(head: bytes, path: str | None) -> str | None:
+    """The codec that a file seems to use, given its first bytes and its path."""
     if head[:3] == b"\x1f\x8b\x08":
         return "gzip"
     if head[:6] == b"\xfd7zXZ\0":
@@ -48,7 +48,7 @@ def codec_of(head: bytes, named: str | None) -> str | None:
         return "bz2"
     if len(head) < 2 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
         return None
-    if named == "zlib":
+    if split_suffix(path or "")[1] == "zlib":
         return "zlib"
     # One plain file in a thousand starts as zlib does, so it must also inflate.
     try:
@@ -98,7 +98,7 @@ def _decompressor(codec: str) -> tuple[Any, type[Exception]]:
     return fastest_zlib().decompressobj(WINDOW_BITS[codec]), fastest_zlib().error
 
 
-def inflate(source: Input, codec: str) -> Input:
+def inflate(source: ByteSource, codec: str) -> ByteSource:
     inflated = Inflated(source, codec)
     return inflated if source.repeatable else Piped(inflated.open(), source.path, owner=source)
 
@@ -111,7 +111,7 @@ class Inflated(Derived):
 class _Inflater:
     """Reads every member of a compressed stream to its end, so that each checksum is checked."""
 
-    def __init__(self, source: Input, codec: str) -> None:
+    def __init__(self, source: ByteSource, codec: str) -> None:
         self.source, self.stream, self.codec = source, source.open(), codec
         self.state, self.bad_data = _decompressor(codec)
         self.buffer = new_buffer(INPUT_SIZE)

@@ -1,16 +1,9 @@
-"""The operating system's calls, and how many processors and how much memory this process has."""
+"""How many processors and how much memory this process has, and where its cache is."""
 
 import os
 import sys
 from functools import cache
 from math import ceil
-
-if sys.platform == "win32":
-    from fastload._io import windows as system
-else:
-    from fastload._io import posix as system
-
-__all__ = ["default_threads", "memory_limit", "system"]
 
 # Memory bandwidth runs out well before this, and each thread holds buffers and descriptors.
 MOST_THREADS = 16
@@ -30,7 +23,42 @@ def default_threads() -> int:
 @cache
 def memory_limit() -> int:
     limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
-    return min([system.physical_memory(), *(limit[0] for limit in limits)])
+    return min([physical_memory(), *(limit[0] for limit in limits)])
+
+
+def physical_memory() -> int:
+    """The machine's memory, or as much of it as `ulimit -v` allows."""
+    if sys.platform == "win32":
+        import ctypes
+
+        # MEMORYSTATUSEX is eight words: its own size in bytes, then the total.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    import resource
+
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return whole if allowed == resource.RLIM_INFINITY else min(whole, allowed)
+
+
+def cache_home() -> str:
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
+
+
+def lock(descriptor: int) -> None:
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def unlock(descriptor: int) -> None:
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 @cache

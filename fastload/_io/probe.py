@@ -1,9 +1,9 @@
-"""A look at the start of an input, for telling its format and reading its header."""
+"""A look at the start of a source, for telling its format and reading its header."""
 
 import os
 
 from fastload._io.compression import split_suffix
-from fastload._io.inputs import Input, Seekable
+from fastload._io.source import ByteSource, Seekable
 from fastload._io.unpack import unpack
 from fastload._values.errors import FormatError
 
@@ -13,30 +13,34 @@ FURTHEST_GUESS = 1 << 20
 
 
 class Probe:
-    def __init__(self, source: Input, limit: int | None = None) -> None:
-        self.input, self.limit = source, limit
-        self.name, self.named_codec = split_suffix(os.path.basename(source.path or ""))
-        # A stream's failure explains a bad header better than the header does.
-        self.failure: FormatError | None = None
+    # A stream's failure explains a bad header better than the header does.
+    failure: FormatError | None
+
+    def __init__(self, source: ByteSource, limit: int | None = None) -> None:
+        self.source, self.limit = source, limit
         self._peek(HEAD)
-        source.remember(self.head)
 
     def _peek(self, size: int) -> None:
-        self.head, self.failure = self.input.peek(size)
+        self.head, self.failure = self.source.peek(size)
         self._complete = len(self.head) < size
         if self._complete and not self.failure:
-            self.input.size = len(self.head)
+            self.source.size = len(self.head)
+
+    @property
+    def name(self) -> str:
+        """The file's name in lower case, without a compression suffix."""
+        return split_suffix(os.path.basename(self.source.path or ""))[0]
 
     @property
     def size(self) -> int | None:
         """Known for a file or a buffer, and for a stream once a read has reached its end."""
-        return self.input.size
+        return self.source.size
 
     def read(self, size: int, offset: int = 0) -> bytes:
         end = offset + size
         if end > len(self.head) and not self._complete:
-            if isinstance(self.input, Seekable):
-                return self.input.read(size, offset)
+            if isinstance(self.source, Seekable):
+                return self.source.read(size, offset)
             if end > 4 * FURTHEST_GUESS:
                 return self.seekable().read(size, offset)
             self._peek(max(end + 1, 4 * len(self.head)))
@@ -44,13 +48,13 @@ class Probe:
 
     def glance(self, size: int, offset: int = 0) -> bytes:
         """As `read`, but empty where that would go far into a stream."""
-        far = offset + size > FURTHEST_GUESS and not isinstance(self.input, Seekable)
+        far = offset + size > FURTHEST_GUESS and not isinstance(self.source, Seekable)
         return b"" if far else self.read(size, offset)
 
     def header(self, size: int, what: str, offset: int = 0) -> bytes:
         data = self.read(size, offset)
         if len(data) < size:
-            raise self.input.error(
+            raise self.source.error(
                 f"{what} needs {size:,} bytes, but only {len(data):,} are there. "
                 "The file is truncated.",
                 offset=offset,
@@ -59,5 +63,5 @@ class Probe:
 
     def seekable(self) -> Seekable:
         """For formats that can't be read front to back."""
-        self.input = unpack(self.input, limit=self.limit)
-        return self.input
+        self.source = unpack(self.source, limit=self.limit)
+        return self.source

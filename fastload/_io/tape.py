@@ -1,9 +1,9 @@
 """A sliding view of a stream, from which whole records are cut."""
 
-from fastload._io.inputs import Input, Seekable, read_fully
+from fastload._io.source import ByteSource, Seekable, read_fully
+from fastload._kernels.memory import Recycler
 from fastload._values.arrays import BYTE
 from fastload._values.errors import ChangedError, FormatError, LimitError
-from fastload._values.recycler import Recycler
 
 # Large enough that Python's work for each is small, and small enough to stay in the cache.
 CHUNK = 2 << 20
@@ -12,18 +12,21 @@ MOST_SURPLUS = 64 << 20
 
 
 class Tape:
-    """`data` is the input from byte `offset` on, as far as it has been read.
+    """`data` is the source from byte `offset` on, as far as it has been read.
 
     Each refill gets a free buffer, so other threads can go on using what was cut earlier.
     """
 
-    def __init__(self, source: Input, offset: int = 0, chunk: int = CHUNK) -> None:
-        self.chunk, self.buffers = chunk, Recycler(4)
-        self.source = source.unpacked or source
-        self.stream, self.data, self.offset = self.source.open(), memoryview(b""), 0
-        self.ended = False
-        self.error: FormatError | None = None  # what ended the stream, if not its true end
-        self.skip(offset)
+    error: FormatError | None = None  # what ended the stream, if not its true end
+
+    def __init__(self, source: ByteSource, offset: int = 0, chunk: int = CHUNK) -> None:
+        self.source = source = source.unpacked or source
+        content = source.content
+        self.data, self.offset, self.ended = content or memoryview(b""), 0, content is not None
+        if content is None:
+            self.chunk, self.buffers, self.stream = chunk, Recycler(4), source.open()
+        if offset:
+            self.skip(offset)
 
     def fill(self, wanted: int) -> bool:
         """Try to have `wanted` bytes in `data`."""
@@ -56,6 +59,14 @@ class Tape:
             self.take(len(self.data) if size is None else size - (self.offset - start))
         return self.offset - start
 
+    def readinto(self, buffer: memoryview) -> int:
+        """Take bytes until `buffer` is full or they end. Return how many."""
+        done = 0
+        while done < len(buffer) and self.fill(1):
+            piece = self.take(len(buffer) - done)
+            buffer[done : done + len(piece)], done = piece, done + len(piece)
+        return done
+
     def finish(self) -> int:
         """Go to the end, where a stream's checksum is, and return the bytes passed over."""
         if isinstance(self.source, Seekable) and not self.source.failure:
@@ -68,6 +79,6 @@ class Tape:
         return surplus
 
     def fraction(self) -> float:
-        """How much of the input has been taken, from 0 to 1, or 0 if that is unknown."""
+        """How much of the source has been taken, from 0 to 1, or 0 if that is unknown."""
         read = self.offset + len(self.data)
         return (1.0 if self.ended else self.stream.fraction()) * self.offset / max(1, read)

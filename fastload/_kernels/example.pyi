@@ -7,13 +7,8 @@ from numpy.typing import NDArray
 class Scratch: ...
 
 @final
-class Decoder:
+class Parser:
     def __new__(cls, wanted: tuple[Any, ...], closed: bool) -> Self: ...
     def decode(
-        self,
-        data: object,
-        starts: NDArray[np.int64],
-        ends: NDArray[np.int64],
-        problems: NDArray[np.int64],
-    ) -> int: ...
-    def take_columns(self) -> list[tuple[Any, list[Any]]]: ...
+        self, buffer: object, starts: NDArray[np.int64], ends: NDArray[np.int64]
+    ) -> tuple[list[Any], list[list[int]]]: ...

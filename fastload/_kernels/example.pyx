@@ -2,6 +2,8 @@
 
 import os
 
+from numpy import empty, frombuffer, int64
+
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -24,7 +26,7 @@ fl_choose_varints()
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 cdef int64_t LARGEST_GUESS = 4 << 20
 
-cdef struct Column:
+cdef struct Gathered:
     int kind
     bint is_list, raw, fixed, counted
     bint in_place      # it has one bytes value a row, which is pointed at and not copied
@@ -58,7 +60,7 @@ cdef Scratch adopt(Vector* vector):
     return scratch
 
 
-cdef inline Problem append(Column* column, Cursor feature, bint in_entry) noexcept nogil:
+cdef inline Problem append(Gathered* column, Cursor feature, bint in_entry) noexcept nogil:
     """Append one Feature, and hold it to the rules of `tf.io.parse_example`."""
     cdef Values* values = &column.values
     cdef int64_t count, before = values.data.size
@@ -87,7 +89,7 @@ cdef inline Problem append(Column* column, Cursor feature, bint in_entry) noexce
     return FINE
 
 
-cdef Problem append_steps(Column* column, Cursor entry) noexcept nogil:
+cdef Problem append_steps(Gathered* column, Cursor entry) noexcept nogil:
     cdef Cursor feature, steps = Cursor(entry.at, entry.at)
     cdef int64_t total = last(&column.steps)
     cdef Problem problem
@@ -108,7 +110,7 @@ cdef inline int64_t keep_rows(Vector* ends, int64_t rows) noexcept nogil:
     return last(ends)
 
 
-cdef void keep_records(Column* column, int64_t rows) noexcept nogil:
+cdef void keep_records(Gathered* column, int64_t rows) noexcept nogil:
     """Forget what a failed record added."""
     if column.is_list:
         rows = keep_rows(&column.steps, rows)
@@ -119,21 +121,21 @@ cdef void keep_records(Column* column, int64_t rows) noexcept nogil:
 
 
 @cython.final
-cdef class Decoder:
+cdef class Parser:
     """The columns of one run of records. `closed` makes a key that isn't wanted a problem."""
 
     cdef tuple wanted
     cdef Keys table
-    cdef Column* columns
+    cdef Gathered* columns
     cdef int32_t count
     cdef bint closed, lists, scalars
     cdef Vector expected  # the keys of an earlier record, as fl_expected
 
     def __cinit__(self, tuple wanted, bint closed):
-        cdef Column* column
+        cdef Gathered* column
         self.wanted, self.closed, self.lists, self.table.seed = wanted, closed, closed, SEED
         self.scalars = True
-        self.columns = <Column*>calloc(len(wanted) + 1, sizeof(Column))
+        self.columns = <Gathered*>calloc(len(wanted) + 1, sizeof(Gathered))
         if not self.columns:
             raise MemoryError
         for (key, default, is_list, kind, raw, fixed, counted, in_place, varints, unit,
@@ -165,7 +167,7 @@ cdef class Decoder:
 
     cdef int make_room(self, Cursor whole, int64_t records) except -1:
         """Guess each column's size. Growing one makes the allocator fetch fresh pages."""
-        cdef Column* column
+        cdef Gathered* column
         cdef int64_t size
         cdef int32_t k
         for k in range(self.count):
@@ -181,7 +183,7 @@ cdef class Decoder:
     cdef inline Problem decode_one(self, Cursor payload, int64_t record, int32_t* k) noexcept nogil:
         cdef Problem problem = locate(&self.table, payload, record, self.lists, self.closed)
         cdef Cursor entry, absent = Cursor(payload.at, payload.at)
-        cdef Column* column
+        cdef Gathered* column
         cdef Key* key
         cdef int32_t number
         k[0] = -1
@@ -245,12 +247,14 @@ cdef class Decoder:
             self.columns[k].values.data.size += done * self.columns[k].item_size
         return done
 
-    def decode(self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
-               int64_t[:, ::1] problems):
-        """Decode the good payloads, and return how many were not.
+    def decode(self, buffer, const int64_t[::1] starts, const int64_t[::1] ends):
+        """Return the good payloads' `Cells` by column, and a list for each of the others.
 
-        Each of those gets a row of `problems`: payload, problem, column (or -1), kind and count.
+        That holds the payload, the problem, the column (or -1), and the kind and count found.
         """
+        cdef const uint8_t[::1] data = buffer
+        listed = empty((starts.shape[0], 5), int64)
+        cdef int64_t[:, ::1] problems = listed
         cdef Cursor payload, whole = over(data)
         cdef int64_t i = 0, failed = 0, replayed, patience = 0, next_try = 0
         cdef int32_t k = -1, other
@@ -277,23 +281,27 @@ cdef class Decoder:
                     patience = 0 if replayed else min(2 * patience + 1, 256)
                     i += replayed
                     next_try = i + patience
-        return failed
+        cells = [self.cells(&self.columns[k], buffer, i - failed) for k in range(self.count)]
+        return cells, listed[:failed].tolist() if failed else []
 
-    def take_columns(self):
-        """Return, for each column, its values' bytes and its int64 offsets, outermost first."""
-        cdef Column* column
-        cdef int32_t k
-        cdef list result = [], levels
-        for k in range(self.count):
-            column, levels = &self.columns[k], []
-            if column.is_list:
-                levels.append(adopt(&column.steps))
-            if column.counted:
-                levels.append(adopt(&column.items))
-            if column.kind == BYTES and not column.raw:
-                levels.append(adopt(&column.values.ends))
-            result.append((adopt(&column.values.data), levels))
-        return result
+    cdef tuple cells(self, Gathered* column, buffer, int64_t records):
+        cdef list levels = []
+        if column.is_list:
+            records = last(&column.steps)
+            levels.append(frombuffer(adopt(&column.steps), int64))
+        if column.counted:
+            records = last(&column.items)
+            levels.append(frombuffer(adopt(&column.items), int64))
+        if column.kind == BYTES and not column.raw:
+            records = last(&column.values.ends)
+            levels.append(frombuffer(adopt(&column.values.ends), int64))
+        if not column.in_place:
+            return adopt(&column.values.data), levels, 0, records, column.values.varints
+        sizes = 1
+        if not column.raw:
+            ends = levels[len(levels) - 1]
+            sizes = ends[1:] - ends[:len(ends) - 1]
+        return buffer, levels, frombuffer(adopt(&column.values.data), int64), sizes, False
 
 
 cdef Cursor text(bytes value):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 @final
-class Column:
+class Flattened:
     def __new__(
         cls,
         key: bytes,
@@ -16,5 +16,8 @@ class Column:
     ) -> Self: ...
 
 def encode(
-    features: list[Column], lists: list[Column], out: NDArray[np.uint8], offsets: NDArray[np.int64]
+    features: list[Flattened],
+    lists: list[Flattened],
+    out: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
 ) -> None: ...

@@ -49,7 +49,7 @@ cdef inline void write_bytes(
 
 
 @cython.final
-cdef class Column:
+cdef class Flattened:
     """One key's values. `steps`, `items` and `strings` are offsets, each into the next.
 
     `steps` is None but for a feature list, and `strings` but for bytes.
@@ -104,7 +104,7 @@ def encode(list features, list lists, uint8_t[::1] out, int64_t[::1] offsets):
     cdef Writer writer = Writer(&out[0], &out[0] + out.shape[0], False)
     cdef int64_t record
     cdef uint8_t* end
-    cdef Column column
+    cdef Flattened column
     if not queue:
         raise MemoryError
     try:
@@ -116,7 +116,7 @@ def encode(list features, list lists, uint8_t[::1] out, int64_t[::1] offsets):
             for record in range(offsets.shape[0] - 2, -1, -1):
                 end = writer.at
                 for k in range(count - 1, -1, -1):
-                    (<Column>queue[k]).write_entry(&writer, record)
+                    (<Flattened>queue[k]).write_entry(&writer, record)
                     if k == split or k == 0:
                         wrap(&writer, end, SECOND if k == split else FIRST)
                         end = writer.at

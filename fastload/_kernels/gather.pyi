@@ -1,30 +1,31 @@
-from typing import Protocol, Self, final, type_check_only
+from collections.abc import Iterable
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
-
-@type_check_only
-class Source(Protocol):
-    def lasting(self) -> Origin: ...
-    def origin(self, sequential: bool, /) -> Origin: ...
-    def confirm(self) -> None: ...
 
 @final
 class Job:
     def __new__(
         cls,
         route: Route,
-        source: Origin | Source,
-        positions: int | NDArray[np.int64],
-        counts: int | NDArray[np.int64],
-        rows: int | NDArray[np.int64],
-        shift: int = 0,
-        scale: int = 1,
-        sequential: bool = False,
+        targets: dict[Any, NDArray[Any]],
+        origins: Origin | list[Origin],
+        ranges: Ranges,
+        used: bool = False,
     ) -> Self: ...
-    def failures(self) -> list[tuple[int, int, float]]: ...
 
-def run(jobs: list[Job]) -> bool: ...
+def gather(
+    routes: Iterable[Route],
+    targets: dict[Any, NDArray[Any]],
+    origins: Origin | list[Origin],
+    ranges: Ranges,
+    used: bool = False,
+) -> list[tuple[int, Any, int, float]]: ...
+def collect(
+    bytewise: Route, origins: Origin | list[Origin], ranges: Ranges
+) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]: ...

@@ -1,28 +1,27 @@
-"""The scan and the gather: read runs of records from an origin and send them down a route."""
+"""Fetch ranges from their origins, and send the records in them down a route."""
+
+from numpy import empty, int64, uint8
 
 cimport cython
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBuffer_Release
 from cpython.object cimport PyObject
 from libc.errno cimport ENOMEM
 from libc.stdint cimport int64_t, intptr_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport calloc, free, malloc
 
+from fastload._kernels.locate cimport Numbers, Ranges, bind, number, ranges_of
+from fastload._kernels.mapping cimport Mapping
 from fastload._kernels.native cimport fl_prefetch
-from fastload._kernels.origin cimport Access, Origin, read_at
-from fastload._kernels.route cimport Leg, Route, fl_move, fl_picks
+from fastload._kernels.origin cimport Descriptor, Inode, Origin, hint_for
+from fastload._kernels.route cimport Leg, Mover, Route, fl_picks
+from fastload._kernels.system cimport (
+    FL_MOST_SCATTERED, fl_close, fl_fault_in, fl_field_out, fl_is_cold, fl_open,
+    fl_read_at, fl_read_scattered, fl_will_read)
 
-cdef extern from "c/system.h" nogil:
-    void fl_fault_in(char* start, int64_t size)
-    bint fl_is_cold(intptr_t handle, int64_t offset)
-    void fl_will_read(intptr_t handle, int64_t offset, int64_t size)
-
-cdef extern from "c/read.h" nogil:
-    enum: FL_MOST_SCATTERED
-    ctypedef struct fl_field_out:
-        char* to
-        int64_t to_stride, offset, size, stride, records
-    bint fl_read_scattered(
-        intptr_t handle, char* buffer, int64_t size, int64_t offset, fl_field_out field)
+cdef extern from "c/guard.h" nogil:
+    bint fl_raise_guard()
+    void fl_lower_guard()
+    bint fl_guarded(void (*work)(void*) noexcept nogil, void* argument)
 
 cdef enum:
     # A read this size is still in L2 when its records are moved.
@@ -30,6 +29,8 @@ cdef enum:
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
     FEW_PAGES = 16 << 10
+    # From this size, a read of its own is about as quick as a mapping.
+    LARGE_RUN = 32 << 10
     # A scattering read hardly touches its buffer, so it can be larger.
     SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.
@@ -39,112 +40,125 @@ cdef enum:
     FEWEST_ANNOUNCED = 8
     CLOSEST_PROBES = 128
     MOST_PROBES = 4
-
-cdef enum Outcome:
-    DONE, UNREAD, NO_ROOM, IN_DOUBT
-
-cdef struct Run:
-    int64_t start    # the first byte that the route needs
-    int64_t size     # the bytes from there to the last that it needs
-    int64_t records
-    int64_t row      # where the first record goes
-    int64_t entries  # the job's entries up to and including this run
-
-
-# A number for each of a job's entries, or one for them all.
-cdef struct Numbers:
-    const int64_t* each
-    int64_t only
-    Py_buffer view
-
-
-cdef Py_ssize_t bind(Numbers* numbers, object value) except -2:
-    """Return how many there are, or -1 for an integer."""
-    if isinstance(value, int):
-        numbers.only = value
-        return -1
-    PyObject_GetBuffer(value, &numbers.view, PyBUF_C_CONTIGUOUS)
-    if numbers.view.ndim != 1 or numbers.view.itemsize != 8:
-        raise ValueError("a job takes integers, and arrays of int64")
-    numbers.each = <const int64_t*>numbers.view.buf
-    return numbers.view.shape[0]
+    # A file whose stamps change harmlessly this often during one job is taken at its word.
+    TRIES = 3
 
 
 @cython.final
 @cython.no_gc  # As for Origin.
 cdef class Job:
-    """Move `counts[i]` records from byte `positions[i]` of `source` to the rows from `rows[i]`.
+    """Move `ranges` of `origins` (a list by shard, or just one) along a route into `targets`.
 
-    An integer stands for one position, for the same count everywhere, or for the first of
-    consecutive rows. Every position is multiplied by `scale`, and `shift` is added.
-
-    `source` is an origin, or a `Seekable` input. The job checks an input after reading it. Any
-    number of jobs can wait, since one that needs a descriptor of its own has it only while it runs.
+    Each file is checked after it has been read. Any number of jobs can wait, since one that needs a
+    descriptor of its own has it only while it runs. `used` says that the targets aren't fresh memory.
     """
 
-    cdef object source
-    cdef bint sequential
-    cdef bint picks     # the entries are single small records, which move many at a time
-    cdef Route route
-    cdef Origin origin  # None until the source is asked for one
-    cdef Access access
-    cdef Numbers positions, counts, rows
-    cdef int64_t entries, shift, scale, status
-    cdef Outcome outcome
-    cdef fl_move* moves
-    cdef char* buffer
-    cdef int64_t capacity
-
-    def __cinit__(self, Route route not None, source, positions, counts, rows,
-                  int64_t shift=0, int64_t scale=1, bint sequential=False):
-        cdef Py_ssize_t length
-        if isinstance(source, Origin):
-            self.origin = source
-        else:
-            self.source, self.sequential = source, sequential
-            self.origin = None if sequential else source.lasting()
-        length = bind(&self.positions, positions)
-        self.route, self.scale, self.entries = route, scale, 1 if length < 0 else length
-        self.shift = shift + route.first + self.positions.only * scale
-        if (bind(&self.counts, counts) not in (-1, self.entries)
-                or bind(&self.rows, rows) not in (-1, self.entries)):
-            raise ValueError("positions, counts and rows differ in length")
-        self.picks = route.small and self.entries > 1 and self.counts.only == 1
-        self.moves = <fl_move*>malloc((route.count + 1) * sizeof(fl_move))
-        if not self.moves:
-            raise MemoryError
+    def __cinit__(self, Route route not None, dict targets not None, origins,
+                  Ranges ranges not None, bint used=False):
+        self.mover, self.origins = Mover(route, targets, ranges.step, used), origins
+        self.entries = abs(bind(&self.positions, ranges.positions))
+        if (bind(&self.shards, ranges.shards) not in (-1, self.entries)
+                or bind(&self.counts, ranges.counts) not in (-1, self.entries)
+                or bind(&self.rows, ranges.places) not in (-1, self.entries)):
+            raise ValueError("the ranges' arrays differ in length")
+        self.picks = self.mover.tiny and self.entries > 1 and self.counts.only == 1
+        self.scans = ranges.scans
+        self.plan(True)
 
     def __dealloc__(self):
+        PyBuffer_Release(&self.shards.view)
         PyBuffer_Release(&self.positions.view)
         PyBuffer_Release(&self.counts.view)
         PyBuffer_Release(&self.rows.view)
-        free(self.moves)
+        free(self.visits)
 
-    def failures(self):
-        """Return (part, flat index in its target, value) for the first failure of each part."""
-        return self.route.failures(self.moves)
+    cdef int plan(self, bint may_map) except -1:
+        cdef int64_t i, count = self.entries > 0
+        cdef Visit* visit
+        for i in range(1, self.entries if self.shards.each else 0):
+            count += self.shards.each[i] != self.shards.each[i - 1]
+        free(self.visits)
+        self.visit_count, self.lent, self.maps, i = 0, [], False, 0
+        self.visits = <Visit*>calloc(count + 1, sizeof(Visit))
+        if not self.visits:
+            raise MemoryError
+        while i < self.entries:
+            visit = &self.visits[self.visit_count]
+            visit.first, shard = i, number(&self.shards, i)
+            i = i + 1 if self.shards.each else self.entries
+            while i < self.entries and self.shards.each[i] == self.shards.each[i - 1]:
+                i += 1
+            visit.stop = i
+            origin = self.origins if type(self.origins) is Origin else self.origins[shard]
+            self.borrow(visit, origin, may_map)
+            self.visit_count += 1
+        return 0
+
+    cdef int borrow(self, Visit* visit, object source, bint may_map) except -1:
+        cdef Origin origin = <Origin?>source
+        cdef int64_t size, entries = visit.stop - visit.first
+        cdef Descriptor descriptor = None
+        cdef Mapping mapping = None
+        self.lent.append(origin)
+        visit.base, visit.size, visit.memory = origin.base, origin.size, origin.memory
+        visit.at_hand, visit.handle = origin.size if origin.memory else 0, -1
+        if origin.inode is None:
+            return 0
+        visit.inode = <PyObject*>origin.inode
+        size = (number(&self.counts, visit.first) - 1) * self.mover.stride + self.mover.extent
+        if self.scans:
+            return 0
+        descriptor = origin.inode.lend_descriptor()
+        if may_map:
+            mapping = origin.inode.lend_mapping(entries if size < LARGE_RUN else 0)
+        if descriptor is not None:
+            visit.handle, visit.borrowed = descriptor.handle, True
+            self.lent.append(descriptor)
+        if mapping is not None and mapping.size > visit.base:
+            visit.memory = mapping.pages + visit.base
+            visit.at_hand, self.maps = min(visit.size, mapping.size - visit.base), True
+            self.lent.append(mapping)
+        return 0
 
     cdef inline int64_t position(self, int64_t i) noexcept nogil:
-        return self.shift + (self.positions.each[i] * self.scale if self.positions.each else 0)
+        return number(&self.positions, i) + self.mover.first
 
     cdef inline bint advance(self, Run* run) noexcept nogil:
         """Step to the next run, joining entries that continue it in the origin and the target."""
-        cdef int64_t i, start, row, stride = self.route.stride
+        cdef int64_t i, start, row, stride = self.mover.stride
         run.row, run.records = run.row + run.records, 0
-        for i in range(run.entries, self.entries):
+        for i in range(run.entries, self.visit.stop):
             start = self.position(i)
             row = self.rows.each[i] if self.rows.each else run.row + run.records
             if not run.records:
                 run.start, run.row = start, row
             elif start != run.start + run.records * stride or row != run.row + run.records:
                 break
-            run.records += self.counts.each[i] if self.counts.each else self.counts.only
+            run.records += number(&self.counts, i)
             run.entries = i + 1
-        run.size = (run.records - 1) * stride + self.route.extent
+        run.size = (run.records - 1) * stride + self.mover.extent
         return run.records != 0
 
-    cdef inline bint read(self, char* into, int64_t size, int64_t start) noexcept nogil:
-        self.status = read_at(&self.access, into, size, start)
+    cdef inline bint fits(self, Run* run) noexcept nogil:
+        return run.records > 0 and 0 <= run.row <= self.mover.rows - run.records
+
+    cdef bint open(self) noexcept nogil:
+        if self.visit.handle == -1:
+            self.status = fl_open(
+                (<Inode>self.visit.inode).path, hint_for(self.scans), &self.visit.handle)
+        return self.visit.handle != -1
+
+    cdef void leave(self) noexcept nogil:
+        """Close a file that was opened for this visit. It may not be the one that was meant."""
+        if self.visit.handle != -1 and not self.visit.borrowed:
+            self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(self.visit.handle)
+            fl_close(self.visit.handle)
+            self.visit.handle = -1
+
+    cdef bint read(self, char* into, int64_t size, int64_t start) noexcept nogil:
+        self.status = 0
+        if 0 <= start <= self.visit.size - size and self.open():
+            self.status = fl_read_at(self.visit.handle, into, size, self.visit.base + start)
         return self.status == size
 
     cdef bint make_room(self, int64_t size) noexcept nogil:
@@ -159,229 +173,266 @@ cdef class Job:
     cdef bint fill(self, int64_t size, int64_t start) noexcept nogil:
         return self.make_room(size) and self.read(self.buffer, size, start)
 
+    cdef inline void pass_over(self, Run* run, int64_t records) noexcept nogil:
+        run.start += records * self.mover.stride
+        run.size -= records * self.mover.stride
+        run.row += 0 if self.mover.backwards else records
+        run.records -= records
+
     cdef void scatter(self, Run* run) noexcept nogil:
         """Read as much of a run as can go straight to the bulk leg's target."""
-        cdef Leg* leg = &self.route.legs[self.route.bulk]
-        cdef int64_t size, stride = self.route.stride
+        cdef Leg* leg = &self.mover.legs[self.mover.bulk]
+        cdef int64_t size, stride = self.mover.stride
         cdef int64_t most = min(<int64_t>FL_MOST_SCATTERED, SCATTER_SIZE // stride + 1)
         cdef fl_field_out field
-        field.to_stride, field.offset = leg.axes[0].target, leg.offset - self.route.first
+        field.to_stride, field.offset = leg.axes[0].target, leg.offset - self.mover.first
         field.size, field.stride = leg.copies, stride
-        while run.records > 1 and 0 <= run.start <= self.access.size - run.size:
+        while run.records > 1 and 0 <= run.start <= self.visit.size - run.size and self.open():
             field.to, field.records = leg.target + run.row * field.to_stride, min(most, run.records)
-            size = (field.records - 1) * stride + self.route.extent
+            size = (field.records - 1) * stride + self.mover.extent
             if not (self.make_room(size) and fl_read_scattered(
-                    self.access.handle, self.buffer, size, self.access.base + run.start, field)):
+                    self.visit.handle, self.buffer, size, self.visit.base + run.start, field)):
                 return
-            self.route.move(self.moves, self.buffer, field.records, run.row, self.route.bulk)
+            self.mover.move(self.buffer, field.records, run.row, self.mover.bulk)
             self.pass_over(run, field.records)
-
-    cdef inline void pass_over(self, Run* run, int64_t records) noexcept nogil:
-        run.start += records * self.route.stride
-        run.size -= records * self.route.stride
-        run.row += records
-        run.records -= records
 
     cdef bint scan(self, Run run) noexcept nogil:
         """Read one run, a buffer at a time or straight into the target."""
-        cdef int64_t stride = self.route.stride, extent = self.route.extent
+        cdef int64_t stride = self.mover.stride, extent = self.mover.extent
         cdef int64_t records, most = 1
-        if self.route.direct:
-            return self.read(self.route.legs.target + run.row * stride, run.size, run.start)
-        if self.route.bulk >= 0:
+        if self.mover.direct:
+            return self.read(self.mover.legs.target + run.row * stride, run.size, run.start)
+        if self.mover.bulk >= 0:
             self.scatter(&run)
         if stride - extent <= 2 * WIDEST_GAP:
             # Overlapping records are read again with each buffer, so they get larger ones.
             most = max(1, max(READ_SIZE, extent) // max(1, stride))
-        if self.route.transposes and most < TRANSPOSED_RECORDS:
+        if self.mover.transposes and most < TRANSPOSED_RECORDS:
             most = max(most, min(<int64_t>TRANSPOSED_RECORDS, TRANSPOSED_SIZE // max(1, stride)))
         while run.records:
             records = min(most, run.records)
             if not self.fill((records - 1) * stride + extent, run.start):
                 return False
-            self.route.move(self.moves, self.buffer, records, run.row)
+            self.mover.move(
+                self.buffer, records, run.row + (run.records - records) * self.mover.backwards)
             self.pass_over(&run, records)
         return True
-
-    cdef inline bint fits(self, Run* run) noexcept nogil:
-        return run.records > 0 and 0 <= run.row <= self.route.rows - run.records
 
     cdef inline void prefetch(self, Run* run) noexcept nogil:
         """Fetch the next record from memory while this one is moved."""
         cdef int64_t line, ahead = 0
         cdef int k
-        if run.entries < self.entries:
-            ahead = self.position(run.entries) - run.start
-        if not 0 <= run.start + ahead <= self.access.size - run.size:
-            ahead = 0
-        for k in range(self.route.count):
-            self.moves[k].ahead = ahead
+        cdef Visit* following = self.visit + (run.entries == self.visit.stop)
+        cdef int64_t start = self.position(run.entries) if following.memory else -1
+        if 0 <= start <= following.at_hand - run.size:
+            ahead = <intptr_t>(following.memory + start) - <intptr_t>(self.visit.memory + run.start)
+        for k in range(self.mover.count):
+            self.mover.moves[k].ahead = ahead
         # A conversion spreads its prefetches over its blocks; a plain copy just gets a head start.
-        for line in range(0, min(self.route.legs.copies, 256), 64):
-            fl_prefetch(self.access.memory + run.start + ahead + line)
+        for line in range(0, min(self.mover.legs.copies, 256), 64):
+            fl_prefetch(self.visit.memory + run.start + ahead + line)
 
     cdef void pick(self, const char* span, int64_t at, int64_t first, int64_t stop) noexcept nogil:
         """Move these entries, which must fit. `span` is at byte `at` of the origin."""
         cdef fl_picks picks
-        picks.positions, picks.rows = self.positions.each + first, self.rows.each
-        picks.count, picks.first = stop - first, self.rows.only + first
-        picks.shift, picks.scale = self.shift - at, self.scale
+        picks.positions, picks.shift = self.positions.each + first, self.mover.first - at
+        picks.rows, picks.first, picks.count = self.rows.each, self.rows.only + first, stop - first
         if picks.rows:
             picks.rows += first
-        self.route.pick(span, picks)
+        self.mover.pick(span, picks)
 
     cdef bint all_fit(self) noexcept nogil:
-        cdef int64_t i, row, last = self.access.size - self.route.extent
-        for i in range(self.entries):
+        """Whether the visit's single records all lie in the target, and in memory."""
+        cdef int64_t i, row, last = self.visit.at_hand - self.mover.extent
+        for i in range(self.visit.first, self.visit.stop):
             row = self.rows.each[i] if self.rows.each else self.rows.only + i
-            if not (0 <= row < self.route.rows and 0 <= self.position(i) <= last):
+            if not (0 <= row < self.mover.rows and 0 <= self.position(i) <= last):
                 return False
         return True
 
-    cdef Outcome from_memory(self, Run run) noexcept nogil:
+    cdef Outcome from_memory(self) noexcept nogil:
+        """Move the visit's runs for as long as they lie in memory, or in the file's mapping."""
+        cdef Run run = self.run
+        cdef int64_t stop = self.visit.stop
         if self.picks and self.all_fit():
-            self.pick(self.access.memory, 0, 0, self.entries)
+            self.pick(self.visit.memory, 0, self.visit.first, stop)
+            self.run = Run(start=0, size=0, records=0, row=self.rows.only + stop, entries=stop)
             return DONE
         while self.advance(&run):
             if not self.fits(&run):
                 return NO_ROOM
-            if not 0 <= run.start <= self.access.size - run.size:
-                return UNREAD
+            if not 0 <= run.start <= self.visit.at_hand - run.size:
+                return DONE if self.visit.inode else UNREAD
             self.prefetch(&run)
-            if self.route.direct and self.entries == 1 and FEW_PAGES <= run.size < READ_SIZE:
+            if self.mover.direct and self.entries == 1 and FEW_PAGES <= run.size < READ_SIZE:
                 # A chunk's share of one of many columns, which are too small for huge pages.
-                fl_fault_in(self.route.legs.target + run.row * self.route.stride, run.size)
-            self.route.move(self.moves, self.access.memory + run.start, run.records, run.row)
+                fl_fault_in(self.mover.legs.target + run.row * self.mover.stride, run.size)
+            self.mover.move(self.visit.memory + run.start, run.records, run.row)
+            self.run = run
+        self.run = run
         return DONE
 
-    cdef Outcome from_file(self, Run run) noexcept nogil:
-        cdef int64_t start, end, first = 0
+    cdef Outcome from_file(self, Run* run) noexcept nogil:
+        cdef int64_t start, end, first = run.entries
         cdef Run ahead, last
-        while self.advance(&run):
-            start, end, ahead, last = run.start, run.start + run.size, run, run
+        while self.advance(run):
+            start, end, ahead, last = run.start, run.start + run.size, run[0], run[0]
             while (self.advance(&ahead) and start <= ahead.start <= end + WIDEST_GAP
-                   and ahead.start + ahead.size - start <= READ_SIZE + self.route.extent
+                   and ahead.start + ahead.size - start <= READ_SIZE + self.mover.extent
                    and self.fits(&ahead)):
                 end, last = max(end, ahead.start + ahead.size), ahead
-            if not self.fits(&run):
+            if not self.fits(run):
                 return NO_ROOM
             if last.entries == run.entries:
-                if not self.scan(run):
+                if not self.scan(run[0]):
                     return UNREAD
             elif not self.fill(end - start, start):
                 return UNREAD
             elif self.picks:
                 self.pick(self.buffer, start, first, last.entries)
             else:
-                self.route.move(self.moves, self.buffer, run.records, run.row)
-                while run.entries < last.entries and self.advance(&run):
-                    self.route.move(
-                        self.moves, self.buffer + (run.start - start), run.records, run.row)
-            run, first = last, last.entries
+                self.mover.move(self.buffer, run.records, run.row)
+                while run.entries < last.entries and self.advance(run):
+                    self.mover.move(self.buffer + (run.start - start), run.records, run.row)
+            run[0], first = last, last.entries
         return DONE
 
-    cdef Outcome execute(self) noexcept nogil:
-        cdef Run before = Run(start=0, size=0, records=0, row=self.rows.only, entries=0)
-        cdef Outcome outcome
-        self.route.start(self.moves)
-        if not self.route.count:
-            return DONE
-        if self.origin is None or not self.origin.enter(&self.access):
-            return IN_DOUBT
-        outcome = self.from_memory(before) if self.access.memory else self.from_file(before)
-        self.route.finish()
-        free(self.buffer)
-        self.buffer, self.capacity = NULL, 0
-        self.origin.leave(&self.access)
-        return outcome if self.origin.unchanged() else IN_DOUBT
-
-    cdef inline bint enter_hinted(self) noexcept nogil:
-        return self.origin is not None and self.origin.hinted and self.origin.enter(&self.access)
-
-    cdef bint is_cold(self, int64_t entry) noexcept nogil:
-        # A record's start shares a page with the record before, which may have been read.
-        cdef int64_t middle = self.route.extent // 2
+    cdef bint is_cold(self) noexcept nogil:
+        """Try a few reads that may not wait, to see if the entries are on disk."""
+        cdef int64_t middle, entry = 0
+        cdef int64_t apart = max(<int64_t>CLOSEST_PROBES, self.entries // MOST_PROBES + 1)
         cdef bint cold = False
-        if self.counts.each:
-            middle += self.counts.each[entry] // 2 * self.route.stride
-        if self.enter_hinted():
-            cold = fl_is_cold(self.access.handle, self.access.base + self.position(entry) + middle)
-            self.origin.leave(&self.access)
+        self.visit = self.visits
+        while entry < self.entries and not cold:
+            while self.visit.stop <= entry:
+                self.visit += 1
+            # A record's start shares a page with the record before, which may have been read.
+            middle = self.mover.extent // 2 + number(&self.counts, entry) // 2 * self.mover.stride
+            if self.visit.inode and self.open():
+                cold = fl_is_cold(self.visit.handle, self.visit.base + self.position(entry) + middle)
+                self.leave()
+            entry += apart
         return cold
 
     cdef void announce(self) noexcept nogil:
-        """Tell the system what will be read."""
+        """A disk serves scattered reads several times faster when it is asked for them at once."""
         cdef Run run = Run(start=0, size=0, records=0, row=0, entries=0)
-        cdef int64_t start, end
-        if not self.enter_hinted():
-            return
-        self.advance(&run)
-        while run.records:
-            start, end = run.start, run.start + run.size
-            while (self.advance(&run) and start <= run.start <= end + WIDEST_GAP
-                   and end - start < READ_SIZE):
-                end = max(end, run.start + run.size)
-            fl_will_read(self.access.handle, self.access.base + start, end - start)
-        self.origin.leave(&self.access)
+        cdef int64_t k, start, end
+        for k in range(self.visit_count):
+            self.visit = &self.visits[k]
+            run.entries, run.records = self.visit.first, 0
+            if self.visit.inode and self.open():
+                self.advance(&run)
+            while run.records:
+                start, end = run.start, run.start + run.size
+                while (self.advance(&run) and start <= run.start <= end + WIDEST_GAP
+                       and end - start < READ_SIZE):
+                    end = max(end, run.start + run.size)
+                fl_will_read(self.visit.handle, self.visit.base + start, end - start)
+            self.leave()
 
-    cdef bint conclude(self) except -1:
-        """Raise for a read that failed. Say if the values passed their checks."""
-        cdef int k
-        if self.outcome != DONE and self.source is not None:
-            # Only the source can tell a harmless change from a harmful one, or word the error.
-            self.origin = self.source.origin(self.sequential)
+    cdef Outcome execute(self) noexcept nogil:
+        cdef Outcome outcome = DONE
+        cdef Py_ssize_t k
+        self.run = Run(start=0, size=0, records=0, row=self.rows.only, entries=0)
+        for k in range(self.mover.count):
+            self.mover.moves[k].failed = -1
+        if self.entries >= FEWEST_ANNOUNCED and not self.scans and hint_for(False):
+            if self.is_cold():
+                self.announce()
+        for k in range(self.visit_count if self.mover.count else 0):
+            self.visit, self.outcome = &self.visits[k], DONE
+            if not self.visit.inode:
+                self.outcome = self.from_memory()
+            elif self.visit.memory and not fl_guarded(from_mapping, <void*>self):
+                self.outcome = UNREAD
+            outcome = self.outcome
+            if outcome == DONE and self.visit.inode:
+                outcome = self.from_file(&self.run)
+                self.leave()
+            if outcome != DONE:
+                break
+        self.mover.finish()
+        free(self.buffer)
+        self.buffer, self.capacity = NULL, 0
+        # Only now, so that a change during the read is caught too.
+        for k in range(self.visit_count if outcome == DONE else 0):
+            self.visit = &self.visits[k]
+            if self.visit.borrowed or self.visit.inode and self.visit.memory:
+                self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(self.visit.handle)
+            if self.visit.doubted:
+                outcome = IN_DOUBT
+        return outcome
+
+    cdef list conclude(self):
+        """Raise for a read that failed. Return the values that failed their checks."""
+        cdef Py_ssize_t k
+        for _ in range(TRIES):
+            if self.outcome == DONE or self.outcome == NO_ROOM:
+                break
+            for k in range(self.visit_count):
+                if self.visits[k].inode and (self.visits[k].doubted or self.outcome == UNREAD):
+                    (<Inode>self.visits[k].inode).confirm()
+            # The change was harmless, or a mapping couldn't be read. Reading by position says why.
+            self.plan(False)
             with nogil:
                 self.outcome = self.execute()
-            self.source.confirm()
         if self.outcome == NO_ROOM:
             raise IndexError("a job's rows lie outside its target")
-        if self.outcome != DONE:
-            self.origin.fail(self.status)
-        self.origin = None
-        for k in range(self.route.count):
-            if self.moves[k].failed >= 0:
-                return False
-        return True
+        if self.outcome == UNREAD:
+            if not self.visit.inode:
+                raise IndexError("a job's records lie outside its origin")
+            (<Inode>self.visit.inode).fail(self.status)
+        for k in range(self.visit_count if self.outcome == IN_DOUBT else 0):
+            if self.visits[k].doubted:
+                (<Inode>self.visits[k].inode).confirm()
+        return self.mover.failures()
 
 
-cdef void announce_if_cold(PyObject** jobs, Py_ssize_t count) noexcept nogil:
-    """A disk serves scattered reads several times faster when it is asked for them all at once.
-
-    Asking takes a system call for each, so a few reads that can't wait first see if it is needed.
-    """
-    cdef int64_t i, entries = 0, entry = 0, apart
-    cdef bint cold = False
-    for i in range(count):
-        entries += (<Job>jobs[i]).entries
-    if entries < FEWEST_ANNOUNCED:
-        return
-    apart = max(<int64_t>CLOSEST_PROBES, entries // MOST_PROBES + 1)
-    for i in range(count):
-        while entry < (<Job>jobs[i]).entries and not cold:
-            cold, entry = (<Job>jobs[i]).is_cold(entry), entry + apart
-        entry -= (<Job>jobs[i]).entries
-    for i in range(count if cold else 0):
-        (<Job>jobs[i]).announce()
+cdef void from_mapping(void* job) noexcept nogil:
+    (<Job>job).outcome = (<Job>job).from_memory()
 
 
-def run(list jobs not None):
-    """Do the jobs, releasing the GIL once for them all. Say if all checks held."""
+cdef list run_all(list jobs):
+    """Do the jobs, releasing the GIL once for them all. Return each one's failures."""
     cdef Py_ssize_t i, count = len(jobs)
     cdef PyObject** queue = <PyObject**>malloc((count + 1) * sizeof(PyObject*))
-    cdef bint held = True
-    cdef Job job
+    cdef bint maps = False, guarded
     if not queue:
         raise MemoryError
-    try:
+    for i in range(count):
+        queue[i] = <PyObject*>jobs[i]
+        maps |= (<Job>queue[i]).maps
+    guarded = maps and fl_raise_guard()
+    with nogil:
         for i in range(count):
-            job = <Job?>jobs[i]
-            queue[i] = <PyObject*>job
-        with nogil:
-            announce_if_cold(queue, count)
-            for i in range(count):
-                (<Job>queue[i]).outcome = (<Job>queue[i]).execute()
-    finally:
-        free(queue)
-    for job in jobs:
-        held &= job.conclude()
-    return held
+            (<Job>queue[i]).outcome = (
+                UNGUARDED if maps and not guarded else (<Job>queue[i]).execute())
+    if guarded:
+        fl_lower_guard()
+    free(queue)
+    return [(<Job>job).conclude() for job in jobs]
+
+
+def gather(routes, dict targets, origins, Ranges ranges, bint used=False):
+    """Do a job for each route. Return (row, part, flat index, value) for each failed check."""
+    jobs = [Job(route, targets, origins, ranges, used) for route in routes]
+    return [failure for failures in run_all(jobs) for failure in failures]
+
+
+def collect(Route bytewise, origins, Ranges ranges):
+    """Read ranges of bytes end to end. Return those, and where each starts and ends, by place."""
+    cdef const int64_t[::1] sizes = ranges.counts, places = ranges.places
+    cdef int64_t i, total = 0, count = sizes.shape[0]
+    bounds = empty((2, count), int64)
+    cdef int64_t[:, ::1] written = bounds
+    for i in range(count):
+        if not 0 <= places[i] < count or sizes[i] < 0:
+            raise IndexError("a range has no place")
+        written[0, places[i]], written[1, places[i]] = total, total + sizes[i]
+        total += sizes[i]
+    data = empty(total, uint8)
+    packed = ranges_of(ranges.shards, ranges.positions, ranges.counts, 0)
+    packed.scans = ranges.scans
+    run_all([Job(bytewise, {None: data}, origins, packed)])
+    return data, bounds[0], bounds[1]

@@ -1,160 +1,295 @@
-"""Where kernels read from: an open file, or memory."""
+"""The native handle of a byte source: a local file, or memory."""
 
 import os
 
 cimport cython
-from cpython.buffer cimport (
-    PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
+from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, intptr_t, uint64_t
+from libc.stdint cimport int64_t, intptr_t
+from libc.stdlib cimport getenv
+from libc.string cimport memcpy, strcmp
 
-cdef extern from "c/system.h" nogil:
-    enum: FL_WATCHES
-    bint fl_open_for_gather(const char* path, bint hinted, intptr_t* handle)
-    void fl_close(intptr_t handle)
-    void* fl_map(intptr_t handle, int64_t size)
-    void fl_unmap(void* pages, int64_t size)
-    bint fl_has_stamps(const char* path, const uint64_t* stamps)
+from fastload._kernels.mapping cimport Mapping, mappable, mapped
+from fastload._kernels.system cimport (
+    FL_FOLDER, FL_GATHER_HINT, FL_NO_HINT, FL_REGULAR, FL_SCAN_HINT, FL_SHARES_HANDLES,
+    FL_WIDE_PATHS, fl_close, fl_open, fl_read_at, fl_seconds, fl_stamps, fl_stamps_of_handle,
+    fl_stamps_of_path)
 
-# Whether kernels can open files and see that they are unchanged, without Python's help.
-WATCHES = bool(FL_WATCHES)
-# Linux allows a process 65,530 mappings, and the allocator needs its share.
-cdef int MOST_MAPPINGS = 16384
-cdef int mappings = 0
+cdef extern from "Python.h":
+    bytes PyUnicode_EncodeFSDefault(str text)
+
+cdef enum:
+    # With the few that each thread is using, this stays under macOS's default limit of 256.
+    # Further files are opened for each gather: with random rows, closing one file to make room for
+    # another would gain nothing.
+    MOST_KEPT = 96
+    # Mapping a file costs about as much as this many reads.
+    FEWEST_MAPPED = 4
+    # A file whose stamps change harmlessly this often during one read is taken at its word.
+    TRIES = 3
+    HEAD = 4096
+
+cdef int kept_count = 0
+cdef bint hinted = True
+
+
+def heed_environment():
+    """Look at FASTLOAD_READ_HINTS again. That is too slow to do for each file."""
+    global hinted
+    cdef const char* choice = getenv("FASTLOAD_READ_HINTS")
+    hinted = not choice or strcmp(choice, "0") != 0
+
+
+cdef int hint_for(bint scan) noexcept nogil:
+    return FL_NO_HINT if not hinted else FL_SCAN_HINT if scan else FL_GATHER_HINT
+
+
+cdef object os_error(int64_t status, name):
+    if FL_WIDE_PATHS:
+        return OSError(0, f"Windows error {-status}", name, -status)
+    return OSError(-status, os.strerror(-status), name)
 
 
 @cython.final
-cdef class Watch:
-    def __cinit__(self, location, status, Watch next):
-        cdef int k
-        stamps = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-        for k in range(4):
-            self.stamps[k] = stamps[k] & 0xffffffffffffffff
-        self.location, self.next = os.fsencode(location), next
-        self.path = self.location
+cdef class Descriptor:
+    """An open file. It closes when the last read that uses it lets go."""
 
-    cdef bint holds(self) noexcept nogil:
-        return fl_has_stamps(self.path, self.stamps) and (self.next is None or self.next.holds())
-
-
-# The collector must not see the buffers held here: it would clear a memoryview that is in use.
-@cython.no_gc
-cdef class Origin:
-    """Bytes that can be read at any offset. It keeps `owner` alive, and so the file open."""
-
-    @staticmethod
-    def of_file(owner, intptr_t handle, int64_t size, bint hinted):
-        """`owner` has a `path`, and a `shrank()` that makes the error for an early end."""
-        cdef Origin self = Origin.__new__(Origin)
-        self.owner, self.access.handle, self.access.size = owner, handle, size
-        self.hinted = hinted
-        return self
-
-    @staticmethod
-    def of_path(bytes location not None, int64_t size, bint hinted):
-        """A file that is open only while a gather reads it."""
-        cdef Origin self = Origin.of_file(location, -1, size, hinted)
-        self.path = location
-        return self
-
-    @staticmethod
-    def of_memory(owner):
-        """`owner` is a buffer with no negative stride. Offsets count from its first element."""
-        cdef Origin self = Origin.__new__(Origin)
-        cdef int axis
-        PyObject_GetBuffer(owner, &self.view, PyBUF_STRIDES)
-        self.owner, self.access.memory = owner, ""
-        if self.view.len:
-            self.access.memory, self.access.size = <const char*>self.view.buf, self.view.itemsize
-            for axis in range(self.view.ndim):
-                if self.view.strides[axis] < 0:
-                    raise ValueError("an origin can't have a negative stride")
-                self.access.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
-        return self
-
-    def mapped(self):
-        """This file in memory, or None. Unlike Python's `mmap`, that holds no descriptor."""
-        global mappings
-        cdef Origin same = Origin.__new__(Origin)
-        cdef Access file
-        if mappings >= MOST_MAPPINGS or not self.enter(&file):
-            return None
-        same.mapping, same.access.size = fl_map(file.handle, file.size), file.size
-        same.access.memory = <const char*>same.mapping
-        self.leave(&file)
-        mappings += same.mapping != NULL
-        return same if same.mapping else None
-
-    def region(self, int64_t start, int64_t size):
-        cdef Origin part = Origin.__new__(Origin)
-        if start < 0 or not 0 <= size <= self.access.size - start:
-            raise IndexError("the region lies outside the origin")
-        part.whole, part.owner, part.access = self, self.owner, self.access
-        part.path, part.hinted, part.watch = self.path, self.hinted, self.watch
-        part.access.base, part.access.size = self.access.base + start, size
-        if self.access.memory:
-            part.access.memory += start
-        return part
-
-    def watching(self, files):
-        """The same bytes, for as long as each (location, status) of `files` is true."""
-        cdef Origin same = self.region(0, self.access.size)
-        for location, status in files:
-            same.watch = Watch(location, status, same.watch)
-        return same
-
-    cdef bint enter(self, Access* access) noexcept nogil:
-        """Start reading, if that is possible and safe."""
-        access[0] = self.access
-        if self.path:
-            return fl_open_for_gather(self.path, self.hinted, &access.handle)
-        # Touching a mapped page past the file's end kills the process.
-        return not access.memory or self.unchanged()
-
-    cdef void leave(self, Access* access) noexcept nogil:
-        if self.path:
-            fl_close(access.handle)
-
-    cdef bint unchanged(self) noexcept nogil:
-        return self.watch is None or self.watch.holds()
+    def __cinit__(self):
+        self.handle = -1
 
     def __dealloc__(self):
-        global mappings
-        PyBuffer_Release(&self.view)
-        if self.mapping:
-            fl_unmap(self.mapping, self.access.size)
-            mappings -= 1
+        global kept_count
+        kept_count -= self.counted
+        if self.handle != -1:
+            fl_close(self.handle)
+
+
+@cython.final
+cdef class Inode:
+    """The file at `location` as it is now. Messages call it `name`.
+
+    Once it has changed, reading it raises `error(problem, name)`.
+    """
+
+    def __cinit__(self, str location not None, name, error):
+        cdef int status
+        if "\0" in location:
+            raise ValueError(f"a path can't hold a null byte, unlike {name!r}")
+        self.location, self.name, self.error = location, name, error
+        if FL_WIDE_PATHS:
+            self.encoded = (location + "\0").encode("utf-16-le", "surrogatepass")
+        else:
+            self.encoded = PyUnicode_EncodeFSDefault(location)
+        self.path = self.encoded
+        with nogil:
+            status = fl_stamps_of_path(self.path, &self.stamps)
+        if status:
+            raise os_error(status, name)
+
+    @property
+    def kind(self):
+        kind = self.stamps.kind
+        return "file" if kind == FL_REGULAR else "folder" if kind == FL_FOLDER else "special"
+
+    @property
+    def modified(self):
+        return self.stamps.modified
+
+    cdef Descriptor opened(self, int hint):
+        """Open it, making sure that no other file has taken its place."""
+        cdef Descriptor descriptor
+        cdef bint same
+        cdef int status
+        for _ in range(TRIES):
+            descriptor = Descriptor.__new__(Descriptor)
+            with nogil:
+                status = fl_open(self.path, hint, &descriptor.handle)
+                same = not status and self.unchanged(descriptor.handle)
+            if same:
+                break
+            self.confirm()
+        if status:
+            self.fail(status)
+        return descriptor
+
+    cdef Descriptor lend_descriptor(self):
+        """The descriptor that gathers share, or None if each has to open its own."""
+        global kept_count
+        cdef Descriptor descriptor = self.kept
+        if descriptor is None and FL_SHARES_HANDLES and not self.crowded and kept_count < MOST_KEPT:
+            self.kept = descriptor = self.opened(hint_for(False))
+            descriptor.counted = True
+            kept_count += 1
+        return descriptor
+
+    cdef Mapping lend_mapping(self, int64_t small_reads):
+        """The mapping for a gather that would otherwise make this many small reads, or None."""
+        cdef Mapping mapping = None if self.mapping is None else self.mapping()
+        cdef Descriptor descriptor
+        if self.mmap is None and not small_reads or self.mmap is False:
+            return None
+        if mapping is not None:
+            mapping.used = fl_seconds()
+            return mapping
+        self.small_reads += small_reads
+        if self.mmap is None and self.small_reads < FEWEST_MAPPED:
+            return None
+        self.small_reads = 0
+        if mappable(self.stamps.size, self.mmap is None):
+            descriptor = self.kept or self.opened(FL_NO_HINT)
+            # Another thread may have mapped it while this one was opening it.
+            mapping = None if self.mapping is None else self.mapping()
+            mapping = mapping or mapped(descriptor.handle, self.stamps.size, self.mmap is None)
+            self.mapping = mapping and mapping.keep()
+        return mapping
+
+    cdef bint unchanged(self, intptr_t handle) noexcept nogil:
+        """Whether its stamps are as they were. `handle` saves a look-up, unless it is -1."""
+        cdef fl_stamps now
+        if fl_stamps_of_path(self.path, &now) if handle == -1 else fl_stamps_of_handle(
+                handle, &now):
+            return False
+        return (now.size == self.stamps.size and now.modified == self.stamps.modified
+                and now.changed == self.stamps.changed
+                and (now.inode == self.stamps.inode or self.inode_drifts)
+                and (self.original is None or self.original.unchanged(-1)))
+
+    cpdef confirm(self):
+        """Raise if the file has changed. If only its stamps have, take the new ones."""
+        cdef fl_stamps now, was = self.stamps
+        cdef int status = fl_stamps_of_path(self.path, &now)
+        if self.original is not None:
+            self.original.confirm()
+        if not status and now.changed == was.changed and self.unchanged(-1):
+            return
+        # What is open or mapped may be another file, and this one may yet be put back.
+        self.close()
+        if status:
+            error = os_error(status, self.name)
+            raise self.changed("was removed") if isinstance(error, FileNotFoundError) else error
+        if now.size != was.size:
+            raise self.changed(f"went from {was.size:,} to {now.size:,} bytes")
+        if (now.modified != was.modified or now.kind != FL_REGULAR
+                or now.inode != was.inode and now.changed != was.changed and not self.inode_drifts):
+            raise self.changed("was replaced or rewritten")
+        # A new ctime alone is a chmod or a link, or else a rewrite that restored the mtime. A new
+        # inode alone is a FUSE mount, which makes its numbers up.
+        if self.head is not None:
+            with open(self.location, "rb") as file:
+                if hash(file.read(HEAD)) != self.head:
+                    raise self.changed("was rewritten")
+        self.inode_drifts |= now.inode != was.inode
+        self.stamps = now
+
+    def changed(self, how):
+        what = "the file" if self.original is None else f"its copy at {self.location}"
+        return self.error(f"{what} {how} after it was opened. Open it again.", self.name)
 
     cdef int fail(self, int64_t status) except -1:
         """Raise for a read that returned `status` instead of what was asked for."""
-        if self.access.memory:
-            raise IndexError("a job's records lie outside its origin")
-        if status >= 0:
-            raise self.owner.shrank()
-        if os.name == "nt":
-            raise OSError(0, "the read failed", self.owner.path, -status)
-        raise OSError(-status, os.strerror(-status), self.owner.path)
+        self.confirm()
+        raise self.changed("shrank") if status >= 0 else os_error(status, self.name)
+
+    def close(self):
+        """Let go of the descriptor and the mapping. A later read gets new ones."""
+        mapping = self.mapping and self.mapping()
+        self.kept = self.mapping = None
+        if mapping:
+            mapping.drop()
+
+    def __dealloc__(self):
+        mapping = self.mapping and self.mapping()
+        if mapping:
+            mapping.drop()
+
+
+# The collector must not see the buffers held here: it would clear a memoryview that is in use.
+@cython.final
+@cython.no_gc
+cdef class Origin:
+    """Bytes that kernels can read at any offset.
+
+    `owner` is an `Inode`, or a buffer with no negative stride, whose first element is byte 0.
+    """
+
+    def __init__(self, owner):
+        cdef int axis
+        self.owner = owner
+        if isinstance(owner, Inode):
+            self.inode = owner
+            self.size = self.inode.stamps.size
+            return
+        PyObject_GetBuffer(owner, &self.view, PyBUF_STRIDES)
+        self.memory = ""
+        if self.view.len:
+            self.memory, self.size = <const char*>self.view.buf, self.view.itemsize
+            for axis in range(self.view.ndim):
+                if self.view.strides[axis] < 0:
+                    raise ValueError("an origin can't have a negative stride")
+                self.size += (self.view.shape[axis] - 1) * self.view.strides[axis]
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    def region(self, int64_t start, int64_t size):
+        cdef Origin part = Origin.__new__(Origin)
+        if start < 0 or not 0 <= size <= self.size - start:
+            raise IndexError("the region lies outside the origin")
+        part.owner, part.inode, part.base, part.size = self, self.inode, self.base + start, size
+        part.memory = self.memory + start if self.memory else NULL
+        return part
+
+    def is_at_hand(self, int64_t small_reads):
+        """Whether it is all in memory or mapped, so that the order of reads makes no difference."""
+        cdef Mapping mapping = None if self.memory else self.inode.lend_mapping(small_reads)
+        return self.memory != NULL or mapping is not None and mapping.size >= self.base + self.size
+
+    def opened(self):
+        """The same bytes through a descriptor of their own, which keeps the system reading ahead."""
+        cdef Origin same = self.region(0, self.size)
+        if self.inode is not None:
+            same.descriptor = self.inode.opened(hint_for(True))
+        return same
 
     def readinto(self, buffer, int64_t offset):
-        """Fill `buffer` as far as the origin's size allows. A file mustn't end sooner."""
+        """Fill `buffer` as far as the origin's size allows, and return how far that is."""
         cdef Py_buffer view
-        cdef int64_t wanted, got
         PyObject_GetBuffer(buffer, &view, PyBUF_WRITABLE)
-        wanted = max(0, min(view.len, self.access.size - offset))
-        with nogil:
-            got = read_at(&self.access, <char*>view.buf, wanted, offset)
-        PyBuffer_Release(&view)
-        if got != wanted:
-            self.fail(got)
-        return got
+        try:
+            return copy(self, <char*>view.buf, max(0, min(view.len, self.size - offset)), offset)
+        finally:
+            PyBuffer_Release(&view)
 
-    def read_bytes(self, int64_t size, int64_t offset):
-        """As `readinto`, but into new bytes."""
-        cdef int64_t got, wanted = max(0, min(size, self.access.size - offset))
-        cdef bytes data = PyBytes_FromStringAndSize(NULL, wanted)
-        cdef char* into = PyBytes_AsString(data)
-        with nogil:
-            got = read_at(&self.access, into, wanted, offset)
-        if got != wanted:
-            self.fail(got)
+    def read(self, int64_t size, int64_t offset):
+        """As `readinto`, but into new bytes. A file's first are remembered, to tell a rewrite."""
+        cdef bytes data = PyBytes_FromStringAndSize(NULL, max(0, min(size, self.size - offset)))
+        copy(self, PyBytes_AsString(data), len(data), offset)
+        if self.owner is self.inode and not offset and size >= HEAD:
+            self.inode.head = hash(data[:HEAD])
         return data
+
+
+cdef int64_t copy(Origin origin, char* into, int64_t size, int64_t offset) except -1:
+    cdef Inode inode = origin.inode
+    cdef intptr_t handle, own = -1 if origin.descriptor is None else origin.descriptor.handle
+    cdef int64_t status
+    cdef bint same
+    if offset < 0:
+        raise IndexError("an offset lies before the origin")
+    if not size or inode is None:
+        memcpy(into, origin.memory + offset if size else into, size)
+        return size
+    for _ in range(TRIES):
+        with nogil:
+            handle = own
+            status = fl_open(inode.path, hint_for(True), &handle) if own == -1 else 0
+            status = status or fl_read_at(handle, into, size, origin.base + offset)
+            same = handle != -1 and inode.unchanged(handle)
+            if handle != own:
+                fl_close(handle)
+        if same:
+            break
+        inode.confirm()
+    if status != size:
+        inode.fail(status)
+    return size

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 
@@ -34,7 +35,7 @@ cdef extern from "c/copy.h" nogil:
     ctypedef struct fl_picks:
         const int64_t* positions
         const int64_t* rows
-        int64_t count, shift, scale, first
+        int64_t count, shift, first
 
 
 cdef class Recipe:
@@ -48,6 +49,7 @@ cdef struct Leg:
     Py_buffer view
     char* target       # NULL if the field is only checked
     int64_t offset     # of the field in a record
+    int64_t member     # its offset in a target of structs, or -1 if it is the target's whole item
     int64_t index      # of its first element in row 0 of the result
     int64_t run        # its elements, if they are consecutive in the record and the target
     int64_t copies     # its size, if one memcpy moves it
@@ -55,22 +57,32 @@ cdef struct Leg:
     fl_axis* axes
 
 
+@cython.final
 cdef class Route:
-    cdef tuple recipes
+    cdef readonly tuple parts
+    cdef readonly int64_t stride
+    cdef readonly int64_t first, extent  # the span of a record that the parts lie in
+    cdef tuple names, wholes             # a part that is only checked has the route for its name
     cdef Leg* legs
-    cdef int count
-    cdef int64_t stride, rows
-    cdef int64_t first, extent  # the span of a record that the legs read
-    cdef bint used              # the targets' pages have been written to before
-    cdef int bulk               # a leg that a read can scatter straight to its target, or -1
-    cdef bint transposes        # a target has its records closer together than their elements
-    cdef bint small             # every leg is a plain copy of a few bytes
-    cdef bint direct            # records can be read straight into the target
+    cdef fl_axis* axes
+    cdef int count, rank
 
-    cdef int bind(self, Leg* leg, object part, object target) except -1
-    cdef void start(self, fl_move* moves) noexcept nogil
-    cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,
-                   int done=*) noexcept nogil
+
+@cython.final
+cdef class Mover:
+    cdef Route route
+    cdef Leg* legs
+    cdef fl_move* moves
+    cdef int count
+    cdef int64_t stride, rows, first, extent
+    cdef int bulk         # a leg that a read can scatter straight to its target, or -1
+    cdef bint backwards   # a run's last record goes to its first row
+    cdef bint transposes  # a target has its records closer together than their elements
+    cdef bint tiny        # every leg is a plain copy of a few bytes
+    cdef bint direct      # records can be read straight into the target
+
+    cdef int bind(self, Leg* leg, object target, tuple whole) except -1
+    cdef void move(self, const char* span, int64_t records, int64_t row, int done=*) noexcept nogil
     cdef void pick(self, const char* span, fl_picks picks) noexcept nogil
     cdef void finish(self) noexcept nogil
-    cdef list failures(self, fl_move* moves)
+    cdef list failures(self)

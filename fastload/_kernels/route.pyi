@@ -20,10 +20,18 @@ class Recipe:
 
 @final
 class Route:
+    def __new__(cls, parts: Sequence[Any], stride: int) -> Self: ...
+    @property
+    def parts(self) -> tuple[Any, ...]: ...
+    @property
+    def stride(self) -> int: ...
+    @property
+    def first(self) -> int: ...
+    @property
+    def extent(self) -> int: ...
+
+@final
+class Mover:
     def __new__(
-        cls,
-        parts: Sequence[Any],
-        targets: Sequence[NDArray[Any] | None],
-        stride: int,
-        used: bool = False,
+        cls, route: Route, targets: dict[Any, NDArray[Any]], step: int, used: bool
     ) -> Self: ...

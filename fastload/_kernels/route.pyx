@@ -5,6 +5,7 @@ from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
 
 cdef extern from "c/move.h" nogil:
     enum:
@@ -56,7 +57,7 @@ cdef bint overlap(Leg* one, Leg* other) noexcept:
 
 
 cdef class Recipe:
-    """How to turn one stored element into a wanted one. `_engine/recipes.py` works them out."""
+    """How to turn one stored element into a wanted one. `_engine/plan.py` works them out."""
 
     def __init__(self, stored, wanted, int swap=0):
         self.c.stored = CODES.get((stored.kind, stored.itemsize), FL_OTHER)
@@ -81,69 +82,103 @@ cdef class Recipe:
 
 
 @cython.final
-@cython.no_gc  # As for Origin.
 cdef class Route:
-    """Parts of records `stride` bytes apart, each bound to the array that it fills."""
+    """Parts of records that lie `stride` bytes apart, and are read together. Threads share it."""
 
-    def __cinit__(self, parts, targets, int64_t stride, bint used=False):
-        cdef int64_t end = 0
+    def __cinit__(self, parts, int64_t stride):
+        cdef int64_t step, end = 0
         cdef Leg* leg
         cdef int k
-        self.used = used
-        self.recipes = tuple([part.recipe for part in parts])
+        self.parts, self.stride, self.first = tuple(parts), stride, INT64_MAX if parts else 0
+        self.names = tuple([part.name if part.kept else self for part in parts])
+        self.wholes = tuple([part.whole for part in parts])
+        self.rank = sum([len(part.shape) + 1 for part in parts])
         self.legs = <Leg*>calloc(len(parts) + 1, sizeof(Leg))
-        if not self.legs:
+        self.axes = <fl_axis*>calloc(self.rank + 1, sizeof(fl_axis))
+        if not self.legs or not self.axes:
             raise MemoryError
-        self.stride, self.rows, self.first = stride, INT64_MAX, INT64_MAX if parts else 0
-        for part, target in zip(parts, targets, strict=True):
-            leg = &self.legs[self.count]
+        self.legs.axes = self.axes
+        for part in parts:
+            leg, step = &self.legs[self.count], 1
+            leg.recipe, leg.rank = &(<Recipe?>part.recipe).c, len(part.shape) + 1
+            leg.offset, leg.member, leg[1].axes = part.offset, part.member, leg.axes + leg.rank
+            if leg.rank > FL_MOST_AXES:
+                raise MemoryError
+            for k in range(leg.rank - 1, 0, -1):
+                leg.axes[k] = fl_axis(part.shape[k - 1], part.strides[k - 1], 0, step)
+                leg.index += <int64_t>part.corner[k - 1] * step
+                step *= <int64_t>part.whole[k - 1]
+            leg.axes[0].index = step
             self.count += 1
-            self.bind(leg, part, target)
             self.first, end = min(self.first, leg.offset), max(end, end_of(leg))
         self.extent = end - self.first
+
+    def __dealloc__(self):
+        free(self.legs)
+        free(self.axes)
+
+
+@cython.final
+@cython.no_gc  # As for Origin.
+cdef class Mover:
+    """A route bound to the arrays that one job fills, for every `step`-th record."""
+
+    def __cinit__(self, Route route not None, dict targets not None, int64_t step, bint used):
+        cdef fl_axis* axes
+        cdef Leg* leg
+        cdef int k
+        self.route, self.first, self.extent = route, route.first, route.extent
+        self.stride, self.backwards, self.rows = route.stride * abs(step), step < 0, INT64_MAX
+        self.legs = <Leg*>calloc(
+            1, (route.count + 1) * (sizeof(Leg) + sizeof(fl_move)) + route.rank * sizeof(fl_axis))
+        if not self.legs:
+            raise MemoryError
+        self.moves = <fl_move*>(self.legs + route.count + 1)
+        axes = <fl_axis*>(self.moves + route.count + 1)
+        memcpy(axes, route.axes, route.rank * sizeof(fl_axis))
+        self.tiny, self.bulk = not self.backwards, -1
+        for k in range(route.count):
+            leg = &self.legs[k]
+            leg[0] = route.legs[k]
+            leg.axes, self.count = axes + (leg.axes - route.axes), k + 1
+            leg.axes[0].source = route.stride * step
+            name = route.names[k]
+            self.bind(leg, None if name is route else targets[name], route.wholes[k])
+            self.moves[k].recipe, self.moves[k].failed = leg.recipe, -1
+            self.moves[k].stream = used and leg.view.len >= STREAM_FROM
+            self.tiny &= 0 < leg.copies <= SMALL_FIELD
+            if leg.copies >= SMALLEST_BULK and 2 * leg.copies > self.stride >= self.extent:
+                self.bulk = -1 if self.backwards else k
         leg = self.legs
-        self.direct = self.count == 1 and 0 < leg.copies == stride == leg.axes[0].target
-        self.small, self.bulk = True, -1
-        for k in range(self.count):
-            self.small &= 0 < self.legs[k].copies <= SMALL_FIELD
-        for k in range(self.count if self.extent <= stride else 0):
-            if self.legs[k].copies >= SMALLEST_BULK and 2 * self.legs[k].copies > stride:
-                self.bulk = k
+        self.direct = self.count == 1 and 0 < leg.copies == leg.axes[0].source == leg.axes[0].target
         for k in range(self.count):
             if self.bulk >= 0 and k != self.bulk and overlap(&self.legs[k], &self.legs[self.bulk]):
                 self.bulk = -1
 
-    cdef int bind(self, Leg* leg, object part, object target) except -1:
-        cdef tuple whole = part.whole, corner = part.corner
-        cdef tuple shape = part.shape, strides = part.strides
-        cdef int64_t step = 1, run = 1, start
+    cdef int bind(self, Leg* leg, object target, tuple whole) except -1:
+        cdef int64_t run = 1
         cdef fl_axis* axis = NULL
         cdef int k
-        leg.recipe, leg.offset, leg.rank = &(<Recipe?>part.recipe).c, part.offset, len(shape) + 1
-        leg.axes = <fl_axis*>calloc(leg.rank, sizeof(fl_axis))
-        if not leg.axes or leg.rank > FL_MOST_AXES:
-            raise MemoryError
         if target is not None:
             PyObject_GetBuffer(target, &leg.view, PyBUF_STRIDES | PyBUF_WRITABLE)
-            leg.target = <char*>leg.view.buf
-            if target.shape[1:] != whole or leg.view.itemsize != leg.recipe.wanted_size:
+            # A member of a struct has the struct's item size, and may have axes of its own.
+            fits = 0 < leg.view.ndim <= leg.rank and (leg.member >= 0 or (
+                leg.view.ndim == leg.rank and leg.view.itemsize == leg.recipe.wanted_size))
+            for k in range(1, leg.view.ndim if fits else 0):
+                fits &= leg.view.shape[k] == <Py_ssize_t>whole[k - 1]
+            if not fits:
                 raise ValueError("the target doesn't have the field's shape and item size")
+            leg.target = <char*>leg.view.buf + max(0, leg.member)
             self.rows = min(self.rows, leg.view.shape[0])
-
         for k in range(leg.rank - 1, -1, -1):
             axis = &leg.axes[k]
-            axis.source, axis.index = strides[k - 1] if k else self.stride, step
-            axis.target = leg.view.strides[k] if leg.target else axis.source
-            if k:
-                axis.length, start = shape[k - 1], corner[k - 1]
-                leg.index += start * step
-                if leg.target:
-                    leg.target += start * axis.target
-                step *= <int64_t>whole[k - 1]
-                if axis.length != 1:
-                    run *= axis.length if (axis.source == run * leg.recipe.stored_size
-                                           and axis.target == run * leg.recipe.wanted_size
-                                           and axis.index == run) else 0
+            axis.target = leg.view.strides[k] if k < leg.view.ndim else axis.source
+            if k and leg.target and leg.index:
+                leg.target += leg.index % leg.axes[k - 1].index // axis.index * axis.target
+            if k and axis.length != 1:
+                run *= axis.length if (axis.source == run * leg.recipe.stored_size
+                                       and axis.target == run * leg.recipe.wanted_size
+                                       and axis.index == run) else 0
         leg.run = run if leg.target else 0
         leg.copies = leg.run * leg.recipe.stored_size if fl_only_copies(leg.recipe) else 0
         self.transposes |= leg.rank > 1 and abs(axis.target) < abs(leg.axes[leg.rank - 1].target)
@@ -153,17 +188,9 @@ cdef class Route:
         cdef int k
         for k in range(self.count):
             PyBuffer_Release(&self.legs[k].view)
-            free(self.legs[k].axes)
         free(self.legs)
 
-    cdef void start(self, fl_move* moves) noexcept nogil:
-        """Prepare one move per leg. They hold a call's state, so threads can share a route."""
-        cdef int k
-        for k in range(self.count):
-            moves[k].recipe, moves[k].failed, moves[k].ahead = self.legs[k].recipe, -1, 0
-            moves[k].stream = self.used and self.legs[k].view.len >= STREAM_FROM
-
-    cdef void move(self, fl_move* moves, const char* span, int64_t records, int64_t row,
+    cdef void move(self, const char* span, int64_t records, int64_t row,
                    int done=-1) noexcept nogil:
         """Fill rows from `row` on, but for leg `done`. `span` is at byte `first` of a record."""
         cdef const char* source
@@ -171,6 +198,8 @@ cdef class Route:
         cdef int64_t index
         cdef Leg* leg
         cdef int k
+        if self.backwards:
+            span += (records - 1) * self.stride
         for k in range(self.count):
             if k == done:
                 continue
@@ -181,12 +210,12 @@ cdef class Route:
             if leg.copies and (records == 1 or self.direct and records * leg.copies < 4096):
                 fl_copy(target, source, records * leg.copies)
             elif leg.run and records == 1:
-                fl_move_run(&moves[k], target, source, leg.run, index)
+                fl_move_run(&self.moves[k], target, source, leg.run, index)
             else:
-                fl_move_records(&moves[k], target, source, leg.axes, leg.rank, records, index)
+                fl_move_records(&self.moves[k], target, source, leg.axes, leg.rank, records, index)
 
     cdef void pick(self, const char* span, fl_picks picks) noexcept nogil:
-        """As `move` for many single records, if the route is `small`."""
+        """As `move` for many single records, if the route is `tiny`."""
         cdef Leg* leg
         cdef int k
         for k in range(self.count):
@@ -197,17 +226,22 @@ cdef class Route:
     cdef void finish(self) noexcept nogil:
         fl_finish_streaming()
 
-    cdef list failures(self, fl_move* moves):
-        """Return (leg, index, value) for each leg whose check failed."""
+    cdef list failures(self):
+        """Return (row, part, flat index in its target, value) for each part whose check failed."""
         cdef list found = []
+        cdef fl_move* move
+        cdef object value
         cdef int k
         for k in range(self.count):
-            if moves[k].failed < 0:
+            move = &self.moves[k]
+            if move.failed < 0:
                 continue
-            if moves[k].recipe.stored >= FL_F16:
-                found.append((k, moves[k].failed, moves[k].value.f))
-            elif moves[k].recipe.stored == FL_U64:
-                found.append((k, moves[k].failed, moves[k].value.u))
+            if move.recipe.stored >= FL_F16:
+                value = move.value.f
+            elif move.recipe.stored == FL_U64:
+                value = move.value.u
             else:
-                found.append((k, moves[k].failed, moves[k].value.i))
+                value = move.value.i
+            row = move.failed // self.legs[k].axes[0].index
+            found.append((row, self.route.parts[k], move.failed, value))
         return found

@@ -13,7 +13,7 @@ class Call:
     def state(self) -> Any: ...
 
 @disjoint_base
-class Span:
+class LongString:
     @property
     def offset(self) -> int: ...
     @property

@@ -23,7 +23,7 @@ cdef class Call:
     cdef readonly object name, arguments, state
 
 
-cdef class Span:
+cdef class LongString:
     """Stands in for a long string."""
 
     cdef readonly Py_ssize_t offset, size
@@ -71,11 +71,11 @@ cdef class Machine:
     cdef object string(self, int length_size):
         cdef unsigned long long size = self.number(length_size)
         cdef Py_ssize_t at
-        cdef Span span
+        cdef LongString span
         if size <= LONGEST_INLINE:
             at = self.fetch(size)
             return self.window[at:at + <Py_ssize_t>size]
-        span = Span()
+        span = LongString()
         span.offset, span.size = self.skip(size), size
         return span
 

@@ -11,8 +11,6 @@ Int64s = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
-# Row numbers that are known to be in range.
-Rows = range | Int64s
 
 BYTE: DType = np.dtype(np.uint8)
 
@@ -64,7 +62,7 @@ def offsets_of(lengths: Array) -> Int64s:
     return offsets
 
 
-def row_array(rows: Rows) -> Int64s:
+def row_array(rows: range | Int64s) -> Int64s:
     if isinstance(rows, range):
         # numpy works a length out in floating point, which is only exact for a step of 1.
         if rows.step == 1:
@@ -84,7 +82,7 @@ def is_one_row(key: Any) -> bool:
     return hasattr(key, "__index__") and getattr(key, "ndim", 0) == 0
 
 
-def select_rows(key: Any, count: int) -> Rows:
+def select_rows(key: Any, count: int) -> range | Int64s:
     """The rows that numpy would take for a slice, an integer array or a mask."""
     if isinstance(key, slice):
         rows = range(count)[key]

@@ -33,7 +33,9 @@ class FormatError(ValueError):
         super().__init__(printable(": ".join(filter(None, [path, " ".join(place), problem]))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._problem, self.path, self.record, self.offset), self.__dict__
+        # The subclasses that only the engine tells apart have no public name.
+        kind = FormatError if type(self) in (TruncationError, ChangedError) else type(self)
+        return kind, (self._problem, self.path, self.record, self.offset), self.__dict__
 
 
 class LimitError(FormatError):

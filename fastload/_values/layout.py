@@ -71,6 +71,17 @@ class Layout:
             raise ValueError(f"count={count!r} must name an integer field of the header")
         vars(self).update(_record=record, _header=head, _count=count)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain tuples, which name no private class."""
+        structs = {"_record": self._record, "_header": self._header}
+        return vars(self) | {key: ([*map(tuple, s.members)], *s[1:]) for key, s in structs.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for key in ("_record", "_header"):
+            members, *rest = state[key]
+            vars(self)[key] = Struct(tuple(map(Member._make, members)), *rest)
+
     def __repr__(self) -> str:
         parts = [_spell(self._record)]
         if self._header.size:

@@ -192,6 +192,14 @@ def as_strings(strings: Iterable[Any]) -> Strings:
     return Strings(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
 
 
+def concatenated(columns: Sequence[Any]) -> Any:
+    """Arrays or `Ragged`s of one type, end to end."""
+    if not isinstance(columns[0], Ragged):
+        return np.concatenate(columns)
+    offsets = offsets_of(np.concatenate([column.lengths for column in columns]))
+    return columns[0]._trusted(concatenated([column.values for column in columns]), offsets)
+
+
 def unnest(column: Array | Ragged) -> tuple[list[Int64s], Array, bool]:
     """A column's offsets (outermost first), its flat values, and whether they are strings."""
     levels, is_bytes = [], False
@@ -199,11 +207,3 @@ def unnest(column: Array | Ragged) -> tuple[list[Int64s], Array, bool]:
         levels.append(column.offsets)
         column, is_bytes = column.values, isinstance(column, Strings)
     return levels, column, is_bytes
-
-
-def nest(levels: Sequence[Int64s], values: Array, is_bytes: bool) -> Any:
-    """The inverse of `unnest`."""
-    column: Any = values
-    for offsets in reversed(levels):
-        column = (Strings if is_bytes and column is values else Ragged)._trusted(column, offsets)
-    return column

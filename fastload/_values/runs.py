@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastload._kernels import gather
+from fastload._kernels.gather import gather
+from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Recipe, Route
 from fastload._values.arrays import BYTE, Bytes, Int64s, Shape, offsets_of
@@ -14,32 +15,31 @@ class Part(NamedTuple):
     """A box of a field's elements, as a `Route` wants it. Most parts are a whole field."""
 
     recipe: Recipe
-    offset: int = 0
+    name: str | None = None  # of the array that it fills
+    offset: int = 0  # in a record
     shape: Shape = ()
     strides: Shape = ()
     whole: Shape = ()  # the field's shape
     corner: Shape = ()  # where the box starts in it
+    member: int = -1  # its offset in the array's items, if it is one member of a struct
+    kept: bool = True  # otherwise it is only checked
 
 
-ONE_BYTE = (Part(Recipe(BYTE, BYTE)),)
-
-
-def byte_route(target: Bytes) -> Route:
-    return Route(ONE_BYTE, (target,), 1)
+BYTEWISE = Route([Part(Recipe(BYTE, BYTE))], 1)
 
 
 def take_runs(source: object, starts: Int64s, sizes: int | Int64s, total: int) -> Bytes:
     """Join source[starts[i]:starts[i] + sizes[i]], which come to `total` bytes."""
     joined = np.empty(total, BYTE)
     if total:
-        gather.run([gather.Job(byte_route(joined), Origin.of_memory(source), starts, sizes, 0)])
+        gather([BYTEWISE], {None: joined}, Origin(source), Ranges(0, starts, sizes, 0))
     return joined
 
 
 def put_runs(target: Bytes, starts: Int64s, source: Bytes, offsets: Int64s) -> None:
     """Copy source[offsets[i]:offsets[i + 1]] to target[starts[i]:]."""
-    origin = Origin.of_memory(source)
-    gather.run([gather.Job(byte_route(target), origin, offsets[:-1], np.diff(offsets), starts)])
+    ranges = Ranges(0, offsets[:-1], np.diff(offsets), starts)
+    gather([BYTEWISE], {None: target}, Origin(source), ranges)
 
 
 def expand_runs(starts: Int64s, lengths: Int64s) -> Int64s:

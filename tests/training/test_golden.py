@@ -8,8 +8,8 @@ import pytest
 import tfrecords as tfr
 
 import fastload as fl
+from fastload._data.order import Blocks, permuted
 from fastload._formats import FORMATS
-from fastload._training.order import Blocks, permuted
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 HUGE = 2**62 + 12345

@@ -75,7 +75,7 @@ def test_program_exits_with_an_iterator_still_alive(run):
 def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
     delivered = run("""
         import time
-        from fastload._training import steps
+        from fastload._data import epochs as steps
 
         def slowly(*arguments, read=steps._read_window):
             time.sleep(0.1)
@@ -93,11 +93,11 @@ def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
 
 def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
     left = run("""
-        import gc, threading, time
-        from fastload._training import steps
+        import gc, itertools, threading, time
+        from fastload._data import epochs as steps
 
         def collecting(*arguments, read=steps._read_window):
-            if arguments[-1] == 2:
+            if next(numbers) == 2:
                 dropped.wait()
                 time.sleep(0.1)  # so that a worker is waiting for this window
                 gc.collect()
@@ -105,6 +105,7 @@ def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
             return read(*arguments)
 
         gc.disable()
+        numbers = itertools.count()
         steps._read_window, dropped, collected = collecting, threading.Event(), threading.Event()
         cycle = [iter(fl.open(np.arange(6400), threads=1).batches(1600, shuffle="blocks"))]
         cycle.append(cycle)
@@ -194,15 +195,22 @@ def test_forked_workers_keep_their_private_memory_flat(run, tmp_path):
 @linux
 @pytest.mark.memory
 @pytest.mark.case(19)
-def test_random_windows_over_a_token_file_keep_only_the_batches(run, tmp_path):
-    sparse(tmp_path / "tokens.bin", 256 * MIB)
-    delivered, growth = run("""
+@pytest.mark.parametrize(
+    ("mmap", "files", "size", "mapped"),
+    [(False, 1, 256, 0), (None, 1, 600, 256), (None, 6, 100, 256)],
+)
+def test_random_windows_over_token_files_keep_only_the_batches_and_the_mapped_pages(
+    run, tmp_path, mmap, files, size, mapped
+):
+    for k in range(files):
+        sparse(tmp_path / f"{k}.bin", size * MIB)
+    delivered, growth = run(f"""
         before = peak()
-        windows = fl.open("tokens.bin", format=fl.Layout("<u2")).windows(2048)
+        windows = fl.open("*.bin", format=fl.Layout("<u2"), mmap={mmap}).windows(2048)
         print(sum(batch.nbytes for batch in windows.batches(64, shuffle=True)), peak() - before)
     """)
-    assert delivered == 256 * MIB
-    assert growth < 32 * MIB
+    assert delivered == files * size * MIB
+    assert growth < (32 + mapped) * MIB
 
 
 @linux

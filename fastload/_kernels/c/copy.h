@@ -75,17 +75,17 @@ static void fl_copy_tile(char *to, const char *from, fl_axis rows, fl_axis colum
     FL_BY_SIZE(size, fl_copy_items, to, from, rows, columns)
 }
 
-/* Scattered items: the i-th goes from byte shift + scale * positions[i] to row rows[i], or to row
+/* Scattered items: the i-th goes from byte shift + positions[i] to row rows[i], or to row
  * first + i if `rows` is NULL. */
 typedef struct {
     const int64_t *positions, *rows;
-    int64_t count, shift, scale, first;
+    int64_t count, shift, first;
 } fl_picks;
 
 FL_INLINE void fl_pick_items(char *to, int64_t stride, const char *from, fl_picks p, size_t size) {
     for (int64_t i = 0; i < p.count; i++)
         memcpy(to + stride * (p.rows ? p.rows[i] : p.first + i),
-               from + (p.shift + p.scale * p.positions[i]), size);
+               from + (p.shift + p.positions[i]), size);
 }
 
 static inline void fl_pick(char *to, int64_t stride, const char *from, fl_picks picks, int64_t size) {

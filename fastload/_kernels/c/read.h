@@ -2,14 +2,13 @@
 #ifndef FL_READ_H
 #define FL_READ_H
 
-#include "cpu.h"
+#include "file.h"
 
 /* Every platform caps one read somewhere near 2 GiB. */
 #define FL_MOST_PER_READ ((int64_t)1 << 30)
 
 /* fl_read_some returns the bytes read, 0 at the end of the file, or minus the system's error. */
 #ifdef _WIN32
-#include <windows.h>
 static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, int64_t offset) {
     OVERLAPPED where = {0};
     DWORD got = 0;
@@ -19,8 +18,6 @@ static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, in
     return GetLastError() == ERROR_HANDLE_EOF ? 0 : -(int64_t)GetLastError();
 }
 #else
-#include <errno.h>
-#include <unistd.h>
 static inline int64_t fl_read_some(intptr_t handle, char *into, int64_t size, int64_t offset) {
     for (;;) {
         ssize_t got = pread((int)handle, into, (size_t)size, (off_t)offset);

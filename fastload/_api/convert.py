@@ -1,0 +1,134 @@
+"""Writing the records of some files in another format, in bounded memory."""
+
+import os
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from fastload._api.save import save
+from fastload._data.epochs import Epoch
+from fastload._data.opening import Planned, Resolved, all_sources, open_source, resolve
+from fastload._engine.options import Budget, Settings
+from fastload._engine.rows import Context, RowSource, take
+from fastload._formats import FORMATS
+from fastload._formats.detect import describe, format_for, formats_named
+from fastload._formats.format import Batch, Format
+from fastload._io.compression import split_suffix
+from fastload._values import types
+
+BATCH_SIZE = 4 << 20
+# The other formats hold one unnamed array.
+WITH_FIELDS = {"npz", "tfrecord", "cifar10", "cifar100", "rsv", "groundtruth"}
+
+
+def convert(
+    source: types.Source,
+    path: types.Path,
+    *,
+    format: types.Formats = None,
+    to: str | None = None,
+    fields: list[str] | None = None,
+    on_error: types.OnError = "raise",
+    progress: Callable[[float], object] | None = None,
+) -> tuple[str, list[int | None]]:
+    """Write a source's records to `path`. Return its format, and the length of each stored array.
+
+    Parameters
+    ----------
+    source, format, fields, on_error
+        As for `load`.
+    path
+        As for `save`.
+    to
+        The format to write, if the name doesn't tell.
+    progress
+        Hears what share has been written.
+
+    Examples
+    --------
+    >>> fl.save("base.fvecs", np.ones((3, 2)))
+    >>> fl.files.convert("base.fvecs", "base.npy.gz")
+    ('npy', [3])
+    """
+    target, resolved = _target(os.fsdecode(path), to), resolve(source)
+    try:
+        if not (fields or format) and _copies_payloads(resolved, target):
+            format = "tfrecord-raw"
+        opened = open_source(resolved, format, "auto", Settings.of(None, on_error), fields)
+        if not opened.fields:
+            raise ValueError("the source has no fields to write")
+        planned = opened.plan(fields)
+        lengths = [part.index() for part in planned.parts]
+        scalars = [getattr(part, "scalar", False) for part in planned.parts]
+        aligned = len(set(lengths)) == 1 and not any(scalars)
+        _require_fit(planned, aligned, target)
+        save(path, _batches(planned, aligned, target, progress), format=target.name)
+    finally:
+        for each in all_sources(resolved):
+            each.close()
+    planned.warn_of_losses()
+    return target.name, [None if scalar else n for n, scalar in zip(lengths, scalars, strict=True)]
+
+
+def _target(path: str, to: str | None) -> Format:
+    target = format_for(to) or next(
+        iter(formats_named(split_suffix(os.path.basename(path))[0])), None
+    )
+    if not target or not target.write:
+        writable = "|".join(name for name, each in FORMATS.items() if each.write)
+        raise ValueError(f"the name {path} tells no writable format; give one with to={writable}")
+    return target
+
+
+def _copies_payloads(source: Resolved, target: Format) -> bool:
+    """Decoding and encoding would turn absent features into empty ones, and drop unknown fields."""
+    return (
+        target.name.startswith("tfrecord")
+        and isinstance(source, list)
+        and all(each.repeatable for each in source)
+        and all(describe(each, None, "auto", None)[0].name == "tfrecord" for each in source)
+    )
+
+
+def _require_fit(planned: Planned, aligned: bool, target: Format) -> None:
+    names = ", ".join(map(str, planned.names))
+    if len(planned.names) > 1 and target.name not in WITH_FIELDS:
+        raise ValueError(f"{target.name} holds one array; choose one of {names} with fields=")
+    if len(planned.parts) > 1 and not aligned and not target.holds_any_arrays:
+        raise ValueError(f"{names} differ in length, which only npz can hold; choose with fields=")
+    unnamed = planned.names == [None] and not planned.parts[0].schema[None].is_bytes
+    if unnamed and target.name in WITH_FIELDS - {"npz"}:
+        raise ValueError(f"{target.name} holds named fields; name the array with a dict of sources")
+
+
+def _batches(
+    planned: Planned, aligned: bool, target: Format, progress: Callable[[float], object] | None
+) -> Iterator[Any]:
+    parts, names = planned.parts, planned.names
+    sizes = [part.record_size() for part in parts]
+    # Aligned fields advance together. Otherwise each gets its own share of a batch.
+    steps = [max(1, BATCH_SIZE // max(1, sum(sizes) if aligned else len(sizes) * s)) for s in sizes]
+    total = max(-(-part.index() // step) for part, step in zip(parts, steps, strict=True))
+    batch: Batch = {}
+    for number, pieces in enumerate(zip_longest(*map(_pieces, parts, steps), fillvalue={})):
+        # Every batch needs every field, so one that has run out is there with no records.
+        batch = {name: _emptied(column) for name, column in batch.items()}
+        batch |= {name: column for piece in pieces for name, column in piece.items()}
+        bare = None in batch or target.name not in WITH_FIELDS
+        yield batch[names[0]] if bare else {name: batch[name] for name in names}
+        if progress:
+            progress((number + 1) / max(1, total))
+
+
+def _pieces(part: RowSource, step: int) -> Iterator[Batch]:
+    # A source with no records still gives one batch, which carries the dtypes and shapes.
+    for _, rows, held in Epoch(part, range(0, max(1, part.index()), step), ahead=False).in_order():
+        piece = take(part, rows, Context(Budget(Settings().limit), held=held))
+        scalar = getattr(part, "scalar", False)
+        yield {name: column.reshape(()) for name, column in piece.items()} if scalar else piece
+
+
+def _emptied(column: Any) -> Any:
+    return (np.atleast_1d(column) if isinstance(column, np.ndarray) else column)[:0]

@@ -1,0 +1,222 @@
+"""Looking at one file without loading it."""
+
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from fastload._api.verify import Report, verify_source
+from fastload._data.opening import Opened, open_description, readable
+from fastload._engine import cutting, extent
+from fastload._engine.damage import STRICT
+from fastload._engine.options import Budget, Settings
+from fastload._engine.rows import Context, take
+from fastload._engine.shards import Fixed, Unreadable, Variable
+from fastload._engine.tables import Table
+from fastload._engine.variable import MOST_RECORDS
+from fastload._formats import FORMATS as KNOWN
+from fastload._formats import detect
+from fastload._io.cache import Cache
+from fastload._io.find import find_sources
+from fastload._io.source import ByteSource, Memory, Seekable
+from fastload._values import types
+
+# Each format's name, and whether `save` can write it.
+FORMATS = {name: each.write is not None for name, each in KNOWN.items()}
+# Files up to these sizes are read through, which takes about as long as starting Python.
+SMALL, SMALL_COMPRESSED = 64 << 20, 4 << 20
+SAMPLE_SIZE = 4 << 20
+Facts = dict[str, Any]
+
+
+def find(pattern: types.Path) -> list[str]:
+    """The files that a source names, in the order in which `load` joins them.
+
+    Parameters
+    ----------
+    pattern
+        A path or a pattern.
+
+    Examples
+    --------
+    >>> fl.save("part-10.npy", [1]), fl.save("part-2.npy", [2])
+    (None, None)
+    >>> fl.files.find("part-*.npy")
+    ['part-2.npy', 'part-10.npy']
+    """
+    return [str(each.path) for each in find_sources(pattern)]
+
+
+def _one(file: types.OneSource) -> "closing[ByteSource]":
+    return closing(find_sources(file)[0])
+
+
+def check(
+    file: types.OneSource,
+    *,
+    format: types.OneFormat = None,
+    progress: Callable[[float], object] | None = None,
+) -> Report:
+    """As `verify`, for one file and with news of how far it has got.
+
+    Parameters
+    ----------
+    file, format
+        As for `describe`.
+    progress
+        Hears what share of the file has been read, perhaps on another thread.
+
+    Examples
+    --------
+    >>> fl.files.check(bytes(4), format=fl.Layout("<u2"), progress=print).ok
+    1.0
+    True
+    """
+    return verify_source(find_sources(file)[0], format, progress)
+
+
+def describe(
+    file: types.OneSource, *, format: types.OneFormat = None, exact: bool = False
+) -> Facts:
+    """A file's format, records and fields, as `fastload info --json` gives them.
+
+    Parameters
+    ----------
+    file
+        A path, bytes or a binary file object. Of a pattern, the first match.
+    format
+        As for `load`.
+    exact
+        Whether to read through a large file that doesn't state its length, rather than sample it.
+
+    Examples
+    --------
+    >>> fl.save("numbers.npy", np.arange(6))
+    >>> fl.files.describe("numbers.npy")["records"]
+    6
+    """
+    with _one(file) as source:
+        return _facts(source, format, exact)
+
+
+def _facts(source: ByteSource, format: types.OneFormat, exact: bool) -> Facts:
+    found, codec, parts = detect.describe(source, detect.format_for(format), "auto", None)
+    # A pipe can't be asked again, so it gets the exact answer.
+    small = (source.size or 0) <= (SMALL_COMPRESSED if codec else SMALL)
+    facts: Facts = {"path": source.path, "bytes": source.size, "format": found.name}
+    facts |= {"compression": codec, "records": None, "exact": True, "fields": []}
+    for part in parts:
+        if isinstance(part, Unreadable):
+            facts["fields"].append({"name": part.name, "error": str(part.error)})
+        elif small or exact:
+            # Only an index that took long to make is worth a place in the cache.
+            table = open_description(part, Settings(cache=None if small else Cache()))[0]
+            facts["fields"] += _fields(table, table.index())
+        elif isinstance(part, Variable):
+            facts |= _of_large_variable(part)
+        else:
+            facts["fields"] += _of_large_fixed(part)
+    counts = {field["records"] for field in facts["fields"] if field.get("rank", 0)}
+    facts["exact"] = None not in counts
+    facts["records"] = counts.pop() if len(counts) == 1 else None
+    return facts
+
+
+def _of_large_fixed(part: Fixed) -> list[Facts]:
+    if part.source.size is not None:
+        # Left to itself, the table would read the file to see why its size is wrong.
+        extent.measure(part, part.source.size, STRICT)
+    table = open_description(part, Settings())[0]
+    return _fields(table, table.count)
+
+
+def _of_large_variable(part: Variable) -> Facts:
+    with suppress(_NotCached):
+        table = open_description(part, Settings(cache=_ExistingEntries()))[0]
+        return {"fields": _fields(table, table.index())}
+    start = _start_of(part, enough=SAMPLE_SIZE)
+    table = open_description(start, Settings())[0]
+    facts: Facts = {"fields": _fields(table, None), "sampled_records": table.index()}
+    if part.source.size and start.source.size:
+        facts["estimated_records"] = table.index() * part.source.size // start.source.size
+    return facts
+
+
+class _NotCached(Exception):
+    pass
+
+
+class _ExistingEntries(Cache):
+    """Stops a scan before it starts."""
+
+    def get(self, source: ByteSource, kind: str, build: Callable[[], Iterable[Any]]) -> Seekable:
+        def refuse() -> NoReturn:
+            raise _NotCached
+
+        return super().get(source, kind, refuse) or refuse()
+
+
+def _fields(table: Table, count: int | None) -> list[Facts]:
+    fields = []
+    for name, column in table.columns.items():
+        dtype, shape = "bytes" if column.is_bytes else str(column.dtype), column.schema[1]
+        rank, records = (0, None) if table.scalar else (1 + len(shape), count)
+        fields.append(
+            {"name": name, "dtype": dtype, "records": records, "shape": shape, "rank": rank}
+        )
+    return fields
+
+
+def head(
+    file: types.OneSource,
+    count: int,
+    *,
+    format: types.OneFormat = None,
+    fields: list[str] | None = None,
+) -> dict[str | None, Any]:
+    """The first records of each field, without reading or checking the rest of the file.
+
+    Parameters
+    ----------
+    file, format
+        As for `describe`.
+    count
+        The most records to give. An array of rank 0 counts as one.
+    fields
+        The fields to give. An unnamed array has the name None.
+
+    Examples
+    --------
+    >>> fl.files.head(bytes([5, 6, 7]), 2, format=fl.Layout("u1"))
+    {None: array([5, 6], dtype=uint8)}
+    """
+    settings, opened, columns = Settings(), Opened({}), dict[str | None, Any]()
+    with _one(file) as source:
+        parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
+        for part in readable(parts, fields):
+            opened.fields |= open_description(_start_of(part, count), settings, fields)[1].fields
+        planned = opened.plan(fields)
+        for each in planned.parts:
+            rows = range(min(count, each.index()))
+            columns |= take(each, rows, Context(Budget(settings.limit, source.path)))
+    return {name: columns[name] for name in planned.names}
+
+
+def _start_of(part: Any, most: int = sys.maxsize, enough: int = sys.maxsize) -> Any:
+    """The first records, up to about `enough` bytes, as a file of their own in memory."""
+    data, count = bytearray(), 0
+    if isinstance(part, Variable):
+        for chunk, _ in cutting.cut(part, STRICT, min(most, MOST_RECORDS), Settings().limit):
+            ends = chunk.ends[: most - count]
+            data, count = data + chunk.data[: ends[-1]], count + len(ends)
+            if count == most or len(data) >= enough:
+                break
+    elif open_description(part, Settings())[0].streams():
+        for _, records, _ in extent.cut(part, STRICT, False):
+            data += records[: most * part.record.size - len(data)]
+            if len(data) == most * part.record.size:
+                break
+    else:
+        return part
+    return replace(part, source=Memory(bytes(data), part.source.path), offset=0, count=None)

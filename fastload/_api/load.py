@@ -1,0 +1,171 @@
+"""`load`: a whole source, or some rows of it, into arrays."""
+
+from contextlib import suppress
+from typing import Any
+
+from fastload._data.arguments import checked_out, with_out
+from fastload._data.opening import Planned, all_sources, open_source, resolve
+from fastload._engine.fetch import Forward
+from fastload._engine.joins import equal_length
+from fastload._engine.options import Budget, Settings
+from fastload._engine.rows import Context, take
+from fastload._engine.schema import Columns
+from fastload._formats.example import WrongGuess
+from fastload._io.local import Allowance
+from fastload._values import types
+from fastload._values.arrays import select_rows
+from fastload._values.errors import LimitError
+
+
+def load(
+    source: types.Source,
+    *,
+    format: types.Formats = None,
+    fields: types.FieldNames = None,
+    rows: types.Selection | None = None,
+    convert: types.Conversions = None,
+    bounds: types.Intervals = None,
+    out: types.Out = None,
+    compression: types.Compression = "auto",
+    on_error: types.OnError = "raise",
+    max_bytes: int | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Any:
+    """Read records into an array, or a dict of them if the format has named fields.
+
+    Parameters
+    ----------
+    source
+        A path, a glob, bytes or a binary file object; a list of those, which are joined; or a dict
+        of them, which gives named columns.
+    format
+        A format's name, a `Layout` or an `Example`. By default it is detected.
+    fields
+        One name, to get that column, or a list of names, to get a dict.
+    rows
+        A slice, an integer array or a mask.
+    convert
+        A dtype or a `Convert`, or a dict of them by field.
+    bounds
+        `(low, high)`, inclusive, or a dict of them. A stored value outside is a `CheckError`.
+    out
+        An array or CPU tensor with any strides, or a dict of them, to fill and return.
+    compression
+        The codec, or None. By default it is told from the content.
+    on_error
+        "skip" leaves out damaged records, with a `DataLossWarning` for each file.
+    max_bytes
+        The largest result allowed. By default, the machine's memory.
+    threads
+        By default, the processors that this process may use. Results don't depend on it.
+    progress
+        Whether to show a bar, which needs tqdm.
+
+    Examples
+    --------
+    >>> fl.save("numbers.npy", np.arange(6).reshape(3, 2))
+    >>> fl.load("numbers.npy", rows=[2, 0], convert="float32")
+    array([[4., 5.],
+           [0., 1.]], dtype=float32)
+    """
+    settings = Settings.of(threads, on_error, max_bytes)
+    settings.share = _least_share(rows, convert, out)
+    resolved = resolve(source, Allowance())
+    sources, bar = all_sources(resolved), _progress_bar() if progress else None
+
+    def read(guess: bool) -> Any:
+        opened = open_source(resolved, format, compression, settings, fields, guess)
+        if not opened.fields and fields is None:
+            return {}
+        try:
+            planned = opened.plan(fields, convert, bounds)
+        except ValueError:
+            if guess and format in (None, "tfrecord") and not isinstance(opened.format, str | dict):
+                raise WrongGuess from None
+            raise
+        context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
+        if rows is None:
+            columns = _whole(planned, out, context, bar, isinstance(resolved, dict))
+        else:
+            columns = _some(planned, rows, out, context, bar)
+        if settings.skip:
+            planned.warn_of_losses()
+        result = columns[planned.names[0]] if planned.bare else columns
+        return result if out is None else with_out(result, out)
+
+    try:
+        # A wrong guess means a second read, which a pipe doesn't allow.
+        if rows is out is None and not settings.skip and all(s.repeatable for s in sources):
+            with suppress(WrongGuess):
+                return read(guess=True)
+        return read(guess=False)
+    except MemoryError:
+        problem = "it needs more memory than this process can have. Use rows= or fastload.open."
+        raise sources[0].error(problem, kind=LimitError) from None
+    finally:
+        for each in sources:
+            each.close()
+        if bar is not None:
+            bar.close()
+
+
+def _whole(planned: Planned, out: Any, context: Context, bar: Any, aligned: bool) -> Columns:
+    parts, arrays = planned.parts, {}
+    if out is not None:
+        if not any(table.streams() for part in parts for table in part.tables()):
+            for part in parts:
+                part.index()  # so that the length of `out` is checked before the first write
+        arrays = checked_out(out, planned.names, parts, None)
+    if bar is not None:
+        counts = [part.count for part in parts]
+        bar.reset(None if None in counts else sum(filter(None, counts)))
+        context.progress = bar.update
+    if len(parts) > 1:
+        context.budget.require(sum(part.new_bytes(part.count or 0, arrays) for part in parts))
+    columns: Columns = {}
+    lengths = []
+    for part in parts:
+        loaded = part.load({name: arrays[name] for name in arrays.keys() & part.schema}, context)
+        lengths.append(len(next(iter(loaded.values()))))
+        if getattr(part, "scalar", False):
+            loaded = {name: column.reshape(()) for name, column in loaded.items()}
+        columns |= loaded
+    if aligned:
+        equal_length(parts, lengths)
+    return columns if len(parts) == 1 else {name: columns[name] for name in planned.names}
+
+
+def _some(planned: Planned, key: Any, out: Any, context: Context, bar: Any) -> Columns:
+    source = planned.joined()
+    rows = select_rows(key, source.index())
+    arrays = {} if out is None else checked_out(out, planned.names, [source], len(rows))
+    if bar is not None:
+        bar.reset(len(rows) * len(planned.parts))
+        context.progress = bar.update
+    # A stream is unpacked only if the order of the rows needs it.
+    if any(table.streams() for table in source.tables()) and (
+        rows.step > 0 if isinstance(rows, range) else (rows[1:] >= rows[:-1]).all()
+    ):
+        context.forward = Forward()
+    columns = take(source, rows, context, arrays)
+    if context.forward:
+        context.forward.finish()
+    return columns
+
+
+def _least_share(rows: Any, convert: Any, out: Any) -> float:
+    rows = slice(None) if rows is None else rows
+    endless = isinstance(rows, slice) and rows.start is None and rows.stop is None
+    if out is not None or not endless:
+        return 0
+    # A conversion makes at least one byte out of eight.
+    return 1 / abs(rows.step or 1) / (1 if convert is None else 8)
+
+
+def _progress_bar() -> Any:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: pip install tqdm") from error
+    return tqdm(unit=" records", unit_scale=True)

@@ -1,0 +1,62 @@
+"""`open`: files as a dataset."""
+
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+
+from fastload._data.batches import Batches
+from fastload._data.dataset import Dataset, opened_again
+from fastload._data.opening import all_sources, resolve
+from fastload._engine.options import Settings
+from fastload._io.cache import Cache
+from fastload._values import types
+
+# The package publishes all three together, so that no dataset exists under a private name.
+__all__ = ["Batches", "Dataset", "open"]
+
+
+def open(
+    source: types.Source | types.InMemory | Mapping[str, types.Sources | types.InMemory],
+    *,
+    format: types.Formats = None,
+    fields: types.FieldNames = None,
+    convert: types.Conversions = None,
+    bounds: types.Intervals = None,
+    compression: types.Compression = "auto",
+    on_error: types.OnError = "raise",
+    mmap: bool | None = None,
+    cache_dir: types.Path | None = None,
+    threads: int | None = None,
+) -> Dataset:
+    """Open files for random access and batches, without loading them.
+
+    Parameters
+    ----------
+    source
+        As for `load`. It may also be what `load` returns, which makes a dataset in memory.
+    format, fields, convert, bounds, compression, on_error, threads
+        As for `load`.
+    mmap
+        By default, up to 256 MiB of files are mapped in a process, where that is safe and saves
+        time. False never maps, and True maps without that bound.
+    cache_dir
+        Where indexes and unpacked copies go. By default `FASTLOAD_CACHE`, or else the user's cache
+        directory.
+
+    Examples
+    --------
+    >>> fl.save("numbers.npy", np.arange(10) * 10)
+    >>> with fl.open("numbers.npy") as ds:
+    ...     print(len(ds), ds[3], ds[[9, 0]])
+    10 30 [90  0]
+    """
+    settings = Settings.of(threads, on_error)
+    settings.cache = Cache(cache_dir)
+    resolved = resolve(source, arrays=True)
+    for each in all_sources(resolved):
+        if each.inode and mmap is not None:
+            each.inode.mmap = bool(mmap)
+    # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
+    if isinstance(fields, Iterable) and not isinstance(fields, str):
+        fields = list(fields)
+    format, convert, bounds = deepcopy((format, convert, bounds))
+    return opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)

@@ -1,0 +1,122 @@
+"""`verify`: read everything, keep nothing, and list what is wrong."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from fastload._data.opening import all_sources, resolve
+from fastload._engine.damage import Losses
+from fastload._engine.fixed import FixedTable
+from fastload._engine.options import Settings
+from fastload._engine.shards import Description, Unreadable, Variable
+from fastload._engine.variable import VariableTable
+from fastload._formats.detect import describe, format_for
+from fastload._io.source import ByteSource
+from fastload._values import types
+from fastload._values.errors import FormatError
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `verify` found: the number of good `records`, and `problems` as `FormatError`s.
+
+    >>> fl.verify(bytes(5), format=fl.Layout("<u2")).records
+    2
+    """
+
+    records: int
+    problems: list[FormatError]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no problems.
+
+        >>> fl.verify(bytes(5), format=fl.Layout("<u2")).ok
+        False
+        """
+        return not self.problems
+
+
+def verify(source: types.Source, *, format: types.Formats = None) -> Report:
+    """Check each file of `source` from end to end, in bounded memory.
+
+    Bad data never raises: an unrecognised file is a problem like any other.
+
+    >>> fl.save("whole.npy", np.arange(10))
+    >>> fl.verify("whole.npy")
+    Report(records=10, problems=[])
+    """
+    resolved = resolve(source)
+    if isinstance(resolved, dict):
+        formats = format if isinstance(format, Mapping) else dict.fromkeys(resolved, format)
+        if formats.keys() - resolved.keys():
+            raise ValueError(f"format names {list(formats)}, but the sources are {list(resolved)}")
+        parts = [_joined(all_sources(part), formats.get(name)) for name, part in resolved.items()]
+        problems = [problem for part in parts for problem in part.problems]
+        counts = {name: part.records for name, part in zip(resolved, parts, strict=True)}
+        if not problems and len(set(counts.values())) > 1:
+            problems.append(FormatError(f"the columns differ in length: {counts}."))
+        return Report(min(counts.values()), problems)
+    return _joined(all_sources(resolved), format)
+
+
+def _joined(sources: list[ByteSource], format: object) -> Report:
+    reports = [verify_source(each, format) for each in sources]
+    return Report(sum(r.records for r in reports), [p for r in reports for p in r.problems])
+
+
+def verify_source(
+    source: ByteSource, format: object, progress: Callable[[float], object] | None = None
+) -> Report:
+    """`progress` hears what share of the source has been read, perhaps on another thread."""
+
+    def tell(part: int, share: float) -> None:
+        if progress:
+            progress((part + share) / len(parts))
+
+    try:
+        _, _, parts = describe(source, format_for(format), "auto", None)
+        # Each member of a container is checked alone, so that one's damage doesn't hide another's.
+        reports = [
+            _verify_part(part, Settings(skip=True, verifying=True, progress=partial(tell, k)))
+            for k, part in enumerate(parts)
+        ]
+    except FormatError as error:
+        return Report(0, [error])
+    finally:
+        source.close()
+    records = max((report.records for report in reports), default=0)
+    return Report(records, [problem for report in reports for problem in report.problems])
+
+
+def _verify_part(part: Description, settings: Settings) -> Report:
+    if isinstance(part, Unreadable):
+        return Report(0, [part.error])
+    try:
+        if isinstance(part, Variable):
+            return _variable(part, settings)
+        table = FixedTable([part], settings)
+        return Report(table.index(), _listed(table.losses[0], part.source))
+    except FormatError as error:
+        return Report(0, [error])
+
+
+def _variable(part: Variable, settings: Settings) -> Report:
+    table = VariableTable([part.source], [part].__getitem__, settings)
+    try:
+        if part.infer and isinstance(part.infer(table, None, False), str):
+            # Payloads aren't decoded, so a second scan would find nothing new.
+            table.surveyed_clean = True
+    except FormatError as error:
+        if not table.scans:
+            raise
+        # The features disagree, but what the scan found out about the records still holds.
+        return Report(table.scans[0].count, [*_listed(table.scans[0].losses, part.source), error])
+    return Report(table.index(), _listed(table.losses[0], part.source))
+
+
+def _listed(losses: Losses, source: ByteSource) -> list[FormatError]:
+    problems = sorted(losses.problems, key=lambda problem: problem.offset or 0)
+    if more := losses.places - len(problems):
+        problems.append(source.error(f"{more:,} more problems are not listed."))
+    return problems

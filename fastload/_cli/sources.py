@@ -1,0 +1,37 @@
+"""From arguments to files."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO
+
+from fastload import files
+from fastload._cli.terminal import EXPECTED, FINE, fail
+
+
+def named_by(argument: str) -> Sequence[str | BinaryIO]:
+    return [sys.stdin.buffer] if argument == "-" else files.find(argument)
+
+
+def name_of(file: str | BinaryIO) -> str:
+    return str(getattr(file, "name", file))
+
+
+def field_names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def for_each_file(arguments: Sequence[str], work: Callable[[Any], int]) -> int:
+    """Return the worst exit status. One file's failure doesn't stop the others."""
+
+    def attempt(job: Callable[[Any], int], item: Any) -> int:
+        try:
+            return job(item)
+        except BrokenPipeError:
+            raise
+        except EXPECTED as error:
+            return fail(error)
+
+    def one_argument(argument: str) -> int:
+        return max(attempt(work, file) for file in named_by(argument))
+
+    return max((attempt(one_argument, argument) for argument in arguments), default=FINE)

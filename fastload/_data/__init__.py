@@ -1,0 +1,1 @@
+"""From sources to datasets, their views and their batches."""

@@ -1,0 +1,259 @@
+"""`Dataset`: records by row number, read from where they lie."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+
+from fastload._data.arguments import checked_out, with_out
+from fastload._data.batches import Batches
+from fastload._data.opening import Resolved, open_source
+from fastload._data.readable import Readable
+from fastload._data.views import Windows
+from fastload._engine.options import Settings
+from fastload._engine.rows import RowSource
+from fastload._io.cache import Cache
+from fastload._io.local import File
+from fastload._io.source import ByteSource, Memory
+from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
+from fastload._values.types import Formats, Out, Selection, Shuffle
+
+PICKLE_VERSION = 2
+
+
+class Dataset(Readable):
+    """Records by row number. `open` makes one.
+
+    `ds[i]` is one record, and `ds[a:b]` and `ds[indices]` are batches like those of `load`. A
+    dataset is thread-safe, survives `fork`, pickles as paths, and keeps few files open.
+
+    Examples
+    --------
+    >>> ds = fl.open({"x": np.arange(4.0), "y": np.array([1, 0, 1, 1])})
+    >>> ds[1:3]
+    {'x': array([1., 2.]), 'y': array([0, 1])}
+    """
+
+    _format: Formats
+    # The call that made it: "open" or a key of `VIEWS`, and the arguments. It pickles as this.
+    _call: tuple[str, tuple[Any, ...]]
+    # The same records, but never closed. A view's call refers to this.
+    _twin: "Dataset | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._require_open()
+        name, arguments = self._call
+        if name == "open":
+            source, format, compression, settings, *rest = arguments
+            options = (settings.threads, settings.skip, settings.cache.folder)
+            arguments = (_plain(source), format, compression, options, *rest)
+        return {"version": PICKLE_VERSION, "call": name, "arguments": arguments}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != PICKLE_VERSION:
+            raise ValueError("this dataset was pickled by a later version of fastload")
+        if state["call"] == "open":
+            source, format, compression, (threads, skip, folder), *rest = state["arguments"]
+            settings = Settings(threads, skip, cache=Cache(folder))
+            dataset = opened_again(_restored(source), format, compression, settings, *rest)
+        else:
+            dataset = VIEWS[state["call"]](*state["arguments"])
+        vars(self).update(vars(dataset))
+
+    def _lasting(self) -> "Dataset":
+        """What a view keeps of this dataset, so that closing either leaves the other usable."""
+        self._require_open()
+        if self._twin is None:
+            twin = Dataset.__new__(Dataset)
+            vars(twin).update(vars(self))
+            self._twin = twin
+        return self._twin
+
+    def _view(self, source: RowSource, call: str, *arguments: object) -> "Dataset":
+        view = Dataset.__new__(Dataset)
+        view._source, view._call = source, (call, (self._lasting(), *arguments))
+        view._settings, view._path = self._settings, self._path
+        view._bare, view._format = self._bare, self._format
+        return view
+
+    def _field(self, name: str | None) -> "Dataset":
+        """A view of one column."""
+        names = list(self._source.schema)
+        chosen = names[0] if name is None and len(names) == 1 else name
+        if chosen not in names:
+            raise ValueError(f"field must be one of {names}, not {name!r}")
+        view = self._view(self._source.only([chosen]), "field", name)
+        view._bare = True
+        return view
+
+    def __repr__(self) -> str:
+        schema = self._source.schema
+        columns = ", ".join(f"{name or 'array'}: {column}" for name, column in schema.items())
+        return f"<Dataset of {len(self):,} records; {columns}>"
+
+    @property
+    def format(self) -> Formats:
+        """The name, `Layout` or `Example` in use. Pass it as `format=` to read other files alike.
+
+        >>> fl.save("train.tfrecord", {"label": np.array([1, 2])})
+        >>> fl.open("train.tfrecord").format
+        Example(features={'label': Feature('int64')}, lists={})
+        """
+        return self._format
+
+    @property
+    def schema(self) -> Any:
+        """`(dtype, record shape)`, or a dict of them. None is a variable axis; `bytes`, a string.
+
+        >>> fl.open(np.zeros((5, 3), "u1"), convert="float32").schema
+        (dtype('float32'), (3,))
+        """
+        pairs = {name: column.schema for name, column in self._source.schema.items()}
+        return next(iter(pairs.values())) if self._bare else pairs
+
+    def __getitem__(self, key: SupportsIndex | Selection) -> Any:
+        if not is_one_row(key):
+            return self.take(key)  # type: ignore[arg-type]
+        row = one_row(key, len(self))
+        batch = self._read(np.array([row], np.int64))
+        return batch[0] if self._bare else {name: rows[0] for name, rows in batch.items()}
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Selection, *, out: Out = None) -> Any:
+        """The records at `indices`, in that order, in new arrays or in `out`.
+
+        >>> fl.open(np.arange(10, 20)).take([3, -1], out=np.empty(2, "int64"))
+        array([13, 19])
+        """
+        rows, source = select_rows(indices, len(self)), self._source
+        if out is None:
+            return self._read(rows)
+        arrays = checked_out(out, list(source.schema), [source], len(rows))
+        return with_out(self._read(rows, arrays), out)
+
+    def windows(self, size: int, step: int | None = None) -> "Dataset":
+        """A dataset of runs of `size` consecutive records, one every `step` (by default, `size`).
+
+        It is meant for token files, and needs fixed-size records. No window spans two files.
+        It is a dataset of its own: closing either one leaves the other usable.
+
+        >>> fl.open(np.arange(7)).windows(3, step=2)[:]
+        array([[0, 1, 2],
+               [2, 3, 4],
+               [4, 5, 6]])
+        """
+        size = whole_number("size", size, 1)
+        step = size if step is None else whole_number("step", step, 1)
+        return self._view(Windows(self._source, size, step), "windows", size, step)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: Shuffle = False,
+        seed: int = 0,
+        drop_last: bool | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        transform: Callable[[Any, np.random.Generator], object] | None = None,
+        prefetch: int = 2,
+    ) -> Batches:
+        """Batches for training; each `for` loop over them is one epoch.
+
+        shuffle: False, True for a global shuffle, or "blocks" for data that is larger than memory.
+        drop_last: Whether to drop a last step that isn't full. With several ranks it must be
+            given: True to train, False to evaluate every record once.
+        transform: `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
+        prefetch: How many batches are prepared ahead. 0 uses no threads.
+
+        >>> [batch.tolist() for batch in fl.open(np.arange(5)).batches(2)]
+        [[0, 1], [2, 3], [4]]
+        """
+        return Batches(
+            self,
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            rank=rank,
+            world_size=world_size,
+            transform=transform,
+            prefetch=prefetch,
+        )
+
+    def close(self) -> None:
+        """Close the files. Arrays that were read stay valid, and further reads are a `ValueError`.
+
+        >>> fl.open(np.arange(3)).close()
+        """
+        self._closed = True
+        for table in self._source.tables():
+            table.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+VIEWS: Mapping[str, Callable[..., Dataset]] = {"windows": Dataset.windows, "field": Dataset._field}
+
+
+def opened_again(
+    source: Resolved,
+    format: Formats,
+    compression: str | None,
+    settings: Settings,
+    *selection: object,
+    warn: bool = False,
+) -> Dataset:
+    """Open sources that have been looked up. `selection` is fields, convert and bounds."""
+    opened = open_source(source, format, compression, settings, selection[0])
+    if not opened.fields:
+        raise ValueError("the source has no fields, and so no records")
+    planned, dataset = opened.plan(*selection), Dataset.__new__(Dataset)
+    tables = [table for part in planned.parts for table in part.tables()]
+    for table in tables:
+        table.make_repeatable()
+    dataset._source, dataset._settings, dataset._bare = planned.joined(), settings, planned.bare
+    dataset._call = ("open", (source, format, compression, settings, *selection))
+    dataset._format, dataset._path = opened.format, tables[0].sources[0].path if tables else None
+    if warn:
+        planned.warn_of_losses()
+    return dataset
+
+
+def _plain(source: Resolved | ByteSource) -> Any:
+    """Sources as tuples, which name no private class."""
+    if isinstance(source, dict):
+        return {name: _plain(each) for name, each in source.items()}
+    if isinstance(source, list):
+        return [*map(_plain, source)]
+    if isinstance(source, File):
+        # Inode numbers and ctimes may differ on another machine that mounts the same file.
+        inode = source.inode
+        return "file", inode.location, source.path, source.size, inode.modified, inode.mmap
+    if isinstance(source, Memory):
+        return "bytes", source.read(source.size, 0), source.path
+    if isinstance(source, ByteSource):
+        raise TypeError("a dataset over a pipe or a file object can't be pickled; open it by path")
+    return source
+
+
+def _restored(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return {name: _restored(each) for name, each in plain.items()}
+    if not isinstance(plain, list):
+        return plain
+    return [(reopened_file if kind == "file" else Memory)(*rest) for kind, *rest in plain]
+
+
+def reopened_file(location: str, path: str, size: int, modified: int, mmap: bool | None) -> File:
+    file = File(location, path)
+    if (size, modified) != (file.size, file.inode.modified):
+        raise file.inode.changed("was replaced or rewritten")
+    file.inode.mmap = mmap
+    return file

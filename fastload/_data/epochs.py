@@ -1,0 +1,121 @@
+"""The steps of each kind of epoch: which rows they have, and the bytes fetched ahead for them.
+
+Steps are made in order, by one thread at a time. Their batches are then made in parallel.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastload._data.order import GLOBAL, Blocks, permuted, share
+from fastload._engine.fetch import Forward, Held, hold
+from fastload._engine.options import Budget
+from fastload._engine.rows import Context, Rows, RowSource, Runs
+from fastload._engine.tables import Table
+from fastload._kernels.executor import Executor
+from fastload._kernels.locate import Locator
+from fastload._kernels.memory import Recycler
+from fastload._values.arrays import offsets_of
+
+# A run of a block shuffle holds about this many bytes, and a window 16 times as many.
+RUN_SIZE = 2 << 20
+# Small datasets get shorter runs, so that each rank still has this many to mix.
+FEWEST_RUNS = 64
+# An epoch in order fetches about this many bytes at a time from what kernels can't read in place.
+IN_ORDER_SIZE = 4 << 20
+
+Item = TypeVar("Item")
+Window = dict[Table, Held]
+# The position in the epoch of a batch's first record, its rows, and the windows that hold them.
+Step = tuple[int, Rows, Sequence[Window]]
+
+
+class Epoch(NamedTuple):
+    """One rank's part of an epoch."""
+
+    source: RowSource
+    starts: range  # the position of each step that is left, over all ranks
+    rank: int = 0
+    world_size: int = 1
+    ahead: bool = True  # whether a thread may read the next window meanwhile
+
+    def positions(self, start: int) -> range:
+        size = min(self.starts.step, self.source.index() - start)
+        mine = share(size, self.rank, self.world_size)
+        return range(start + mine.start, start + mine.stop)
+
+    def shuffled(self, seed: int, number: int) -> Iterator[Step]:
+        key = (self.source.index(), GLOBAL, seed, number)
+        for positions in map(self.positions, self.starts):
+            yield positions.start, permuted(positions, *key), ()
+
+    def in_order(self) -> Iterator[Step]:
+        """Compressed files are streamed, and only the decoding of their records is parallel."""
+        source, forward = self.source, Forward()
+        if all(table.native() for table in source.tables()):
+            for positions in map(self.positions, self.starts):
+                yield positions.start, positions, ()
+            return
+        size = max(1, source.record_size() * self.starts.step // self.world_size)
+        count = max(1, IN_ORDER_SIZE // size)
+        groups = range(0, len(self.starts), count)
+
+        def read(first: int) -> tuple[list[range], Window]:
+            steps = [*map(self.positions, self.starts[first : first + count])]
+            window = _read_window(source, _runs(steps), forward, None)
+            if first == groups[-1]:
+                forward.finish()
+            return steps, window
+
+        for steps, window in self._prefetched(groups, read):
+            yield from ((positions.start, positions, [window]) for positions in steps)
+
+    def in_blocks(self, blocks: Blocks) -> Iterator[Step]:
+        """Each window is read into memory as it is stored, and decoded as batches are taken."""
+        source, recycler = self.source, Recycler(1)
+
+        def read(number: int) -> tuple[Locator, Window]:
+            runs = _runs(blocks.runs(number))
+            return Locator(offsets_of(runs.lengths), runs.starts), _read_window(
+                source, runs, None, recycler
+            )
+
+        current = self.starts[0] // self.world_size // blocks.window_length - 1
+        numbers = range(current + 1, len(blocks.stretch[:: blocks.window_length]))
+        windows = self._prefetched(numbers, read)
+        for start in self.starts:
+            positions, first = self.positions(start), start // self.world_size
+            rows, held = [np.empty(0, np.int64)], []
+            for number, picks in blocks.picks(range(first, first + len(positions))):
+                if number != current:
+                    window = None  # The last window can go before another one comes.
+                    current, (locator, window) = number, next(windows)
+                rows.append(locator.locate(picks, 0, False).positions)
+                held.append(window or {})
+            yield positions.start, np.concatenate(rows), held
+
+    def _prefetched(
+        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Window]]
+    ) -> Iterator[tuple[Item, Window]]:
+        windows = Executor(numbers, lambda number, _: read(number), int(self.ahead), 1, False)
+        try:
+            yield from windows
+        finally:
+            windows.close()
+
+
+def _runs(ranges: Iterable[range]) -> Runs:
+    pairs = np.array([(each.start, len(each)) for each in ranges if each], np.int64)
+    return Runs(*pairs.reshape(-1, 2).T.copy())
+
+
+def _read_window(
+    source: RowSource, runs: Runs, forward: Forward | None, recycler: Recycler | None
+) -> Window:
+    return hold(source, runs, Context(Budget(0), 1, recycler, forward=forward))
+
+
+def run_length(source: RowSource, world_size: int) -> int:
+    size = max(1, source.record_size())
+    return max(1, min(RUN_SIZE // size, source.index() // (FEWEST_RUNS * world_size)))

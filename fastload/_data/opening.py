@@ -1,0 +1,269 @@
+"""From a user's source to row sources: the one place where tables are built and planned."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from fastload._data.arguments import by_field, chosen_fields
+from fastload._engine.arrays import RaggedRows, table_of
+from fastload._engine.fixed import FixedTable
+from fastload._engine.joins import Beside, Chain
+from fastload._engine.options import Settings
+from fastload._engine.plan import Output
+from fastload._engine.rows import RowSource
+from fastload._engine.schema import Name, spell
+from fastload._engine.shards import Description, Fixed, Unreadable, Variable
+from fastload._engine.tables import Table
+from fastload._engine.variable import VariableTable
+from fastload._formats.detect import describe, format_for
+from fastload._io.compression import check_choice
+from fastload._io.find import find_sources
+from fastload._io.local import Allowance
+from fastload._io.source import ByteSource
+from fastload._kernels.origin import heed_environment
+from fastload._values.errors import FormatError
+from fastload._values.ragged import Ragged
+
+# A source of more files than this keeps none open, which leaves descriptors for the others.
+CROWD = 64
+
+# A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
+Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
+# Tables that hold the same fields, end to end. There are several if files store them differently.
+Group = Sequence[Table | RaggedRows]
+Wanted = Collection[Name] | None
+
+
+def resolve(source: Any, allowance: Allowance | None = None, *, arrays: bool = False) -> Resolved:
+    heed_environment()
+    if not isinstance(source, str | list) and isinstance(source, Mapping):
+        if not source or not all(isinstance(name, str) for name in source):
+            raise ValueError("a dict of sources needs at least one, and strings for keys")
+        if any(isinstance(each, Mapping) for each in source.values()):
+            raise ValueError("a dict of sources can't hold another dict")
+        return {name: resolve(each, allowance, arrays=arrays) for name, each in source.items()}
+    if arrays and isinstance(source, np.ndarray | Ragged):
+        return source
+    return find_sources(source, allowance)
+
+
+def all_sources(source: Resolved) -> list[ByteSource]:
+    if isinstance(source, dict):
+        return [each for part in source.values() for each in all_sources(part)]
+    return source if isinstance(source, list) else []
+
+
+@dataclass(slots=True)
+class Opened:
+    """Each field of a source, with its tables and its name in them."""
+
+    fields: dict[Name, tuple[Group, Name]]
+    # What to pass as `format=` to read other files the same way.
+    format: Any = None
+
+    def plan(self, fields: Any = None, convert: Any = None, bounds: Any = None) -> "Planned":
+        names = chosen_fields(self.fields, fields)
+        converts = by_field("convert", convert, names, self.fields)
+        limits = by_field("bounds", bounds, names, self.fields)
+        chosen: dict[int, list[Name]] = {}
+        for name in names:
+            chosen.setdefault(id(self.fields[name][0]), []).append(name)
+        parts = []
+        for some in chosen.values():
+            tables: list[RowSource] = []
+            for table in self.fields[some[0]][0]:
+                outputs = []
+                for name in some:
+                    field = self.fields[name][1]
+                    column = table.columns[field]
+                    outputs.append(
+                        Output(name, field, column, converts.get(name), limits.get(name))
+                    )
+                tables.append(table.plan(outputs))
+            parts.append(tables[0] if len(tables) == 1 else _chained(tables))
+        return Planned(parts, names, isinstance(fields, str) or names == [None])
+
+
+@dataclass(slots=True)
+class Planned:
+    # Columns that are stored apart. They needn't be of one length unless they are read by row.
+    parts: list[RowSource]
+    names: list[Name]
+    # Whether the caller gets one column, and not a dict.
+    bare: bool
+
+    def joined(self) -> RowSource:
+        """The parts side by side, ready to be read by row."""
+        source = self.parts[0] if len(self.parts) == 1 else Beside(self.parts, self.names)
+        if any(table.scalar for table in source.tables()):
+            raise ValueError("an array of rank 0 has no records; load it whole, or choose fields=")
+        source.index()
+        return source
+
+    def warn_of_losses(self) -> None:
+        for part in self.parts:
+            for table in part.tables():
+                for losses in table.losses:
+                    losses.warn()
+
+
+def open_source(
+    source: Resolved,
+    format: Any,
+    compression: str | None,
+    settings: Settings,
+    fields: Any = None,
+    guess: bool = False,
+) -> Opened:
+    """`fields` is a hint of what will be read. `guess` allows a schema that may prove wrong."""
+    check_choice(compression)
+    if isinstance(source, dict):
+        return _open_columns(source, format, compression, settings)
+    if not isinstance(source, list):
+        if format is not None:
+            raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
+        return Opened({None: ([table_of(source, settings)], None)})
+
+    chosen = format_for(format)
+    wanted = [fields] if isinstance(fields, str) else fields
+    wanted = wanted if wanted is None or isinstance(wanted, Collection) else None
+    for each in source if len(source) > CROWD else ():
+        if each.inode:
+            each.inode.crowded = True
+    found, _, descriptions = describe(source[0], chosen, compression, settings.max_bytes)
+    first = _by_fields(descriptions, wanted)
+
+    def described(k: int) -> Mapping[Any, Any]:
+        if not k:
+            return first
+        own = _by_fields(describe(source[k], chosen, compression, settings.max_bytes)[2], wanted)
+        if own.keys() != first.keys():
+            raise _disagreement(source[k], _spell(own), source[0], _spell(first))
+        return own
+
+    if None in first:
+        table, inferred = variable_table(
+            source, lambda k: described(k)[None], settings, wanted, guess
+        )
+        return Opened(_fields_of([table]), inferred or format or found.name)
+    # Its scan doesn't know how much of a record is wanted.
+    settings = settings if fields is None else replace(settings, share=0)
+    settings = settings if len(first) == 1 else _without_skipping(settings)
+    files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
+    for names in first:
+        alike = groupby([file[names] for file in files], attrgetter("record"))
+        tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in alike]
+        opened.fields |= _fields_of(tables)
+    return opened
+
+
+def variable_table(
+    sources: list[ByteSource],
+    shard: Callable[[int], Variable],
+    settings: Settings,
+    wanted: Wanted = None,
+    guess: bool = False,
+) -> tuple[VariableTable, Any]:
+    """A table with its decoder, and the format if that had to be inferred."""
+    table = VariableTable(list(sources), shard, settings)
+    infer = table.shard(0).infer
+    return table, infer and infer(table, wanted, guess)
+
+
+def open_description(
+    part: Fixed | Variable, settings: Settings, wanted: Wanted = None
+) -> tuple[Table, Opened]:
+    """One array of a container, or one file, on its own."""
+    table: Table
+    if isinstance(part, Fixed):
+        table = FixedTable([part], settings)
+    else:
+        table = variable_table([part.source], [part].__getitem__, settings, wanted)[0]
+    return table, Opened(_fields_of([table]))
+
+
+def _fields_of(tables: Group) -> dict[Name, tuple[Group, Name]]:
+    return {name: (tables, name) for name in tables[0].columns}
+
+
+def _chained(tables: list[RowSource]) -> RowSource:
+    for table in tables:
+        if table.schema != tables[0].schema:
+            odd, first = (each.tables()[0].sources[0] for each in (table, tables[0]))
+            raise _disagreement(odd, spell(table.schema), first, spell(tables[0].schema))
+    chain = Chain(tables)
+    if all(table.count is not None for table in tables):
+        chain.index()
+    return chain
+
+
+def _disagreement(odd: ByteSource, has: str, first: ByteSource, wanted: str) -> FormatError:
+    return odd.error(
+        f"it holds {has}, but {first.path or 'the first source'} holds {wanted}. "
+        "Files that are joined must agree; does the glob match too much?"
+    )
+
+
+def _open_columns(
+    source: dict[str, Resolved], format: Any, compression: str | None, settings: Settings
+) -> Opened:
+    opened = Opened({}, {})
+    if isinstance(format, Mapping) and format.keys() - source.keys():
+        raise ValueError(f"format names {list(format)}, but the sources are {list(source)}")
+    skipping = settings.skip
+    # Only one field of a source is kept, and perhaps none.
+    settings = replace(_without_skipping(settings) if len(source) > 1 else settings, share=0)
+    for name, part in source.items():
+        own_format = format if isinstance(part, list) else None
+        own_format = format.get(name) if isinstance(format, Mapping) else own_format
+        try:
+            one = open_source(part, own_format, compression, settings, name)
+        except FormatError as error:
+            if skipping and not settings.skip:
+                error.add_note("A dict of sources never skips: its columns would fall out of step.")
+            raise
+        if len(one.fields) != 1 and name not in one.fields:
+            raise ValueError(
+                f"source {name!r} must hold one array, or a field of that name; "
+                f"it has {list(one.fields)}"
+            )
+        opened.fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
+        opened.format[name] = one.format
+    opened.format = opened.format if any(opened.format.values()) else None
+    return opened
+
+
+def _without_skipping(settings: Settings) -> Settings:
+    """Columns that are stored apart would fall out of step if one of them lost a record."""
+    return replace(settings, skip=False)
+
+
+def readable(descriptions: list[Description], wanted: Wanted) -> Iterator[Fixed | Variable]:
+    for each in descriptions:
+        if not isinstance(each, Unreadable):
+            yield each
+        elif wanted is None or each.name in wanted:
+            raise each.error
+
+
+def _by_fields(descriptions: list[Description], wanted: Wanted) -> dict[Any, Fixed | Variable]:
+    """Descriptions by the names of their fields, or by None where those aren't known yet."""
+    found: dict[Any, Fixed | Variable] = {}
+    for each in readable(descriptions, wanted):
+        fixed = isinstance(each, Fixed)
+        found[frozenset(map(_name, each.record.fields)) if fixed else None] = each  # type: ignore[union-attr]
+    return found
+
+
+_name = attrgetter("name")
+
+
+def _spell(groups: Mapping[Any, Any]) -> str:
+    if None in groups:
+        return "variable-length records"
+    names = [name for names in groups for name in names]
+    return "one array" if names == [None] else f"the fields {sorted(names)}"

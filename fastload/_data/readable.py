@@ -1,0 +1,43 @@
+"""What `Batches` needs of a dataset, so that neither of their modules has to import the other."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fastload._engine.fetch import Held
+from fastload._engine.options import Budget, Settings
+from fastload._engine.rows import Context, Rows, RowSource, Targets, take
+from fastload._engine.tables import Table
+from fastload._kernels.memory import Recycler
+
+
+class Readable:
+    """The base of `Dataset`."""
+
+    _source: RowSource
+    _settings: Settings
+    # Whether a read gives one column, and not a dict.
+    _bare: bool
+    # The first file, for messages.
+    _path: str | None
+    _closed = False
+
+    def __len__(self) -> int:
+        return self._source.index()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ValueError("the dataset is closed")
+
+    def _read(
+        self,
+        rows: Rows,
+        out: Targets | None = None,
+        threads: int | None = None,
+        recycler: Recycler | None = None,
+        held: Collection[dict[Table, Held]] = (),
+    ) -> Any:
+        if self._closed:
+            self._require_open()
+        budget = Budget(self._settings.limit, self._path)
+        columns = take(self._source, rows, Context(budget, threads, recycler, bool(out), held), out)
+        return columns.popitem()[1] if self._bare else columns

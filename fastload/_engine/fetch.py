@@ -1,0 +1,153 @@
+"""Bringing ranges of a table's bytes to memory, where kernels can't or shouldn't read in place.
+
+That serves sources without a native handle, compressed streams in order, and the windows of a block
+shuffle. Whichever it is, the records are then decoded and placed as if they came from a file.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastload._engine.rows import Context, Rows, RowSource
+from fastload._io.source import Seekable
+from fastload._io.tape import Tape
+from fastload._kernels.executor import for_each
+from fastload._kernels.gather import gather
+from fastload._kernels.locate import Ranges
+from fastload._kernels.memory import Recycler
+from fastload._kernels.origin import Origin
+from fastload._kernels.route import Route
+from fastload._values.arrays import BYTE, Int64s, offsets_of
+from fastload._values.errors import TruncationError
+from fastload._values.runs import BYTEWISE
+
+if TYPE_CHECKING:
+    from fastload._engine.tables import Table
+
+
+class Spans(NamedTuple):
+    """The bytes from `starts[i]` to `stops[i]` of shard `shards[i]`."""
+
+    shards: Int64s
+    starts: Int64s
+    stops: Int64s
+
+    @classmethod
+    def of(cls, ranges: Ranges, routes: Sequence[Route]) -> "Spans":
+        """What these routes need of these ranges."""
+        positions, each = np.atleast_1d(ranges.positions), []
+        for route in routes:
+            starts = positions + route.first
+            stops = starts + (ranges.counts - 1) * (route.stride * abs(ranges.step)) + route.extent
+            each.append((ranges.shards + 0 * starts, starts, stops))
+        return cls(*each[0]) if len(each) == 1 else cls.joined(each)
+
+    @classmethod
+    def joined(cls, several: Sequence[tuple[Int64s, Int64s, Int64s]]) -> "Spans":
+        return cls(*map(np.concatenate, zip(*several, strict=True)))
+
+    def merged(self, gap: int) -> "Spans":
+        """In file order, with any that overlap or are within `gap` of each other made one."""
+        order = np.lexsort((self.starts, self.shards))
+        shards, starts, stops = (each[order] for each in self)
+        shift = shards * (int(stops.max(initial=0)) + gap + 1)
+        stops = np.maximum.accumulate(stops + shift)
+        first = np.flatnonzero(starts + shift > np.append(-gap - 1, stops[:-1]) + gap)
+        return Spans(shards[first], starts[first], (stops - shift)[np.append(first, 0)[1:] - 1])
+
+
+class Held:
+    """Some spans of a table, in memory."""
+
+    def __init__(self, table: "Table", spans: Spans, context: Context) -> None:
+        self.spans = spans = spans.merged(getattr(table.sources[0], "widest_gap", 4096))
+        self.offsets = offsets_of(spans.stops - spans.starts)
+        # One number orders places in all the shards.
+        self.scale = int(spans.stops.max(initial=0)) + 1
+        self.keys = spans.shards * self.scale + spans.starts
+        data = (context.recycler or Recycler(0)).allocate((int(self.offsets[-1]),), BYTE)
+        self.origin = Origin(data)
+        if origins := table.origins or table.reach(spans.shards, context.forward):
+            ranges = Ranges(spans.shards, spans.starts, np.diff(self.offsets), 0, 1, True)
+            gather([BYTEWISE], {None: data}, origins, ranges)
+            return
+        reads = [*self._reads(table, data.data, context.forward)]
+        threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
+        for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
+
+    def _reads(
+        self, table: "Table", data: memoryview, forward: "Forward | None"
+    ) -> Iterator[tuple[Seekable, memoryview, int]]:
+        """The reads that can be made at once. Those of a stream are made on the way."""
+        for k, start, stop, at in np.array([*self.spans, self.offsets[:-1]]).T.tolist():
+            buffer = data[at : at + stop - start]
+            if not (forward and forward.read(table, k, buffer, start)):
+                source = table.seekable(k)
+                for done in range(0, len(buffer), source.largest_read):
+                    yield source, buffer[done : done + source.largest_read], start + done
+
+
+def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[list[Origin], Ranges]:
+    """The same ranges, as they lie in whichever of `helds` has each."""
+    shards, starts, stops = Spans.of(ranges, [route])
+    owners, positions = np.full(len(starts), -1), np.zeros(len(starts), np.int64)
+    for number, held in enumerate(helds):
+        k = held.keys.searchsorted(shards * held.scale + starts, "right") - 1
+        within = starts - held.spans.starts[k]
+        has = (held.spans.shards[k] == shards) & (within >= 0) & (stops <= held.spans.stops[k])
+        owners[has], positions[has] = number, (held.offsets[k] + within - route.first)[has]
+    assert owners.min(initial=0) >= 0, "a record lies outside the bytes that were held for it"
+    moved = Ranges(owners, positions, ranges.counts, ranges.places, ranges.step)
+    return [held.origin for held in helds], moved
+
+
+def hold(source: RowSource, rows: Rows, context: Context) -> dict["Table", Held]:
+    """Fetch the bytes of a source's rows ahead of the reads that will want them."""
+    found: dict[Table, list[Spans]] = {}
+    asked = [(source, rows)]
+    for each, some in asked:
+        asked += each.asks(some)
+        for table in () if each.parents else each.tables():
+            if len(some) and not table.in_memory() and (spans := table.spans(some)):
+                found.setdefault(table, []).append(spans)
+    return {table: Held(table, Spans.joined(spans), context) for table, spans in found.items()}
+
+
+class Forward:
+    """Reads ascending ranges of streams, without unpacking them. One thread uses it at a time."""
+
+    def __init__(self) -> None:
+        self.tapes: dict[Table, tuple[int, Tape]] = {}
+
+    def read(self, table: "Table", shard: int, buffer: memoryview, offset: int) -> bool:
+        """Fill `buffer`, unless that would mean going back or the source can do better itself."""
+        source, (current, tape) = table.sources[shard], self.tapes.get(table, (-1, None))
+        if isinstance(source, Seekable) or source.unpacked or not table.streams():
+            return False
+        if tape and (shard, offset) < (current, tape.offset):
+            return False
+        if not tape or shard > current:
+            self._finish(table)
+            self.tapes[table] = shard, (tape := Tape(source))
+        tape.skip(offset - tape.offset)
+        whole = tape.readinto(buffer) == len(buffer)
+        # Nothing is handed out of a stream that is already known to be damaged.
+        if not whole or (tape.error and not isinstance(tape.error, TruncationError)):
+            self._finish(table)
+            raise source.error("it has fewer records than it had.")
+        return True
+
+    def finish(self) -> None:
+        """Read each stream that has been begun to its end, which is where its checksum is."""
+        for table in list(self.tapes):
+            self._finish(table)
+
+    def _finish(self, table: "Table") -> None:
+        if table in self.tapes:
+            shard, tape = self.tapes.pop(table)
+            tape.skip(max(0, table.end_of(shard) - tape.offset))
+            tape.finish()
+            if tape.error:
+                raise tape.error
+            table.check_size(shard, tape.offset)

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Mapping:
+    def keep(self) -> object: ...
+    def drop(self) -> None: ...

@@ -1,0 +1,80 @@
+"""Allocating results, and using the memory of a batch or a chunk again once nothing refers to it.
+
+The allocator gives large blocks back to the system, which then has to zero each page anew.
+"""
+
+from weakref import ref
+
+from numpy import empty, ndarray, uint8
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
+
+cdef enum:
+    # The allocator itself keeps smaller blocks.
+    SMALLEST = 128 << 10
+    # Blocks start on a cache line, so that no vector store straddles two.
+    LINE = 64
+    # Large ones start on a huge page, which takes one fault where small pages take 512.
+    HUGE_PAGE = 2 << 20
+
+
+@cython.final
+cdef class Recycler:
+    """Keeps up to `most` free blocks of each size. Threads may share it."""
+
+    cdef Py_ssize_t most
+    cdef dict free
+    cdef object __weakref__
+
+    def __cinit__(self, Py_ssize_t most):
+        self.most, self.free = most, {}
+
+    cpdef allocate(self, tuple shape, dtype):
+        cdef Loan loan
+        cdef uint8_t[::1] block
+        cdef uintptr_t unit
+        size = dtype.itemsize
+        for length in shape:
+            size *= length
+        if size < SMALLEST:
+            return ndarray(shape, dtype)
+        loan = Loan.__new__(Loan)
+        unit = HUGE_PAGE if size >= HUGE_PAGE else LINE
+        blocks = self.free.get(size)
+        block = loan.block = blocks.pop() if blocks else empty(size + unit, uint8)
+        loan.start = &block[0] + (0 - <uintptr_t>&block[0]) % unit
+        loan.size, loan.lender = size, ref(self)
+        return ndarray(shape, dtype, loan)
+
+
+@cython.final
+@cython.no_gc
+cdef class Loan:
+    """The base of an array, so that its views and the tensors made from it all keep this alive."""
+
+    cdef object block, lender
+    cdef uint8_t* start
+    cdef int64_t size
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, self.start, self.size, False, flags)
+
+    def __dealloc__(self):
+        cdef Recycler lender = self.lender and self.lender()
+        if lender is not None:
+            blocks = lender.free.setdefault(self.size, [])
+            if len(blocks) < lender.most:
+                blocks.append(self.block)
+
+
+def allocate(dict schema, count, Recycler recycler, dict given=None):
+    """An array of `count` records for each dense column of `schema`: the given one, or a new one."""
+    cdef dict arrays = dict(given) if given else {}
+    for name, (dtype, shape, depth, _) in schema.items():
+        if not depth and name not in arrays:
+            shape = (count, *shape)
+            arrays[name] = ndarray(shape, dtype) if recycler is None else recycler.allocate(
+                shape, dtype)
+    return arrays

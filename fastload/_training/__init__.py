@@ -1,1 +1,0 @@
-"""Random access and epochs: `open`, `Dataset` and `Batches`."""

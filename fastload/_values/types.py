@@ -1,0 +1,44 @@
+"""The types of the public functions' arguments."""
+
+import mmap
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastload._values.convert import Convert
+from fastload._values.example import Example
+from fastload._values.layout import Layout
+from fastload._values.ragged import Ragged
+
+
+class BinaryFile(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class Tensor(Protocol):
+    """A torch tensor, named without importing torch."""
+
+    def detach(self) -> Any: ...
+
+
+Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+Buffer: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
+OneSource: TypeAlias = Path | Buffer | BinaryFile
+Sources: TypeAlias = OneSource | Sequence[OneSource]
+Source: TypeAlias = Sources | Mapping[str, Sources]
+InMemory: TypeAlias = NDArray[Any] | Ragged
+OneFormat: TypeAlias = str | Layout | Example | None
+Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]
+FieldNames: TypeAlias = str | Iterable[str] | None
+Selection: TypeAlias = slice | range | ArrayLike
+Conversion: TypeAlias = Convert | DTypeLike
+Conversions: TypeAlias = Conversion | Mapping[str, Conversion] | None
+Interval: TypeAlias = tuple[float, float] | Sequence[float]
+Intervals: TypeAlias = Interval | Mapping[str, Interval] | None
+Writable: TypeAlias = NDArray[Any] | Tensor
+Out: TypeAlias = Writable | Mapping[str, Writable] | None
+Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2"] | None
+OnError: TypeAlias = Literal["raise", "skip"]
+Shuffle: TypeAlias = bool | Literal["blocks"]
