@@ -11,12 +11,23 @@ from fastload import Dataset
 
 __all__ = ["to_array"]
 
+Chunks = int | str | tuple[int | str | tuple[int, ...] | None, ...] | dict[int, int | str]
 
-def to_array(ds: Dataset, *, field: str | None = None, chunks: Any = "auto") -> Any:
+
+def to_array(ds: Dataset, *, field: str | None = None, chunks: Chunks = "auto") -> Any:
     """A dask array of one dense field, whose tasks read their own rows from the files.
 
-    `chunks` is the rows in a chunk, "auto", a size such as "64 MiB", or dask's tuple for all axes.
+    Parameters
+    ----------
+    ds
+        The dataset.
+    field
+        Which column, if it has several.
+    chunks
+        The rows in a chunk, "auto", a size such as "64 MiB", or dask's tuple for all axes.
 
+    Examples
+    --------
     >>> from fastload.dask import to_array
     >>> int(to_array(fl.open(np.arange(10)), chunks=4).sum().compute())
     45

@@ -9,11 +9,12 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 from fastload._api.load import load
 from fastload._formats.cifar_pickle import read_pickle
 from fastload._io.source import Memory
+from fastload._values import types
 from fastload._values.arrays import Array
 from fastload._values.convert import Convert
 from fastload._values.errors import FormatError
@@ -37,20 +38,29 @@ class _Images:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, index: Any) -> tuple[Any, Any]:
+    def __getitem__(self, index: SupportsIndex | slice | Array) -> tuple[Any, Any]:
         return self.images[index], self.targets[index]
 
 
 class MNIST(_Images):
     """MNIST, or a relative with the same file names; images are (N, 1, 28, 28).
 
+    Parameters
+    ----------
+    root
+        The folder of files, its parent or a torchvision root.
+    train
+        Whether to load the training split, or the test split.
+
+    Examples
+    --------
     >>> fl.save("t10k-images-idx3-ubyte.gz", np.zeros((2, 28, 28), "uint8"))
     >>> fl.save("t10k-labels-idx1-ubyte.gz", np.array([7, 2], "uint8"))
     >>> fl.datasets.MNIST(".", train=False).images.shape
     (2, 1, 28, 28)
     """
 
-    def __init__(self, root: Any, train: bool = True) -> None:
+    def __init__(self, root: types.Path, train: bool = True) -> None:
         split = "train" if train else "t10k"
         stems = [f"{split}-images-idx3-ubyte", f"{split}-labels-idx1-ubyte"]
         for folder in _folders(root, ["MNIST/raw", "raw", "MNIST", "mnist"]):
@@ -78,7 +88,7 @@ class _Cifar(_Images):
     _batches: tuple[list[str], list[str]]  # to test and to train
     _standard_names: str
 
-    def __init__(self, root: Any, train: bool = True) -> None:
+    def __init__(self, root: types.Path, train: bool = True) -> None:
         self.is_train, self.classes = bool(train), self._standard_names.split()
         pickles = self._batches[self.is_train]
         binaries = [f"{name}.bin" for name in pickles]
@@ -123,6 +133,15 @@ class _Cifar(_Images):
 class CIFAR10(_Cifar):
     """CIFAR-10, from its binary or its Python version; images are (N, 3, 32, 32).
 
+    Parameters
+    ----------
+    root
+        The folder of files, its parent or a torchvision root; or the archive.
+    train
+        Whether to load the training split, or the test split.
+
+    Examples
+    --------
     >>> fl.save("test_batch.bin", {"image": np.zeros((2, 3, 32, 32), "uint8"), "label": [9, 0]})
     >>> ds = fl.datasets.CIFAR10(".", train=False)
     >>> image, target = ds[0]
@@ -140,6 +159,15 @@ class CIFAR10(_Cifar):
 class CIFAR100(_Cifar):
     """CIFAR-100, from its binary or its Python version. The targets are the fine labels.
 
+    Parameters
+    ----------
+    root
+        The folder of files, its parent or a torchvision root; or the archive.
+    train
+        Whether to load the training split, or the test split.
+
+    Examples
+    --------
     >>> batch = {"image": np.zeros((1, 3, 32, 32), "uint8"), "coarse_label": [4], "label": [0]}
     >>> fl.save("train.bin", batch, format="cifar100")
     >>> fl.datasets.CIFAR100(".").classes[0]

@@ -7,7 +7,6 @@
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fastload._values.arrays import BYTE, Bytes, Int64s, offsets_of, raw_bytes, 
 from fastload._values.errors import FormatError
 from fastload._values.ragged import Strings, as_strings
 from fastload._values.runs import put_runs, take_runs
+from fastload._values.types import Buffer
 
 __all__ = ["decode", "encode"]
 
@@ -29,6 +29,15 @@ _MALFORMED = "Malformed TF_STRING tensor;"
 def encode(strings: Iterable[bytes | str] | Strings, *, layout: str = "c_api") -> bytes:
     """The bytes of a string tensor. Text is encoded as UTF-8.
 
+    Parameters
+    ----------
+    strings
+        The elements.
+    layout
+        "c_api", "tensor_content" or "checkpoint".
+
+    Examples
+    --------
     >>> fl.tf_string.encode(["a", "é"], layout="tensor_content")
     b'\\x01\\x02a\\xc3\\xa9'
     """
@@ -47,9 +56,20 @@ def encode(strings: Iterable[bytes | str] | Strings, *, layout: str = "c_api") -
     return b"".join([starts[:-1].data, region.data])
 
 
-def decode(buffer: Any, count: int, *, layout: str = "c_api") -> Strings:
+def decode(buffer: Buffer | Bytes, count: int, *, layout: str = "c_api") -> Strings:
     """The `count` strings in a string tensor's bytes. A malformed one is a `FormatError`.
 
+    Parameters
+    ----------
+    buffer
+        The tensor's bytes.
+    count
+        How many elements it has, which no layout stores.
+    layout
+        As for `encode`.
+
+    Examples
+    --------
     >>> fl.tf_string.decode(fl.tf_string.encode([b"a\\0b", b""]), 2).tolist()
     [b'a\\x00b', b'']
     """

@@ -1,3 +1,8 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
 
@@ -7,3 +12,21 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("FASTLOAD_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    """Gives the environment for a process whose C library misbehaves; see support/shim.c."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    library = tmp_path_factory.mktemp("shim") / "shim.so"
+    source = Path(__file__).parent / "support" / "shim.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+
+    def environment(**settings):
+        # A sanitizer's runtime has to stay first.
+        preload = f"{os.environ.get('LD_PRELOAD', '')} {library}".strip()
+        chosen = {f"SHIM_{name}": str(value) for name, value in settings.items()}
+        return os.environ | chosen | {"LD_PRELOAD": preload}
+
+    return environment

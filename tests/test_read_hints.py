@@ -7,12 +7,13 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from handmade import assert_same, noise, npy, write
+from handmade import noise, npy, write
 
 import fastload as fl
-from fastload._io.machine import system
+from fastload._kernels.origin import Inode, Origin, heed_environment
 
 ARRAY = noise((2000, 1000))
 ROWS = [1500, 3, 700]
@@ -32,33 +33,31 @@ def path(tmp_path, monkeypatch):
     return write(tmp_path / "array.npy", npy(ARRAY))
 
 
-def scan(path):
-    assert_same(fl.load(path), ARRAY)
-
-
-def gather(path):
-    with fl.open(path) as dataset:
-        assert_same(dataset[ROWS], ARRAY[ROWS])
+def run_with_shim(shim, path, statement, **settings):
+    """Run `statement` on `path` in a process whose C library misbehaves as `settings` say."""
+    script = f"""if True:
+        import numpy as np, fastload as fl
+        path, rows = {str(path)!r}, {ROWS}
+        array = np.load(path)
+        {statement}
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=shim(**settings), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stderr.split()
 
 
 @linux
 @pytest.mark.parametrize("hinted", ["SEQUENTIAL", "RANDOM"])
-def test_data_comes_through_the_descriptor_that_got_the_hint(path, monkeypatch, hinted):
-    """The hinted descriptor is pointed at other data, so a result shows which one was read."""
-    other = write(path.with_name("other.npy"), npy(~ARRAY))
-    fadvise = os.posix_fadvise
-
-    def redirect(descriptor, offset, length, advice):
-        fadvise(descriptor, offset, length, advice)
-        assert (offset, length) == (0, 0)
-        if advice == getattr(os, f"POSIX_FADV_{hinted}"):
-            with open(other, "rb") as file:
-                os.dup2(file.fileno(), descriptor)
-
-    monkeypatch.setattr(os, "posix_fadvise", redirect)
-    assert_same(fl.load(path), ~ARRAY if hinted == "SEQUENTIAL" else ARRAY)
-    with fl.open(path) as dataset:
-        assert_same(dataset[ROWS], ~ARRAY[ROWS] if hinted == "RANDOM" else ARRAY[ROWS])
+def test_data_comes_through_the_descriptor_that_got_the_hint(path, shim, hinted):
+    """Reads through a descriptor with that hint are inverted, so a result shows which was read."""
+    scanned, gathered = ("~array", "array") if hinted == "SEQUENTIAL" else ("array", "~array")
+    statement = (
+        f"assert (fl.load(path)[10:] == {scanned}[10:]).all();"
+        f"assert (fl.open(path)[rows][::2] == {gathered}[rows][::2]).all()"
+    )
+    run_with_shim(shim, path, statement, INVERT=getattr(os, f"POSIX_FADV_{hinted}"))
 
 
 def traced(log, script, hints, *options):
@@ -131,79 +130,81 @@ def can_be_cold(path):
     return False
 
 
+BOTH = "assert (fl.load(path) == array).all() and (fl.open(path)[rows] == array[rows]).all()"
+
+
 @linux
-def test_hint_that_fails_does_not_fail_the_load(path, monkeypatch):
-    refused = set()
+def test_hint_that_fails_does_not_fail_the_load(path, shim):
+    refused = run_with_shim(shim, path, BOTH, REFUSE_HINTS=1)
+    assert {*map(int, refused)} == {os.POSIX_FADV_SEQUENTIAL, os.POSIX_FADV_RANDOM}
 
-    def refuse(descriptor, offset, length, advice):
-        refused.add(advice)
-        raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(os, "posix_fadvise", refuse)
-    scan(path)
-    gather(path)
-    assert refused == {os.POSIX_FADV_SEQUENTIAL, os.POSIX_FADV_RANDOM}
+@linux
+def test_linux_hints_can_be_switched_off(path, shim, monkeypatch):
+    monkeypatch.setenv("FASTLOAD_READ_HINTS", "0")
+    assert not run_with_shim(shim, path, BOTH, REFUSE_HINTS=1)
+
+
+@linux
+@pytest.mark.parametrize("slow", [False, True])
+def test_rows_are_announced_by_the_time_of_a_read_where_the_system_cannot_tell(path, shim, slow):
+    """overlayfs and FUSE refuse a read that may not wait."""
+    statement = "ds = fl.open(path); [ds[list(range(0, 2000, 100))] for _ in range(20)]"
+    advice = run_with_shim(shim, path, statement, REFUSE_HINTS=1, NO_NOWAIT=1, SLOW=int(slow))
+    announced = advice.count(str(os.POSIX_FADV_WILLNEED))
+    # A busy machine can make a warm read look slow now and then.
+    assert announced == 20 * 20 if slow else announced < 10 * 20
+
+
+MACOS = """
+#include <fcntl.h>
+#include <stdio.h>
+#define F_RDAHEAD 45
+#define fcntl(descriptor, command, argument) (printf("%d %d ", command, argument), RESULT)
+#include "c/file.h"
+int main(int count, char **words) {
+    intptr_t handle;
+    return fl_open(words[1], FL_SCAN_HINT, &handle) || fl_open(words[1], FL_GATHER_HINT, &handle) ||
+           fl_open(words[1], FL_NO_HINT, &handle);
+}
+"""
 
 
 @posix
 @pytest.mark.parametrize("fails", [False, True])
-def test_macos_turns_read_ahead_on_for_scans_and_off_for_gathers(path, monkeypatch, fails):
-    calls = []
-
-    def fcntl(descriptor, command, argument):
-        calls.append((os.fstat(descriptor).st_ino, command, argument))
-        if fails:
-            raise OSError(errno.ENOTSUP, "Operation not supported")
-
-    monkeypatch.delattr(os, "posix_fadvise", raising=False)
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setattr(system.fcntl, "fcntl", fcntl)
-    scan(path)
-    assert set(calls) == {(path.stat().st_ino, 45, 1)}
-    gather(path)
-    assert calls[-1] == (path.stat().st_ino, 45, 0)
+def test_macos_turns_read_ahead_on_for_scans_and_off_for_gathers(path, fails):
+    kernels = Path(__file__).parents[1] / "fastload" / "_kernels"
+    if not (shutil.which("cc") and kernels.exists()):
+        pytest.skip("needs the sources and a C compiler")
+    program = path.with_name("macos")
+    command = ["cc", f"-I{kernels}", f"-DRESULT={-fails}", "-w", "-xc", "-", "-o", program]
+    subprocess.run(command, input=MACOS, text=True, check=True)
+    assert subprocess.check_output([program, path], text=True) == "45 1 45 0 "
 
 
-@pytest.fixture
-def sequential_flags(monkeypatch):
-    """For each handle that fastload opens, whether Windows says that it is for a scan."""
+def is_sequential(path, scan):
+    """Whether Windows says that the handle which fastload opens is for a scan."""
     file_mode_information, file_sequential_only = 16, 4
-    flags, open_for_reading = [], system.open_for_reading
-
-    def observe(*arguments):
-        handle = open_for_reading(*arguments)
-        status, mode = (ctypes.c_void_p * 2)(), ctypes.c_uint32()
-        failed = ctypes.WinDLL("ntdll").NtQueryInformationFile(
-            ctypes.c_void_p(handle), status, ctypes.byref(mode), 4, file_mode_information
-        )
-        assert not failed
-        flags.append(bool(mode.value & file_sequential_only))
-        return handle
-
-    monkeypatch.setattr(system, "open_for_reading", observe)
-    return flags
+    heed_environment()
+    origin = Origin(Inode(str(path), None, fl.FormatError)).opened(scan)
+    status, mode = (ctypes.c_void_p * 2)(), ctypes.c_uint32()
+    failed = ctypes.WinDLL("ntdll").NtQueryInformationFile(
+        ctypes.c_void_p(origin.descriptor.handle),
+        status,
+        ctypes.byref(mode),
+        4,
+        file_mode_information,
+    )
+    assert not failed
+    return bool(mode.value & file_sequential_only)
 
 
 @windows
-def test_windows_handle_is_sequential_for_scans_only(path, sequential_flags):
-    scan(path)
-    assert set(sequential_flags) == {True}
-    gather(path)
-    assert sequential_flags[-1] is False
+def test_windows_handle_is_sequential_for_scans_only(path):
+    assert (is_sequential(path, scan=True), is_sequential(path, scan=False)) == (True, False)
 
 
 @windows
-def test_windows_hint_can_be_switched_off(path, sequential_flags, monkeypatch):
+def test_windows_hint_can_be_switched_off(path, monkeypatch):
     monkeypatch.setenv("FASTLOAD_READ_HINTS", "0")
-    scan(path)
-    assert set(sequential_flags) == {False}
-
-
-@linux
-def test_linux_hints_can_be_switched_off(path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: calls.append(arguments))
-    monkeypatch.setenv("FASTLOAD_READ_HINTS", "0")
-    scan(path)
-    gather(path)
-    assert not calls
+    assert not is_sequential(path, scan=True)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastload._engine.options import Settings
 from fastload._engine.plan import float_at_most, integer_range, is_number
@@ -13,14 +14,25 @@ from fastload._kernels import elements
 from fastload._kernels.executor import for_each
 from fastload._values.arrays import Array, DType, native, whole_number, writable_array
 from fastload._values.errors import CheckError
+from fastload._values.types import Tensor, Writable
 
 # The bytes that a kernel visits between returns to Python.
 TASK_SIZE = 8 << 20
+Filled = TypeVar("Filled", bound=Writable)
 
 
-def assert_all(array: Any, error_msg: str = "") -> None:
+def assert_all(array: ArrayLike | Tensor, error_msg: str = "") -> None:
     """Raise `CheckError` for the first zero in C order. An empty array passes.
 
+    Parameters
+    ----------
+    array
+        An array or CPU tensor of bool, integers or floats, with any strides.
+    error_msg
+        What the error should say.
+
+    Examples
+    --------
     >>> fl.assert_all(np.array([4, 0, 2]) < 3, "too large")
     Traceback (most recent call last):
     fastload.CheckError: Assert failed for element 0 in tensor, value: 0
@@ -55,11 +67,22 @@ def _value_bits(dtype: DType) -> bytes:
     return ((1 << bits) - 1).to_bytes(dtype.itemsize, "little" if dtype.isnative else "big")
 
 
-def fill_uniform(out: Any, low: float, high: float, *, seed: int = 0) -> Any:
+def fill_uniform(out: Filled, low: float, high: float, *, seed: int = 0) -> Filled:
     """Fill any writable view with stand-in data from [low, high), and return it.
 
     A view gets the same values as a contiguous array of its shape; nothing outside it is touched.
 
+    Parameters
+    ----------
+    out
+        An array or CPU tensor.
+    low, high
+        The least value, and the first that is too large.
+    seed
+        The same seed gives the same values.
+
+    Examples
+    --------
     >>> padded = np.zeros((3, 4), "int8")
     >>> view = fl.fill_uniform(padded[1:-1, 1:-1], 5, 6)
     >>> padded[1]

@@ -30,7 +30,7 @@ cdef class Store:
     """The memory of one array whose final length isn't known until the end.
 
     It hands out consecutive rows, which threads then fill at the same time. Rows never move while
-    they may be written to: when an estimate falls short a segment is added, and `finish` joins them.
+    they may be written to: when an estimate falls short a segment is added, which `finish` joins.
     """
 
     cdef object dtype, budget, row_size
@@ -148,13 +148,13 @@ cdef class Builder:
         stores = self.stores.get(name)
         return stores[len(stores) - 1].length if stores else self.count
 
-    cdef double add(self, int64_t count, double fraction):
+    cdef double counted(self, int64_t count, double fraction):
         self.count += count
         return <double>self.count / self.expected if self.expected else fraction
 
     def reserve(self, int64_t count, double fraction):
         """Room for `count` more records in each column, none of which may be ragged."""
-        fraction = self.add(count, fraction)
+        fraction = self.counted(count, fraction)
         return {name: self.room(name, count, (), fraction) for name in self.schema}
 
     def put(self, outputs, list cells, int64_t count, places, double fraction, turn):
@@ -168,7 +168,7 @@ cdef class Builder:
         cdef Py_ssize_t k
         cdef bint copies
         with turn:
-            fraction = self.add(count, fraction)
+            fraction = self.counted(count, fraction)
             for k, (name, _, _) in enumerate(outputs):
                 target = None if places is None else self.targets.get(name)
                 if target is None:
@@ -209,7 +209,7 @@ cdef class Builder:
         cdef Store store
         cdef list moves = []
         with turn:
-            fraction = self.add(other.count, fraction)
+            fraction = self.counted(other.count, fraction)
             for name, stores in other.stores.items() if other.count else ():
                 for store in stores:
                     self.budget.spent -= store.length * store.row_size

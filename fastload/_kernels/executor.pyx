@@ -83,7 +83,7 @@ cdef class Turn:
 
     cdef Crew crew
     cdef int64_t number
-    cdef bint over
+    cdef bint over, taking
 
     def __enter__(self):
         while self.crew is not None and self.crew.turn < self.number:
@@ -135,6 +135,7 @@ cdef class Crew:
     cdef double least, total     # seconds, of the items in this sample
     cdef dict results, errors, waiting
     cdef set passed
+    cdef list inner              # the crews that `items` has made, which end with this one
     cdef Bell ended
 
     cdef int wait(self, int64_t reason) except -1:
@@ -197,12 +198,12 @@ cdef class Crew:
         cdef Turn turn = Turn.__new__(Turn), outer = current()
         cdef double start = fl_seconds()
         turn.crew, turn.number, self.taken, self.taking = self, self.taken, self.taken + 1, True
-        items, work, local.turn = self.items, self.work, turn
+        items, work, local.turn, turn.taking = self.items, self.work, turn, True
         try:
             try:
                 item = next(items, self)
             finally:
-                self.taking = False
+                self.taking = turn.taking = False
             if item is self:
                 return self.end_at(turn.number)
             self.offer_item()
@@ -233,7 +234,7 @@ cdef class Crew:
             done.ring()
 
     def manage(self, int count):
-        """Start the threads and see them end. `threading` isn't safe on a thread that gets Ctrl-C."""
+        """Start the threads and see them end. `threading` isn't safe where Ctrl-C arrives."""
         cdef list started = []
         cdef Bell done
         employers[get_ident()] = self
@@ -277,7 +278,11 @@ cdef class Crew:
                 glances += 1
                 if glances > PATIENCE:
                     PyErr_CheckSignals()
-        # An error's traceback refers to the arrays, and `items` may have threads of its own.
+        while self.inner:
+            (<Crew>self.inner.pop()).stop()
+        if self.outer is not None and self in self.outer.crew.inner:
+            self.outer.crew.inner.remove(self)
+        # An error's traceback refers to the arrays.
         self.items = self.work = None
         self.results.clear()
         self.errors.clear()
@@ -303,6 +308,9 @@ cdef class Executor:
         crew.items, crew.work, crew.outer, crew.process = iter(items), work, current(), os.getpid()
         crew.ahead, crew.end = max(1, ahead), INT64_MAX
         crew.results, crew.errors, crew.waiting, crew.passed = {}, {}, {}, set()
+        crew.inner = []
+        if crew.outer is not None and crew.outer.taking:
+            crew.outer.crew.inner.append(crew)
         self.crew, self.threads, crew.helped = crew, threads, helps
 
     def __iter__(self):

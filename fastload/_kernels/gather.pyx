@@ -9,7 +9,7 @@ from libc.errno cimport ENOMEM
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport calloc, free, malloc
 
-from fastload._kernels.locate cimport Numbers, Ranges, bind, number, ranges_of
+from fastload._kernels.locate cimport Ranges, bind, number, ranges_of
 from fastload._kernels.mapping cimport Mapping
 from fastload._kernels.native cimport fl_prefetch
 from fastload._kernels.origin cimport Descriptor, Inode, Origin, hint_for
@@ -50,7 +50,7 @@ cdef class Job:
     """Move `ranges` of `origins` (a list by shard, or just one) along a route into `targets`.
 
     Each file is checked after it has been read. Any number of jobs can wait, since one that needs a
-    descriptor of its own has it only while it runs. `used` says that the targets aren't fresh memory.
+    descriptor of its own has it only while it runs. `used` targets aren't fresh memory.
     """
 
     def __cinit__(self, Route route not None, dict targets not None, origins,
@@ -309,7 +309,8 @@ cdef class Job:
             # A record's start shares a page with the record before, which may have been read.
             middle = self.mover.extent // 2 + number(&self.counts, entry) // 2 * self.mover.stride
             if self.visit.inode and self.open():
-                cold = fl_is_cold(self.visit.handle, self.visit.base + self.position(entry) + middle)
+                middle += self.visit.base + self.position(entry)
+                cold = fl_is_cold(self.visit.handle, middle)
                 self.leave()
             entry += apart
         return cold

@@ -18,8 +18,8 @@ cdef class Ranges:
 
     They go to the rows from `places[i]` on. An integer stands for the same everywhere or, as
     `places`, for the first of consecutive rows. An entry's records are `step` records apart, and
-    with a negative step they fill their rows from the back. `scans` says that the system should read
-    ahead.
+    with a negative step they fill their rows from the back. `scans` says that the system should
+    read ahead.
     """
 
     def __init__(self, shards, positions, counts, places, int64_t step=1, bint scans=False):
@@ -153,7 +153,8 @@ cdef class Locator:
             (<int64_t*>out.each)[i] = base + rows.each[i] * self.stride
         return ranges_of(0, positions, counts, places)
 
-    cdef Ranges entries(self, Numbers* given, Request* runs, int64_t count, int64_t step, bint sort):
+    cdef Ranges entries(self, Numbers* given, Request* runs, int64_t count, int64_t step,
+                        bint sort):
         cdef int64_t i, total = 0, place = given[2].only
         cdef bint ascending = True, singles = not (given[1].each or self.tables)
         cdef Numbers out

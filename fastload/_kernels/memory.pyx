@@ -70,7 +70,7 @@ cdef class Loan:
 
 
 def allocate(dict schema, count, Recycler recycler, dict given=None):
-    """An array of `count` records for each dense column of `schema`: the given one, or a new one."""
+    """An array of `count` records for each dense column of `schema`, unless one is given."""
     cdef dict arrays = dict(given) if given else {}
     for name, (dtype, shape, depth, _) in schema.items():
         if not depth and name not in arrays:

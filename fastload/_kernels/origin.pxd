@@ -7,7 +7,7 @@ from fastload._kernels.system cimport fl_stamps
 
 @cython.final
 cdef class Descriptor:
-    cdef intptr_t handle
+    cdef readonly intptr_t handle
     cdef bint counted  # it is one of those that gathers keep
 
 
@@ -42,7 +42,7 @@ cdef class Origin:
     cdef int64_t base
     cdef const char* memory    # its first byte
     cdef Py_buffer view
-    cdef Descriptor descriptor # a stream's own
+    cdef readonly Descriptor descriptor  # a stream's own
 
 
 cdef int hint_for(bint scan) noexcept nogil

@@ -37,6 +37,9 @@ def heed_environment():
     """Look at FASTLOAD_READ_HINTS again. That is too slow to do for each file."""
     global hinted
     cdef const char* choice = getenv("FASTLOAD_READ_HINTS")
+    if FL_WIDE_PATHS:  # There, each C runtime has its own copy of the environment.
+        hinted = os.environ.get("FASTLOAD_READ_HINTS") != "0"
+        return
     hinted = not choice or strcmp(choice, "0") != 0
 
 
@@ -241,14 +244,16 @@ cdef class Origin:
 
     def is_at_hand(self, int64_t small_reads):
         """Whether it is all in memory or mapped, so that the order of reads makes no difference."""
-        cdef Mapping mapping = None if self.memory else self.inode.lend_mapping(small_reads)
+        cdef Mapping mapping = None
+        if not self.memory and small_reads >= FEWEST_MAPPED:
+            mapping = self.inode.lend_mapping(small_reads)
         return self.memory != NULL or mapping is not None and mapping.size >= self.base + self.size
 
-    def opened(self):
-        """The same bytes through a descriptor of their own, which keeps the system reading ahead."""
+    def opened(self, bint scan=True):
+        """The same bytes through a descriptor of their own, which keeps its read-ahead state."""
         cdef Origin same = self.region(0, self.size)
         if self.inode is not None:
-            same.descriptor = self.inode.opened(hint_for(True))
+            same.descriptor = self.inode.opened(hint_for(scan))
         return same
 
     def readinto(self, buffer, int64_t offset):

@@ -11,8 +11,17 @@ def printable(text: str) -> str:
 
 
 class FormatError(ValueError):
-    """The bytes aren't what the format says. `path`, `record` and `offset` say where, if known.
+    """The bytes aren't what the format says.
 
+    Parameters
+    ----------
+    problem
+        What is wrong, and the likely cause.
+    path, record, offset
+        Where it is, as far as is known. They are attributes too.
+
+    Examples
+    --------
     >>> try:
     ...     fl.load(b"<!DOCTYPE html>", format="npy")
     ... except fl.FormatError as error:
@@ -41,6 +50,13 @@ class FormatError(ValueError):
 class LimitError(FormatError):
     """The input passes `max_bytes`, or one of the limits in docs/errors.md.
 
+    Parameters
+    ----------
+    problem, path, record, offset
+        As for `FormatError`.
+
+    Examples
+    --------
     >>> fl.load(bytes(100), format=fl.Layout("u1"), max_bytes=10)
     Traceback (most recent call last):
     fastload.LimitError: the result needs at least 100 bytes, ...
@@ -56,8 +72,17 @@ class ChangedError(FormatError):
 
 
 class CheckError(AssertionError):
-    """A value failed a check. `index` is its flat position in C order, and `value` is the value.
+    """A value failed a check.
 
+    Parameters
+    ----------
+    index, value
+        Its flat position in C order, and the value. They are attributes too.
+    message
+        What was being checked.
+
+    Examples
+    --------
     >>> try:
     ...     fl.assert_all(np.array([1, 1, 0]))
     ... except fl.CheckError as error:
@@ -67,7 +92,7 @@ class CheckError(AssertionError):
 
     _field: str | None = None
 
-    def __init__(self, index: int, value: Any, message: str = "") -> None:
+    def __init__(self, index: int, value: float, message: str = "") -> None:
         self.index, self.value, self._message = index, value, message
         text = f"Assert failed for element {index} in tensor, value: {value}"
         super().__init__(f"{text}\nError message: {message}" if message else text)
@@ -79,6 +104,8 @@ class CheckError(AssertionError):
 class DataLossWarning(UserWarning):
     """`on_error="skip"` left something out. There is one warning for each damaged file.
 
+    Examples
+    --------
     >>> import warnings
     >>> with warnings.catch_warnings(action="ignore", category=fl.DataLossWarning):
     ...     fl.load(bytes(5), format=fl.Layout("<u2"), on_error="skip")

@@ -171,3 +171,40 @@ def test_ctrl_c_stops_a_load_that_waits_on_a_pipe():
             reader.wait(0.3)
         reader.send_signal(signal.SIGINT)
         assert reader.wait(30) == -signal.SIGINT
+
+
+AT_ANY_MOMENT = """
+import _thread, faulthandler, random, signal, sys, threading, time, fastload as fl
+
+path, call = sys.argv[1], eval("lambda: " + sys.argv[2])
+faulthandler.dump_traceback_later(200, exit=True)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+ds, rng, kept = fl.open(path, threads=3), random.Random(0), []
+sys.unraisablehook = lambda _: None  # Python drops an interrupt that lands in a finalizer.
+start = time.perf_counter(), call(), time.perf_counter()
+for _ in range(int(sys.argv[3])):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, min(start[2] - start[0], 0.004)))
+        call()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt as error:
+        kept = [*kept[-1:], error]  # Its traceback keeps the interrupted frames alive.
+    assert threading.active_count() == 1 and _thread._count() <= 1
+print(len(kept))
+"""
+
+
+@posix
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [
+        ("npy", "len(fl.load(path, threads=3))"),
+        ("tfrecord", "len(fl.load([path] * 3, threads=3))"),
+        ("npy", "len(list(ds.batches(500, shuffle='blocks')))"),
+    ],
+)
+def test_interrupt_at_any_moment_ends_the_call_and_leaves_no_thread(tmp_path, kind, call):
+    path = tmp_path / f"data.{kind}"
+    fl.save(path, np.zeros((5000, 1000), "u1") if kind == "npy" else {"x": np.ones((2000, 50))})
+    command = [sys.executable, "-c", AT_ANY_MOMENT, path, call, "700"]
+    assert subprocess.check_output(command, text=True) == "2\n"

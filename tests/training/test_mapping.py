@@ -1,0 +1,187 @@
+"""Scattered rows come from a bounded mapping, and a file that shrinks is never a signal."""
+
+import gzip
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from handmade import npy, write
+from tfrecords import example, ints, tfrecord
+
+import fastload as fl
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+COUNT = 20_000
+CONTENTS = {
+    "npy": lambda: npy(np.arange(COUNT * 100).reshape(COUNT, 100)),
+    "gzip": lambda: gzip.compress(CONTENTS["npy"](), 1),
+    "tfrecord": lambda: tfrecord([example(id=ints(*[7] * 800))]) * COUNT,
+}
+
+
+def read_calls():
+    return int(Path("/proc/self/io").read_text().split("syscr:")[1].split()[0])
+
+
+def run(folder, code):
+    prelude = (
+        "import faulthandler, mmap, os, signal, threading, time, numpy as np, fastload as fl\n"
+    )
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
+
+
+@pytest.mark.parametrize("kind", CONTENTS)
+@pytest.mark.parametrize(("mmap", "mapped"), [(None, True), (True, True), (False, False)])
+def test_cached_rows_cost_no_read_each_unless_mapping_is_off(tmp_path, kind, mmap, mapped):
+    rows = np.arange(0, COUNT, 40)[::-1].copy()
+    with fl.open(write(tmp_path / "data", CONTENTS[kind]()), mmap=mmap) as ds:
+        ds[rows]
+        before = read_calls()
+        batch = ds[rows]
+        assert (read_calls() - before < 20) == mapped
+    assert kind == "tfrecord" or (batch[:, 0] == rows * 100).all()
+
+
+def test_rows_past_the_bound_are_read_by_position(tmp_path):
+    path, rows = tmp_path / "sparse", np.arange(0, 600 << 18, 1 << 18)
+    with path.open("wb") as file:
+        for row in rows.tolist():
+            file.seek(4 * row)
+            file.write(row.to_bytes(4, "little"))
+    np.random.default_rng(0).shuffle(rows)
+    with fl.open(path, format=fl.Layout("<u4")) as ds:
+        assert (ds[rows] == rows).all() and (ds[rows] == rows).all()
+
+
+def test_idle_mapping_makes_way_for_a_busy_one(tmp_path):
+    done = run(
+        tmp_path,
+        """
+        def gather(name):
+            with open(name, "wb") as file:
+                file.truncate(250 << 20)
+            ds = fl.open(name, format=fl.Layout("u1"))
+            return ds, ds[np.arange(100)]
+
+        def mapped():
+            return [name in open("/proc/self/maps").read() for name in ("first.bin", "second.bin")]
+
+        (first, _), (second, _) = gather("first.bin"), gather("second.bin")
+        assert mapped() == [True, False]
+        time.sleep(3.1)
+        second[np.arange(100)]
+        assert mapped() == [False, True]
+        assert not first[np.arange(100)].any()
+    """,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+SHRINKING = """
+    faulthandler.enable()
+    {refusal}
+    whole = np.arange(1, 1 + (1 << 17), dtype="<u8").reshape(-1, 16)
+    rng, outcomes = np.random.default_rng(0), [0, 0]
+
+    def shrink(delay, size):
+        time.sleep(delay)
+        os.truncate("rows.bin", size)
+
+    for _ in range(300):
+        whole.tofile("rows.bin")
+        ds = fl.open("rows.bin", format=fl.Layout(("<u8", 16)), convert={convert}, mmap={mmap})
+        rows = rng.integers(len(whole), size=8000)
+        thread = threading.Thread(target=shrink, args=(rng.random() / 500, rng.integers(1 << 20)))
+        ds[rows]
+        thread.start()
+        try:
+            while True:
+                assert (ds[rows][:, ::15] == whole[rows, ::15]).all()
+                outcomes[0] += 1
+        except fl.FormatError as error:
+            assert error.path == "rows.bin"
+            outcomes[1] += 1
+        thread.join()
+    print(*outcomes)
+"""
+BLOCK = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS])"
+
+
+@pytest.mark.parametrize(
+    ("mmap", "convert", "refusal"), [(None, None, ""), (True, "'f8'", ""), (None, None, BLOCK)]
+)
+def test_file_that_shrinks_during_gathers_only_ever_raises(tmp_path, mmap, convert, refusal):
+    done = run(tmp_path, SHRINKING.format(mmap=mmap, convert=convert, refusal=refusal))
+    assert done.returncode == 0, done.stderr
+    right, raised = map(int, done.stdout.split())
+    assert raised == 300 and (right > 0 or refusal)
+
+
+REFUSE_SIGACTION = """
+    import ctypes, struct
+    # A seccomp filter, as a container has: rt_sigaction(SIGBUS) fails with EPERM.
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 3, 13), (0x20, 0, 0, 16), (0x15, 0, 1, signal.SIGBUS),
+             (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    program = struct.pack("HP", len(rules), ctypes.addressof(code))
+    if os.uname().machine != "x86_64" or prctl(38, *map(word, (1, 0, 0, 0))) or prctl(22, word(2), program):
+        raise SystemExit(77)
+"""
+
+
+@pytest.mark.parametrize("refusal", [REFUSE_SIGACTION, f"    {BLOCK}"], ids=["seccomp", "blocked"])
+def test_rows_are_read_by_position_where_the_guard_is_refused(tmp_path, refusal):
+    write(tmp_path / "a.npy", CONTENTS["npy"]())
+    done = run(
+        tmp_path,
+        refusal
+        + """
+    def calls():
+        return int(open("/proc/self/io").read().split("syscr:")[1].split()[0])
+
+    ds, rows, before = fl.open("a.npy"), np.arange(0, 20_000, 40)[::-1].copy(), calls()
+    assert (ds[rows][:, 0] == rows * 100).all()
+    assert calls() - before >= len(rows)
+    """,
+    )
+    if done.returncode == 77:
+        pytest.skip("no seccomp filter can be set here")
+    assert done.returncode == 0, done.stderr
+
+
+def test_programs_own_handler_is_back_after_a_gather(tmp_path):
+    write(tmp_path / "a.npy", CONTENTS["npy"]())
+    done = run(
+        tmp_path,
+        """
+        signal.signal(signal.SIGBUS, lambda *_: print("mine"))
+        fl.open("a.npy")[np.arange(100)]
+        signal.raise_signal(signal.SIGBUS)
+    """,
+    )
+    assert (done.returncode, done.stdout) == (0, "mine\n"), done.stderr
+
+
+def test_bus_error_of_other_code_still_ends_the_process(tmp_path):
+    write(tmp_path / "a.npy", CONTENTS["npy"]())
+    done = run(
+        tmp_path,
+        """
+        faulthandler.enable()
+        ds, rows = fl.open("a.npy"), np.random.default_rng(0).integers(20_000, size=20_000)
+        threading.Thread(target=lambda: [ds[rows][0, 0] for _ in iter(int, 1)], daemon=True).start()
+        np.ones(9999).tofile("other")
+        other = np.memmap("other")
+        os.truncate("other", 0)
+        time.sleep(0.2)
+        other.sum()
+    """,
+    )
+    # A sanitizer turns the signal into an exit status.
+    assert done.returncode in (-signal.SIGBUS, 1) and "Bus error" in done.stderr
