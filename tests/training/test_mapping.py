@@ -130,7 +130,8 @@ REFUSE_SIGACTION = """
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
     program = struct.pack("HP", len(rules), ctypes.addressof(code))
-    if os.uname().machine != "x86_64" or prctl(38, *map(word, (1, 0, 0, 0))) or prctl(22, word(2), program):
+    fits = os.uname().machine == "x86_64" and not prctl(38, *map(word, (1, 0, 0, 0)))
+    if not fits or prctl(22, word(2), program):
         raise SystemExit(77)
 """
 
