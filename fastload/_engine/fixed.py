@@ -1,6 +1,8 @@
 """Tables of fixed-size records, where a row's position is arithmetic."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from math import ceil, prod
 from typing import Any, Self
 
@@ -121,46 +123,53 @@ class FixedTable(Table):
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         weight = self.weight
-        if not isinstance(rows, range):
-            weight = max(weight, SCATTERED_COST) if isinstance(rows, np.ndarray) else weight
-        elif not isinstance(places, int) or abs(rows.step) * self.record.stride > max(
-            WIDEST_STEP, self.record.stride
-        ):
-            rows = row_array(rows)
-        else:
-            weight *= abs(rows.step)
-
-        def work(task: Task, _: object = None) -> list[tuple[Failure, Task]]:
-            some, there, routes = task
-            origins = self.origins or self.native()
-            # Order matters to a disk and to neighbours that could share a read, but not to memory.
-            lone = origins[0] if origins and len(origins) == 1 else None
-            reads = len(some) * (self.weight < SMALL_JOB >> 7)
-            at_hand = lone and not isinstance(some, range) and lone.is_at_hand(reads)
-            ranges, failures = self.records.locate(some, there, not at_hand), []
-            for route in routes:
-                failures += gather(
-                    [route], targets, *self.fetch(ranges, route, context), context.used
-                )
-            if context.progress:
-                context.progress(len(some) * len(routes) / len(self.routes))
-            return [(failure, task) for failure in failures] if failures else []
-
+        if type(rows) is range:
+            apart = abs(rows.step)
+            if isinstance(places, int) and (
+                apart == 1 or apart * self.record.stride <= WIDEST_STEP
+            ):
+                weight *= apart
+            else:
+                rows = row_array(rows)
+        if type(rows) is np.ndarray:
+            weight = max(weight, SCATTERED_COST)
         size = len(rows) * weight
         if not (size and self.routes):
             return {}
-        threads = context.threads or (1 if size < SMALL_JOB else self.settings.threads_for(size))
-        if size < SMALL_JOB or (threads == 1 and size < TASK_SIZE):
-            failed = work((rows, places, self.routes))
+        if size < SMALL_JOB:
+            failed = self._move(targets, context, (rows, places, self.routes))
         else:
-            threads = 1 if self.packed() else threads
+            threads = 1 if self.packed() else context.threads or self.settings.threads_for(size)
             tasks = self._tasks(rows, places, size, threads)
-            failed = [each for found in for_each(tasks, work, threads) for each in found]
+            failed = [*chain(*for_each(tasks, partial(self._move, targets, context), threads))]
         if failed:
             failure, (rows, places, _) = min(failed, key=lambda each: self._rank(each[0]))
             k, row = self.shard_of(row_at(rows, places, failure[0]))
             raise self._error(failure, 0, self.shards[k], row)
         return {}
+
+    def _move(
+        self, targets: Targets, context: Context, task: Task, _: object = None
+    ) -> list[tuple[Failure, Task]]:
+        """Locate, fetch, convert and place."""
+        rows, places, routes = task
+        origins = self.origins or self.native()
+        # Order matters to a disk and to neighbours that could share a read, but not to memory.
+        at_hand = (
+            origins
+            and len(origins) == 1
+            and type(rows) is not range
+            and origins[0].is_at_hand(rows, self.record.size)
+        )
+        ranges, failed = self.records.locate(rows, places, not at_hand), []
+        for route in routes:
+            for failure in gather(
+                [route], targets, *self.fetch(ranges, route, context), context.used
+            ):
+                failed.append((failure, task))
+        if context.progress:
+            context.progress(len(rows) * len(routes) / len(self.routes))
+        return failed
 
     def _tasks(self, rows: Rows, places: Places, size: int, threads: int) -> Iterator[Task]:
         """Every thread gets as many tasks: some rows each, and some of a huge record's routes."""

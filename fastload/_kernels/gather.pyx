@@ -12,7 +12,7 @@ from libc.stdlib cimport calloc, free, malloc
 from fastload._kernels.locate cimport Ranges, bind, number, ranges_of
 from fastload._kernels.mapping cimport Mapping
 from fastload._kernels.native cimport fl_prefetch
-from fastload._kernels.origin cimport Descriptor, Inode, Origin, hint_for
+from fastload._kernels.origin cimport LARGE_RUN, Descriptor, Inode, Origin, hint_for
 from fastload._kernels.route cimport Leg, Mover, Route, fl_picks
 from fastload._kernels.system cimport (
     FL_MOST_SCATTERED, fl_close, fl_fault_in, fl_field_out, fl_is_cold, fl_open,
@@ -29,8 +29,6 @@ cdef enum:
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
     FEW_PAGES = 16 << 10
-    # From this size, a read of its own is about as quick as a mapping.
-    LARGE_RUN = 32 << 10
     # A scattering read hardly touches its buffer, so it can be larger.
     SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.

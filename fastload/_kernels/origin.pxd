@@ -4,6 +4,10 @@ from libc.stdint cimport int64_t, intptr_t
 from fastload._kernels.mapping cimport Mapping
 from fastload._kernels.system cimport fl_stamps
 
+cdef enum:
+    # From this size, a read of its own is about as quick as a mapping.
+    LARGE_RUN = 32 << 10
+
 
 @cython.final
 cdef class Descriptor:

@@ -242,11 +242,16 @@ cdef class Origin:
         part.memory = self.memory + start if self.memory else NULL
         return part
 
-    def is_at_hand(self, int64_t small_reads):
-        """Whether it is all in memory or mapped, so that the order of reads makes no difference."""
+    def is_at_hand(self, rows, int64_t size):
+        """Whether it is all in memory, or mapped for a gather of these rows of `size` bytes.
+
+        The order of reads then makes no difference.
+        """
         cdef Mapping mapping = None
-        if not self.memory and small_reads >= FEWEST_MAPPED:
-            mapping = self.inode.lend_mapping(small_reads)
+        cdef int64_t reads = len(getattr(rows, "starts", rows))
+        counts = getattr(rows, "counts", 1)
+        if not self.memory and reads >= FEWEST_MAPPED and type(counts) is int:
+            mapping = self.inode.lend_mapping(reads if counts * size < LARGE_RUN else 0)
         return self.memory != NULL or mapping is not None and mapping.size >= self.base + self.size
 
     def opened(self, bint scan=True):
