@@ -41,9 +41,15 @@ cdef class Recycler:
         if size < SMALLEST:
             return ndarray(shape, dtype)
         loan = Loan.__new__(Loan)
-        unit = HUGE_PAGE if size >= HUGE_PAGE else LINE
-        blocks = self.free.get(size)
-        block = loan.block = blocks.pop() if blocks else empty(size + unit, uint8)
+        unit = HUGE_PAGE if size > HUGE_PAGE - HUGE_PAGE // 16 else LINE
+        # Sizes that vary a little, as those of windows do, share blocks.
+        loan.room = size + -size % (1 << size.bit_length() - 4)
+        blocks = self.free.get(loan.room)
+        if not blocks:
+            # Blocks of nearly this size are what it used to be, and would pile up.
+            for room in [room for room in self.free if size // 2 < room < 2 * size]:
+                del self.free[room]
+        block = loan.block = blocks.pop() if blocks else empty(loan.room + unit, uint8)
         loan.start = &block[0] + (0 - <uintptr_t>&block[0]) % unit
         loan.size, loan.lender = size, ref(self)
         return ndarray(shape, dtype, loan)
@@ -54,7 +60,7 @@ cdef class Recycler:
 cdef class Loan:
     """The base of an array, so that its views and the tensors made from it all keep this alive."""
 
-    cdef object block, lender
+    cdef object block, lender, room
     cdef uint8_t* start
     cdef int64_t size
 
@@ -64,7 +70,7 @@ cdef class Loan:
     def __dealloc__(self):
         cdef Recycler lender = self.lender and self.lender()
         if lender is not None:
-            blocks = lender.free.setdefault(self.size, [])
+            blocks = lender.free.setdefault(self.room, [])
             if len(blocks) < lender.most:
                 blocks.append(self.block)
 

@@ -67,7 +67,9 @@ cdef class Descriptor:
             fl_close(self.handle)
 
 
+# The collector would clear `mapping` before it can be dropped.
 @cython.final
+@cython.no_gc
 cdef class Inode:
     """The file at `location` as it is now. Messages call it `name`.
 

@@ -269,3 +269,20 @@ def test_block_shuffle_reads_a_ranks_share_once_in_large_pieces(run, tmp_path):
     assert read < 1.25 * 512 * MIB
     assert calls < records / 32
     assert growth < 224 * MIB
+
+
+@linux
+@pytest.mark.memory
+def test_windows_of_varying_size_do_not_pile_up(run, tmp_path):
+    with (tmp_path / "rows.bin").open("wb") as file:
+        for k in range(20_000):
+            file.write((size := 1000 + k * 7919 % 50_000).to_bytes(4, "little"))
+            file.seek(size, os.SEEK_CUR)
+        file.truncate()
+    records, growth = run("""
+        before = peak()
+        ds = fl.open("rows.bin", format=fl.Layout([("n", "<u4"), ("x", "u1", ("n",))]), fields="n")
+        print(sum(map(len, ds.batches(64, shuffle="blocks"))), peak() - before)
+    """)
+    assert records == 20_000
+    assert growth < 192 * MIB
