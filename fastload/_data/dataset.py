@@ -1,17 +1,23 @@
 """`Dataset`: records by row number, read from where they lie."""
 
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
+from fastload._data import views
 from fastload._data.arguments import checked_out, with_out
 from fastload._data.batches import Batches
+from fastload._data.collation import items_for
 from fastload._data.opening import Resolved, open_source
 from fastload._data.readable import Readable
-from fastload._data.views import Windows
+from fastload._data.views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
+from fastload._engine.joins import Beside
 from fastload._engine.options import Settings
 from fastload._engine.rows import RowSource
+from fastload._engine.schema import Name, spell
 from fastload._io.cache import Cache
 from fastload._io.local import File
 from fastload._io.source import ByteSource, Memory
@@ -76,6 +82,12 @@ class Dataset(Readable):
         view._bare, view._format = self._bare, self._format
         return view
 
+    def _named(self, name: Name) -> RowSource:
+        """The records, in which a bare column has this name."""
+        self._require_open()
+        renames = self._bare and name not in self._source.schema
+        return views.Renamed(self._source, name) if renames else self._source
+
     def _field(self, name: str | None) -> "Dataset":
         """A view of one column."""
         names = list(self._source.schema)
@@ -118,6 +130,10 @@ class Dataset(Readable):
         batch = self._read(np.array([row], np.int64))
         return batch[0] if self._bare else {name: rows[0] for name, rows in batch.items()}
 
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
+        """`[ds[i] for i in indices]`, read in one gather. torch's `DataLoader` calls this."""
+        return items_for(sys._getframe().f_back, self, indices)
+
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
@@ -133,6 +149,105 @@ class Dataset(Readable):
         arrays = checked_out(out, list(source.schema), [source], len(rows))
         return with_out(self._read(rows, arrays), out)
 
+    def select(self, rows: Selection) -> "Dataset":
+        """A view of some of the records.
+
+        Parameters
+        ----------
+        rows
+            A slice, a range, an integer array or a mask, with numpy's meaning. An array or a mask
+            costs 8 bytes for each chosen record.
+
+        Examples
+        --------
+        >>> fl.open(np.arange(10, 20)).select([3, -1])[:]
+        array([13, 19])
+        """
+        chosen = chosen_rows(rows, len(self))
+        if isinstance(chosen, range):
+            return self._view(views.Sliced(self._source, chosen), "select", chosen)
+        return self._view(views.Picked(self._source, chosen), "select", chosen)
+
+    def shuffled(self, seed: int = 0) -> "Dataset":
+        """A view of the records in one fixed order, unrelated to those that `batches` makes.
+
+        Parameters
+        ----------
+        seed
+            Chooses the order, which depends on nothing else but the number of records.
+
+        Examples
+        --------
+        >>> fl.open(np.arange(6)).shuffled()[:]
+        array([2, 5, 1, 0, 3, 4])
+        """
+        seed = checked_seed(seed)
+        return self._view(views.Shuffled(self._source, seed), "shuffled", seed)
+
+    def split(self, sizes: Iterable[float]) -> list["Dataset"]:
+        """Consecutive views that cover the dataset. Call `shuffled` first for a random split.
+
+        Parameters
+        ----------
+        sizes
+            Integers are counts, which must add up to the length. Floats are shares, which must add
+            up to 1; the cuts are then at `round(cumulative share * len(ds))`.
+
+        Examples
+        --------
+        >>> [part[:].tolist() for part in fl.open(np.arange(5)).split([0.8, 0.2])]
+        [[0, 1, 2, 3], [4]]
+        """
+        return [self.select(range(*cuts)) for cuts in pairwise(cuts_for(sizes, len(self)))]
+
+    def numbered(self, name: str = "row") -> "Dataset":
+        """A view with one more field: each record's number in this dataset, as int64.
+
+        Parameters
+        ----------
+        name
+            The new field's name. A bare column becomes the field "data".
+
+        Examples
+        --------
+        >>> fl.open(np.arange(10, 20)).numbered()[[7, 2]]
+        {'data': array([17, 12]), 'row': array([7, 2])}
+        """
+        source = self._named("data")
+        if not isinstance(name, str) or name in source.schema:
+            raise ValueError(f"name must be a string that no field has yet, not {name!r}")
+        both = Beside([source, views.RowNumbers(name, len(self))], [*source.schema, name])
+        view = self._view(both, "numbered", name)
+        view._bare = False
+        return view
+
+    def pack(self, size: int, step: int | None = None) -> "Dataset":
+        """A view that lays documents of variable length end to end, and cuts rows from them.
+
+        All fields must be ragged, with equal lengths; a bare column becomes the field "tokens". The
+        field "positions" (int32) counts from 0 at the start of each row and of each document. This
+        call makes one pass over the documents' lengths, and keeps 8 bytes for each.
+
+        Parameters
+        ----------
+        size
+            The values in a row. An incomplete last row is left out.
+        step
+            A row starts every `step` values; by default, every `size`.
+
+        Examples
+        --------
+        >>> rows = fl.open(fl.Ragged(np.arange(9), [0, 3, 9])).pack(4)[:]
+        >>> rows["tokens"].tolist(), rows["positions"].tolist()
+        ([[0, 1, 2, 3], [4, 5, 6, 7]], [[0, 1, 2, 0], [0, 1, 2, 3]])
+        """
+        size = whole_number("size", size, 1)
+        step = size if step is None else whole_number("step", step, 1)
+        packed = views.Packed(self._named("tokens"), size, step, self._settings)
+        view = self._view(packed, "pack", size, step)
+        view._bare = False
+        return view
+
     def windows(self, size: int, step: int | None = None) -> "Dataset":
         """A dataset of runs of `size` consecutive records, one every `step` (by default, `size`).
 
@@ -146,7 +261,7 @@ class Dataset(Readable):
         """
         size = whole_number("size", size, 1)
         step = size if step is None else whole_number("step", step, 1)
-        return self._view(Windows(self._source, size, step), "windows", size, step)
+        return self._view(views.Windows(self._source, size, step), "windows", size, step)
 
     def batches(
         self,
@@ -199,7 +314,68 @@ class Dataset(Readable):
         self.close()
 
 
-VIEWS: Mapping[str, Callable[..., Dataset]] = {"windows": Dataset.windows, "field": Dataset._field}
+def concatenation(datasets: Iterable[Dataset]) -> Dataset:
+    """`fastload.concat`."""
+    members, sources = _alike(datasets)
+    return _view_of_several(members, views.Concat(sources), "concat")
+
+
+def mixture(
+    datasets: Iterable[Dataset], weights: object, length: int | None, shuffle: bool, seed: int
+) -> Dataset:
+    """`fastload.mix`."""
+    members, sources = _alike(datasets)
+    counts, seed = [*map(len, members)], checked_seed(seed)
+    shares = exact_weights(weights, counts)
+    length = sum(counts) if length is None else whole_number("length", length)
+    if length >= 2**63:
+        raise ValueError(f"length must be less than 2**63, not {length:,}")
+    if shuffle not in (True, False):
+        raise ValueError(f"shuffle is True or False, not {shuffle!r}")
+    used = [source for source, share in zip(sources, shares, strict=True) if share]
+    mix = views.Mix(used, [*filter(None, shares)], length, seed if shuffle else None)
+    return _view_of_several(members, mix, "mix", shares, length, bool(shuffle), seed)
+
+
+def _alike(datasets: Iterable[Dataset]) -> tuple[list[Dataset], list[RowSource]]:
+    """Datasets that are to be joined, and their records under one schema."""
+    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+    members = list(datasets) if is_list else []
+    if not members or not all(isinstance(each, Dataset) for each in members):
+        raise ValueError("datasets must be a list of at least one Dataset, such as `open` returns")
+    first = members[0]
+    sources = [each._named(next(iter(first._source.schema))) for each in members]
+    for k, (each, source) in enumerate(zip(members, sources, strict=True)):
+        if (each._bare, source.schema) != (first._bare, sources[0].schema):
+            odd, wanted = (spell(one._named(None).schema) for one in (each, first))
+            raise ValueError(
+                f"dataset {k} holds {odd}, but dataset 0 holds {wanted}. Datasets that are joined "
+                "must agree; open them with fields= and convert= so that they do."
+            )
+    return members, sources
+
+
+def _view_of_several(
+    members: list[Dataset], source: RowSource, call: str, *arguments: object
+) -> Dataset:
+    view = members[0]._view(source, call)
+    view._call = (call, ([each._lasting() for each in members], *arguments))
+    if any(each._format != view._format for each in members):
+        view._format = None
+    return view
+
+
+# The names are stored in pickles, so they can never change.
+VIEWS: Mapping[str, Callable[..., Dataset]] = {
+    "windows": Dataset.windows,
+    "field": Dataset._field,
+    "select": Dataset.select,
+    "shuffled": Dataset.shuffled,
+    "numbered": Dataset.numbered,
+    "pack": Dataset.pack,
+    "concat": concatenation,
+    "mix": mixture,
+}
 
 
 def opened_again(

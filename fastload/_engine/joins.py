@@ -1,20 +1,47 @@
-"""Row sources joined side by side, or end to end."""
+"""Row sources that are made of others: what they share, and joins side by side or end to end."""
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fastload._engine.rows import Context, Places, Rows, RowSource, Runs, Targets, listed
+from fastload._engine.rows import (
+    Context,
+    Places,
+    Rows,
+    RowSource,
+    Runs,
+    Targets,
+    agreed_lengths,
+    listed,
+)
 from fastload._engine.schema import Columns, Name, label
 from fastload._engine.stream import load_streams
-from fastload._kernels.locate import Locator, Ranges
-from fastload._values.arrays import Int64s, offsets_of
+from fastload._kernels.locate import Locator
+from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError
 from fastload._values.ragged import concatenated
-from fastload._values.runs import expand_runs
 
 
-class Beside(RowSource):
+class Composite(RowSource):
+    """A source whose columns are its parents', under the same names."""
+
+    def only(self, names: Collection[Name]) -> RowSource:
+        # A copy keeps its rows, even if they were worked out from a column that is now left out.
+        narrow = copy(self)
+        narrow.parents = tuple(p.only(names) for p in self.parents if p.schema.keys() & names)
+        narrow.schema = {name: column for name, column in self.schema.items() if name in names}
+        narrow.least_size = None
+        return narrow
+
+    def spelled(self, kind: str, *arguments: object) -> str:
+        """A view's recipe: its own part, and then those of its parents."""
+        own, theirs = ", ".join(map(str, arguments)), [parent.recipe() for parent in self.parents]
+        return f"{kind}({own})" + (f" of [{'; '.join(theirs)}]" if any(theirs) else "")
+
+
+class Beside(Composite):
     """Columns that are stored apart, in the order of `names`."""
 
     def __init__(self, parents: Sequence[RowSource], names: Collection[Name]) -> None:
@@ -23,7 +50,8 @@ class Beside(RowSource):
         self.schema = {name: schema[name] for name in names}
 
     def index(self) -> int:
-        self.count = equal_length(self.parents, [parent.index() for parent in self.parents])
+        if self.count is None:
+            self.count = equal_length(self.parents, [parent.index() for parent in self.parents])
         return self.count
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
@@ -32,9 +60,22 @@ class Beside(RowSource):
             ragged |= parent.read(rows, targets, places, context)
         return ragged
 
-    def only(self, names: Collection[Name]) -> RowSource:
-        kept = [parent.only(names) for parent in self.parents if parent.schema.keys() & names]
-        return Beside(kept, [name for name in self.schema if name in names])
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        each = {next(iter(parent.schema)): parent.lengths(rows, context) for parent in self.parents}
+        return agreed_lengths(self, rows, each)
+
+    def read_parts(
+        self,
+        rows: Int64s,
+        skips: Int64s,
+        counts: Int64s,
+        targets: Targets,
+        places: Int64s,
+        context: Context,
+    ) -> None:
+        for parent in self.parents:
+            own = {name: targets[name] for name in parent.schema}
+            parent.read_parts(rows, skips, counts, own, places, context)
 
     def edges(self) -> Int64s:
         return np.unique(np.concatenate([parent.edges() for parent in self.parents]))
@@ -55,71 +96,71 @@ def equal_length(sources: Sequence[RowSource], counts: Sequence[int]) -> int:
     return counts[0]
 
 
-class Shared(RowSource):
-    """Rows that each come from one of several parents, which have one schema."""
-
-    def divide(self, rows: Rows) -> Ranges:
-        """As a sorting `Locator.locate`, with parents for shards and their rows for bytes."""
-        raise NotImplementedError
-
-    def _shares(self, rows: Rows) -> Iterator[tuple[RowSource, Rows, Int64s]]:
-        """Each parent's rows, and where they (or their runs) stand in `rows`."""
-        found = self.divide(rows)
-        parents, starts, places = np.broadcast_arrays(found.shards, found.positions, found.places)
-        if isinstance(found.places, int):
-            places = offsets_of(found.counts + 0 * starts)[:-1]
-        bounds = [0, *(np.flatnonzero(np.diff(parents)) + 1).tolist(), len(parents)]
-        for k, some in enumerate(map(slice, bounds[:-1], bounds[1:]) if len(rows) else ()):
-            counts = found.counts if isinstance(found.counts, int) else found.counts[some]
-            own = (
-                starts[some]
-                if isinstance(counts, int) and counts == 1
-                else Runs(starts[some], counts)
-            )
-            yield self.parents[parents[bounds[k]]], own, places[some]
-
-    def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
-        return ((parent, own) for parent, own, _ in self._shares(rows))
-
-    def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        if not isinstance(places, int):
-            rows, places = listed(rows, places)
-        parts, order = [], []
-        for parent, own, at in self._shares(rows):
-            there: Places = places + at if isinstance(places, int) else places[at]
-            if isinstance(own, Runs) and len(at) == 1:
-                own, there = range(own.starts[0], own.starts[0] + len(own)), int(there[0])  # type: ignore[index]
-            if ragged := parent.read(own, targets, there, context):
-                parts.append(ragged)
-                order.append(at if isinstance(own, np.ndarray) else expand_runs(at, _lengths(own)))
-        if not parts:
-            return {} if len(rows) else self.parents[0].read(rows, targets, places, context)
-        back = np.argsort(np.concatenate(order))
-        return {name: concatenated([part[name] for part in parts])[back] for name in parts[0]}
-
-
-def _lengths(rows: range | Runs) -> Int64s:
-    return rows.lengths if isinstance(rows, Runs) else np.array([len(rows)], np.int64)
-
-
-class Chain(Shared):
-    """Parents end to end."""
+class Chain(Composite):
+    """Parents end to end, which have one schema. A read visits only those that it needs."""
 
     def __init__(self, parents: Sequence[RowSource]) -> None:
         self.parents, self.schema = tuple(parents), parents[0].schema
 
     def index(self) -> int:
         if self.count is None:
-            starts = offsets_of(np.array([parent.index() for parent in self.parents], np.int64))
-            self.locator, self.count = Locator(starts), int(starts[-1])
+            starts = [0, *accumulate(parent.index() for parent in self.parents)]
+            if starts[-1] >= 2**63:
+                raise ValueError(f"{starts[-1]:,} records are more than an int64 can count")
+            self.locator, self.count = Locator(np.array(starts, np.int64)), starts[-1]
         return self.count
 
-    def divide(self, rows: Rows) -> Ranges:
-        stepped = isinstance(rows, range) and rows.step != 1
-        return self.locator.locate(listed(rows, 0)[0] if stepped else rows, 0, True)
+    def _shares(self, rows: Rows, places: Places) -> Iterator[tuple[RowSource, Rows, Int64s]]:
+        """The parents that hold these rows, each with its own rows and their places."""
+        if isinstance(rows, range) and (rows.step != 1 or not isinstance(places, int)):
+            rows = listed(rows, 0)[0]
+        # Here the locator's shards are parents, and its bytes are their rows.
+        found = self.locator.locate(rows, places, True)
+        parents, starts, counts = found.shards, found.positions, found.counts
+        bounds = (np.flatnonzero(parents[1:] != parents[:-1]) + 1).tolist()
+        for first, stop in pairwise([0, *bounds, len(parents)] if len(parents) else ()):
+            own = starts[first:stop]
+            own = own if isinstance(counts, int) else Runs(own, counts[first:stop])
+            yield self.parents[parents[first]], own, found.places[first:stop]
 
-    def only(self, names: Collection[Name]) -> RowSource:
-        return Chain([parent.only(names) for parent in self.parents])
+    def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
+        return ((parent, own) for parent, own, _ in self._shares(rows, 0))
+
+    def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
+        if not len(rows):
+            return self.parents[0].read(range(0), targets, 0, context)
+        parts, filled = [], []
+        for parent, own, there in self._shares(rows, places):
+            some, at = _plainest(own, there)
+            if ragged := parent.read(some, targets, at, context):
+                parts.append(ragged)
+                filled.append(listed(own, there)[1])
+        if not parts or (len(parts) == 1 and isinstance(rows, range) and rows.step == 1):
+            return parts[0] if parts else {}
+        # Ragged records come back parent by parent. Their places tell which is which.
+        order = np.concatenate(filled).argsort()
+        if not isinstance(places, int):
+            order = order[np.argsort(np.argsort(listed(rows, places)[1]))]
+        return {name: concatenated([part[name] for part in parts])[order] for name in parts[0]}
+
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        lengths = np.empty(len(rows), np.int64)
+        for parent, own, there in self._shares(listed(rows, 0)[0], 0):
+            lengths[there] = parent.lengths(own, context)
+        return lengths
+
+    def read_parts(
+        self,
+        rows: Int64s,
+        skips: Int64s,
+        counts: Int64s,
+        targets: Targets,
+        places: Int64s,
+        context: Context,
+    ) -> None:
+        for parent, own, some in self._shares(rows, 0):
+            own = listed(own, 0)[0]
+            parent.read_parts(own, skips[some], counts[some], targets, places[some], context)
 
     def load(self, out: Targets, context: Context) -> Columns:
         if any(table.must_stream() for table in self.tables()):
@@ -129,3 +170,10 @@ class Chain(Shared):
     def edges(self) -> Int64s:
         each = zip(self.parents, self.locator.starts, strict=False)
         return np.concatenate([parent.edges() + start for parent, start in each])
+
+
+def _plainest(rows: Rows, places: Int64s) -> tuple[Rows, Places]:
+    """One run as a range, which a file reads ahead for."""
+    if isinstance(rows, Runs) and len(places) == 1:
+        return range(rows.starts[0], rows.starts[0] + len(rows)), int(places[0])
+    return rows, places

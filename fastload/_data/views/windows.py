@@ -1,25 +1,26 @@
-"""Views: row sources that map their row numbers to those of others, and read nothing themselves."""
+"""`Windows`: runs of consecutive records, as records of their own."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
+from fastload._engine.joins import Composite
 from fastload._engine.rows import Context, Places, Rows, RowSource, Runs, Targets, listed
-from fastload._engine.schema import Columns, Name
+from fastload._engine.schema import Columns
 from fastload._kernels.locate import Locator
 from fastload._values.arrays import Int64s, offsets_of
 
 
-class Windows(RowSource):
-    """Runs of `size` consecutive records, one every `step`, as records of their own."""
+class Windows(Composite):
+    """Runs of `size` consecutive records, one every `step`."""
 
     def __init__(self, parent: RowSource, size: int, step: int) -> None:
         if any(column.depth for column in parent.schema.values()):
             raise ValueError("windows need records of a fixed size, such as those of a token file")
         self.parents, self.size, self.step = (parent,), size, step
         self.schema = {k: c._replace(shape=(size, *c.shape)) for k, c in parent.schema.items()}
-        edges, most = parent.edges(), parent.index() + 1
         # Any step or size past the end gives the same windows, and a huge one would overflow.
+        most, edges = min(parent.index() + 1, 2**63 - 1), parent.edges()
         size, step = min(size, most), min(step, most)
         starts = offsets_of(np.maximum(0, (np.diff(edges) - size) // step + 1))
         self.locator, self.count = Locator(starts, edges[:-1].copy(), step), int(starts[-1])
@@ -44,11 +45,11 @@ class Windows(RowSource):
             targets[name][...] = target
         return {}
 
-    def only(self, names: Collection[Name]) -> RowSource:
-        return Windows(self.parents[0].only(names), self.size, self.step)
-
     def edges(self) -> Int64s:
         return self.locator.starts
 
     def record_size(self) -> int:
         return self.size * self.parents[0].record_size()
+
+    def recipe(self) -> str:
+        return self.spelled("windows", self.size, self.step)

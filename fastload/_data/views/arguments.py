@@ -1,0 +1,69 @@
+"""Checking the arguments that make views."""
+
+import operator
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import accumulate
+from math import isclose, isfinite
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastload._values.arrays import Int64s, one_row, select_rows, whole_number
+
+
+def checked_seed(seed: Any) -> int:
+    if whole_number("seed", seed) >= 2**64:
+        raise ValueError("seed must be less than 2**64")
+    return operator.index(seed)
+
+
+def chosen_rows(key: Any, count: int) -> range | Int64s:
+    """The rows that numpy would take, as a range if they are one, or else in an array of our own."""
+    if isinstance(key, range) and key and (key[0] < 0) == (key[-1] < 0):
+        first, last = one_row(key[0], count), one_row(key[-1], count)
+        return range(first, last + key.step, key.step)
+    rows = select_rows(key, count)
+    return rows if isinstance(rows, range) else rows.copy()
+
+
+def cuts_for(sizes: Any, count: int) -> list[int]:
+    """The row at which each part of a split starts, then `count`."""
+    numbers = _amounts("sizes", sizes)
+    if all(isinstance(each, Integral) for each in numbers):
+        cuts = [0, *accumulate(map(int, numbers))]
+        if cuts[-1] != count:
+            raise ValueError(f"sizes add up to {cuts[-1]:,}, but there are {count:,} records")
+        return cuts
+    *shares, total = accumulate(map(float, numbers))
+    # Shares that were rounded to float32 still count as whole.
+    if not isclose(total, 1, rel_tol=1e-6):
+        raise ValueError(f"sizes that are floats are shares, and must add up to 1, not {total}")
+    return [0, *(min(round(share * count), count) for share in shares), count]
+
+
+def exact_weights(weights: Any, counts: Sequence[int]) -> list[Fraction]:
+    """A float counts as the decimal that it prints as, so 0.7 and 0.3 mix exactly as 7 and 3 do."""
+    exact = [Fraction(str(each)) for each in _amounts("weights", weights)]
+    if len(exact) != len(counts):
+        raise ValueError(f"there are {len(counts):,} datasets, but {len(exact):,} weights")
+    if not any(exact):
+        raise ValueError("at least one weight must be more than 0")
+    for k, count in enumerate(counts):
+        if exact[k] and not count:
+            raise ValueError(f"dataset {k} has no records, so its weight must be 0")
+    return exact
+
+
+def _amounts(name: str, values: Any) -> list[Any]:
+    values = values.tolist() if hasattr(values, "detach") else values
+    if not isinstance(values, Sequence) and np.ndim(values) != 1:
+        values = list(values) if hasattr(values, "__next__") else None
+    if values is None or isinstance(values, str | bytes) or not len(values):
+        raise ValueError(f"{name} must be a list of at least one number")
+    for each in values:
+        is_number = isinstance(each, Real) and not isinstance(each, bool)
+        if not is_number or each < 0 or not (isinstance(each, Integral) or isfinite(each)):
+            raise ValueError(f"{name} must be finite numbers of at least 0, not {each!r:.40}")
+    return list(values)

@@ -1,0 +1,102 @@
+"""Cutting rows of one size out of documents that lie end to end."""
+
+from numpy import empty, int64
+
+from libc.stdint cimport int32_t, int64_t
+
+cdef enum:
+    # Fewer rows, or values, take less time than getting the GIL back would.
+    MANY_ROWS = 512
+    MANY_VALUES = 1 << 16
+
+
+cdef struct Cuts:
+    const int64_t* offsets
+    const int64_t* rows
+    const int64_t* places
+    int64_t documents, count, size, step
+
+
+def parts_of(const int64_t[::1] offsets, const int64_t[::1] rows, const int64_t[::1] places,
+             int64_t size, int64_t step):
+    """The parts of documents that fill these rows, as four arrays: documents, skips, counts, places.
+
+    Document d has the values from `offsets[d]` to `offsets[d + 1]`, and row r has `size` values
+    from `r * step` on. Row `rows[i]` goes to `places[i]`, and its parts' places count values.
+    """
+    cdef Cuts cuts
+    cdef int64_t[:, ::1] parts
+    if not offsets.shape[0] or rows.shape[0] != places.shape[0] or size < 1 or step < 1:
+        raise ValueError("every row needs a place, a size and a step")
+    if not rows.shape[0]:
+        return empty((4, 0), int64)
+    cuts = Cuts(&offsets[0], &rows[0], &places[0], offsets.shape[0] - 1, rows.shape[0], size, step)
+    parts = result = empty((4, cut_all(&cuts, NULL, 0)), int64)
+    cut_all(&cuts, &parts[0, 0], parts.shape[1])
+    return result
+
+
+cdef int64_t cut_all(const Cuts* cuts, int64_t* out, int64_t room) except -1:
+    cdef int64_t total
+    if cuts.count < MANY_ROWS:
+        return cut(cuts, out, room)
+    with nogil:
+        total = cut(cuts, out, room)
+    return total
+
+
+cdef int64_t cut(const Cuts* cuts, int64_t* out, int64_t room) except -1 nogil:
+    """Write the parts to four rows that are `room` apart, if there is an `out`, and count them."""
+    cdef int64_t i, start, at, document, count, total = 0
+    cdef int64_t latest = cuts.offsets[cuts.documents] - cuts.size
+    for i in range(cuts.count):
+        if latest < 0 or not 0 <= cuts.rows[i] <= latest // cuts.step:
+            raise IndexError("a row lies outside the documents")
+        at = start = cuts.rows[i] * cuts.step
+        document = document_at(cuts, at)
+        while at < start + cuts.size:
+            if cuts.offsets[document + 1] == at:
+                # Any number of empty documents may follow.
+                document = document_at(cuts, at)
+            count = min(cuts.offsets[document + 1], start + cuts.size) - at
+            if out:
+                out[total], out[room + total] = document, at - cuts.offsets[document]
+                out[2 * room + total] = count
+                out[3 * room + total] = cuts.places[i] * cuts.size + at - start
+            at, document, total = at + count, document + 1, total + 1
+    return total
+
+
+cdef inline int64_t document_at(const Cuts* cuts, int64_t value) noexcept nogil:
+    """The last document that starts at or before `value`. Random rows would mislead a branch."""
+    cdef int64_t half, document = 0, count = cuts.documents
+    while count > 1:
+        half = count // 2
+        document += half * (cuts.offsets[document + half] <= value)
+        count -= half
+    return document
+
+
+def count_up(int32_t[::1] target, const int64_t[::1] counts, const int64_t[::1] places):
+    """Write 0, 1, 2 and so on to the `counts[i]` values of `target` from each `places[i]`."""
+    if counts.shape[0] != places.shape[0]:
+        raise ValueError("every part needs a count and a place")
+    if target.shape[0] < MANY_VALUES:
+        number_parts(target, counts, places)
+        return
+    with nogil:
+        number_parts(target, counts, places)
+
+
+cdef int number_parts(int32_t[::1] target, const int64_t[::1] counts,
+                      const int64_t[::1] places) except -1 nogil:
+    cdef int64_t i
+    cdef int32_t position
+    cdef int32_t* part
+    for i in range(counts.shape[0]):
+        if counts[i] < 1 or not 0 <= places[i] <= target.shape[0] - counts[i]:
+            raise IndexError("a part lies outside its target")
+        part = &target[places[i]]
+        for position in range(<int32_t>counts[i]):
+            part[position] = position
+    return 0
