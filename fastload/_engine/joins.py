@@ -18,6 +18,7 @@ from fastload._engine.rows import (
 )
 from fastload._engine.schema import Columns, Name, label
 from fastload._engine.stream import load_streams
+from fastload._engine.tables import Table
 from fastload._kernels.locate import Locator
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError
@@ -27,12 +28,20 @@ from fastload._values.ragged import concatenated
 class Composite(RowSource):
     """A source whose columns are its parents', under the same names."""
 
+    # Each read into `out` asks for the tables, and there may be thousands of parents to visit.
+    _tables: list[Table] | None = None
+
+    def tables(self) -> list[Table]:
+        if self._tables is None:
+            self._tables = super().tables()
+        return self._tables
+
     def only(self, names: Collection[Name]) -> RowSource:
         # A copy keeps its rows, even if they were worked out from a column that is now left out.
         narrow = copy(self)
         narrow.parents = tuple(p.only(names) for p in self.parents if p.schema.keys() & names)
         narrow.schema = {name: column for name, column in self.schema.items() if name in names}
-        narrow.least_size = None
+        narrow.least_size = narrow._tables = None
         return narrow
 
     def spelled(self, kind: str, *arguments: object) -> str:

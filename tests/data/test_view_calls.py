@@ -117,7 +117,7 @@ def test_concat_joins_formats_and_bare_columns_of_any_name(tmp_path):
 
 
 def test_pack_names_the_record_whose_fields_differ_in_length(tmp_path):
-    columns = {"ids": documents(2, 3, 1), "mask": documents(2, 2, 2)}
+    columns = {"ids": documents(2, 3, 1), "mask": documents(2, 2, 1)}
     fl.save(tmp_path / "a.tfrecord", columns)
     with pytest.raises(fl.FormatError, match=r"a.tfrecord: record 1 .*'mask' has 2 .*'ids' has 3"):
         fl.open(tmp_path / "a.tfrecord").select([0, 1]).pack(2)

@@ -1,4 +1,4 @@
-"""The orders of `shuffled` and `mix`. Saved batch state relies on them, so they can never change."""
+"""The orders of `shuffled` and `mix`. Saved state relies on them, so they can never change."""
 
 from fractions import Fraction
 from math import floor, log2

@@ -20,7 +20,7 @@ def checked_seed(seed: Any) -> int:
 
 
 def chosen_rows(key: Any, count: int) -> range | Int64s:
-    """The rows that numpy would take, as a range if they are one, or else in an array of our own."""
+    """The rows that numpy would take, as a range if they are one, or else in a new array."""
     if isinstance(key, range) and key and (key[0] < 0) == (key[-1] < 0):
         first, last = one_row(key[0], count), one_row(key[-1], count)
         return range(first, last + key.step, key.step)
