@@ -87,7 +87,8 @@ class Beside(Composite):
             parent.read_parts(rows, skips, counts, own, places, context)
 
     def edges(self) -> Int64s:
-        return np.unique(np.concatenate([parent.edges() for parent in self.parents]))
+        # Even without records there is a start and an end.
+        return np.append(0, np.unique(np.concatenate([p.edges()[1:] for p in self.parents])))
 
     def record_size(self) -> int:
         return sum(parent.record_size() for parent in self.parents)

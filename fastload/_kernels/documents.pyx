@@ -19,7 +19,7 @@ cdef struct Cuts:
 
 def parts_of(const int64_t[::1] offsets, const int64_t[::1] rows, const int64_t[::1] places,
              int64_t size, int64_t step):
-    """The parts of documents that fill these rows, as four arrays: documents, skips, counts, places.
+    """The parts that fill these rows, as four arrays: documents, skips, counts and places.
 
     Document d has the values from `offsets[d]` to `offsets[d + 1]`, and row r has `size` values
     from `r * step` on. Row `rows[i]` goes to `places[i]`, and its parts' places count values.

@@ -133,6 +133,13 @@ def test_pack_converts_and_keeps_the_shape_of_a_value():
     assert (rows["positions"].dtype, rows["positions"].tolist()) == (np.int32, [[0, 1], [0, 0]])
 
 
+def test_pack_measures_long_documents_of_a_file_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastload._engine.rows.MEASURED_AT_A_TIME", 1000)
+    fl.save(tmp_path / "a.tfrecord", {"ids": documents(*range(30))})
+    rows = fl.open(tmp_path / "a.tfrecord").pack(435)[0]
+    assert rows["positions"].tolist() == [k for length in range(30) for k in range(length)]
+
+
 def test_pack_of_many_documents_on_several_threads():
     lengths = np.random.default_rng(0).integers(3, size=100_000)
     rows = fl.open(documents(*lengths), threads=3).pack(100)[:]
@@ -143,7 +150,6 @@ def test_pack_of_many_documents_on_several_threads():
 
 def test_pack_reaches_values_past_2_to_the_32():
     long = fl.open(fl.Ragged(np.arange(2**20).astype("u1"), [0, 2**20]))
-    long._source.lengths = lambda rows, context: np.full(len(rows), 2**20)
     packed = fl.mix([long], [1], length=5000, shuffle=False).pack(4, step=1)
     row = packed[4999 * 2**20 - 2]
     assert len(packed) == 5000 * 2**20 - 3
@@ -211,6 +217,10 @@ def test_one_field_of_windows_keeps_the_edges_of_the_others(tmp_path):
         np.save(path, np.arange(3))
     windows = fl.open({"files": paths, "whole": np.arange(6)}).windows(2)
     assert windows._field("whole")[:].tolist() == [[0, 1], [3, 4]]
+
+
+def test_windows_of_columns_without_records():
+    assert numbers(0).numbered().windows(2)[:]["row"].shape == (0, 2)
 
 
 def test_recipes_tell_views_apart_and_name_no_path(tmp_path):

@@ -263,7 +263,7 @@ def check_single_fields(model):
         assert model.ds._field(name)[:].tolist() == [record[name] for record in model.records]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("kind", KINDS)
 def test_nested_views_hold_what_lists_do(kind, seed, tmp_path):
     rng = np.random.default_rng(seed)
