@@ -14,11 +14,13 @@ import numpy as np
 
 from fastload._values.arrays import is_one_row
 
+SCALAR_TYPES = set(np.sctypeDict.values())
+
 
 def items_for(caller: FrameType | None, dataset: Any, indices: Sequence[Any]) -> list[Any]:
     """What `dataset.__getitems__(indices)` gives to `caller`."""
-    asker = caller and caller.f_locals.get("self")
-    wanted = asker.dataset if _is_torch(asker, "Subset", "_MapDatasetFetcher") else dataset  # type: ignore[union-attr]
+    asker: Any = caller and caller.f_locals.get("self")
+    wanted = asker.dataset if _is_torch(asker, "Subset", "_MapDatasetFetcher") else dataset
     # A wrapper that forwards unknown attributes to us still means its own `__getitem__` to run.
     if wanted is not dataset or not (len(indices) and is_one_row(indices[0])):
         return [wanted[index] for index in indices]
@@ -26,7 +28,7 @@ def items_for(caller: FrameType | None, dataset: Any, indices: Sequence[Any]) ->
     while caller and _is_torch(asker, "Subset"):
         caller = caller.f_back
         asker = caller and caller.f_locals.get("self")
-    if _is_torch(asker, "_MapDatasetFetcher") and _is_default(asker.collate_fn):  # type: ignore[union-attr]
+    if _is_torch(asker, "_MapDatasetFetcher") and _is_default(asker.collate_fn):
         return [Gathered(batch)]
     if not isinstance(batch, dict):
         return list(batch)
@@ -65,9 +67,10 @@ def _is_torch(value: object, *classes: str) -> bool:
 def _is_default(collate_fn: Callable[..., object]) -> bool:
     """Whether it is torch's default, with no rule of the user's for what a record holds."""
     collate = _torch_collate()
-    rules = collate.default_collate_fn_map
-    return (
-        collate_fn is collate.default_collate
-        and rules.get(np.ndarray) is collate.collate_numpy_array_fn
-        and dict not in rules
+    held = (dict, np.ndarray, sys.modules["torch"].Tensor, *SCALAR_TYPES)
+    return collate_fn is collate.default_collate and not any(
+        issubclass(each, kinds)
+        for kinds, rule in collate.default_collate_fn_map.items()
+        if getattr(rule, "__module__", None) not in (collate.__name__, __name__)
+        for each in held
     )

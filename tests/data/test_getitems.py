@@ -91,10 +91,13 @@ def test_a_wrapper_that_forwards_attributes_keeps_its_own_getitem():
         assert next(iter(data.DataLoader(ds, 3))).tolist() == [0, 2, 4]
 
 
-def test_a_users_rule_for_arrays_is_followed(monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "kind"), [("array", np.ndarray), ("array", torch.Tensor), ("labels", np.int64)]
+)
+def test_a_users_rule_for_default_collation_is_followed(name, kind, monkeypatch):
     rules = data._utils.collate.default_collate_fn_map
-    monkeypatch.setitem(rules, np.ndarray, lambda records, **_: len(records))
-    assert list(data.DataLoader(fl.open(SOURCES["array"]), 4)) == [4, 3]
+    monkeypatch.setitem(rules, kind, lambda records, **_: len(records))
+    assert list(data.DataLoader(fl.open(SOURCES[name]), 4)) == [4, 3]
 
 
 @pytest.mark.parametrize("sampler", [[[0, 1], [4, 2]], [slice(2), slice(3, 5)], torch.arange(5)])

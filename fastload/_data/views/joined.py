@@ -59,12 +59,12 @@ class Mix(Mapped):
 
 def forks_of(weights: Sequence[Fraction]) -> NDArray[np.uint64]:
     """The tree that `draw` walks. Its shares are worked out exactly, and rounded once."""
-    sums, forks = [0, *accumulate(weights)], np.zeros(len(weights), np.uint64)
+    sums, forks = [Fraction(0), *accumulate(weights)], np.zeros(len(weights), np.uint64)
     branches = [(0, len(weights))]
     for first, stop in branches:
         if stop - first > 1:
             middle = (first + stop) // 2
-            share = Fraction(sums[middle] - sums[first], sums[stop] - sums[first])
+            share = (sums[middle] - sums[first]) / (sums[stop] - sums[first])
             forks[middle] = min(round(share * 2**64), 2**64 - 1)
             branches += (first, middle), (middle, stop)
     return forks
