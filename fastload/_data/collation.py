@@ -29,21 +29,21 @@ def items_for(caller: FrameType | None, dataset: Any, indices: Sequence[Any]) ->
         caller = caller.f_back
         asker = caller and caller.f_locals.get("self")
     if _is_torch(asker, "_MapDatasetFetcher") and _is_default(asker.collate_fn):
-        return [Gathered(batch)]
+        return [WholeBatch(batch)]
     if not isinstance(batch, dict):
         return list(batch)
     return [dict(zip(batch, record, strict=True)) for record in zip(*batch.values(), strict=True)]
 
 
-class Gathered:
+class WholeBatch:
     """A whole batch. torch's registry of types leads its default collation to `_collated`."""
 
     def __init__(self, batch: Any) -> None:
         self.batch = batch
-        _torch_collate().default_collate_fn_map[Gathered] = _collated
+        _torch_collate().default_collate_fn_map[WholeBatch] = _collated
 
 
-def _collated(items: list[Gathered], **_: object) -> Any:
+def _collated(items: list[WholeBatch], **_: object) -> Any:
     batch = items[0].batch
     if isinstance(batch, dict):
         return {name: _stacked(column) for name, column in batch.items()}
