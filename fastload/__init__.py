@@ -13,6 +13,7 @@ from fastload._values.ragged import Ragged, Strings
 
 if _typing.TYPE_CHECKING:
     from fastload import datasets, files, tf_string
+    from fastload._api.combine import concat, mix
     from fastload._api.elements import assert_all, fill_uniform
     from fastload._api.load import load
     from fastload._api.open import open
@@ -37,10 +38,12 @@ __all__ = [
     "Report",
     "Strings",
     "assert_all",
+    "concat",
     "datasets",
     "files",
     "fill_uniform",
     "load",
+    "mix",
     "open",
     "save",
     "tf_string",
@@ -49,6 +52,7 @@ __all__ = [
 
 # The engine and the formats are imported on first use, so that `import fastload` stays quick.
 _ON_FIRST_USE = {
+    "_api.combine": ["concat", "mix"],
     "_api.elements": ["assert_all", "fill_uniform"],
     "_api.load": ["load"],
     "_api.open": ["Batches", "Dataset", "open"],

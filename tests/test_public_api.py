@@ -29,7 +29,12 @@ Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, rank=0, wo
     transform=None, prefetch=2)
 Dataset.close()
 Dataset.format
+Dataset.numbered(name='row')
+Dataset.pack(size, step=None)
 Dataset.schema
+Dataset.select(rows)
+Dataset.shuffled(seed=0)
+Dataset.split(sizes)
 Dataset.take(indices, *, out=None)
 Dataset.windows(size, step=None)
 Example(features=None, *, lists=None)
@@ -60,11 +65,13 @@ Strings.to_arrow()
 Strings.tolist()
 Strings.values
 assert_all(array, error_msg='')
+concat(datasets)
 module datasets
 module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
     compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False)
+mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
     on_error='raise', mmap=None, cache_dir=None, threads=None)
 save(path, data, *, format=None, compression='auto')

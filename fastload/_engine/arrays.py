@@ -17,7 +17,7 @@ from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
 from fastload._values.arrays import Array, Int64s, native, offsets_of, raw_bytes
 from fastload._values.ragged import Ragged, Strings, unnest
-from fastload._values.runs import expand_runs
+from fastload._values.runs import copy_runs, expand_runs
 
 
 def table_of(column: Array | Ragged, settings: Settings) -> "FixedTable | RaggedRows":
@@ -63,8 +63,30 @@ class RaggedRows(RowSource):
             inner = expand_runs(starts, lengths) if levels else starts
             starts, lengths = offsets[inner], offsets[inner + 1] - offsets[inner]
             levels.append(offsets_of(lengths))
+        return self._copied(levels, starts, lengths, context)
+
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        numbers = listed(rows, 0)[0]
+        return self.levels[0][numbers + 1] - self.levels[0][numbers]
+
+    def read_parts(
+        self,
+        rows: Int64s,
+        skips: Int64s,
+        counts: Int64s,
+        targets: Targets,
+        places: Int64s,
+        context: Context,
+    ) -> None:
+        copied = self._copied([offsets_of(counts)], self.levels[0][rows] + skips, counts, context)
+        for name, parts in copied.items():
+            copy_runs(parts.values, parts.offsets[:-1], counts, targets[name], places)
+
+    def _copied(
+        self, levels: list[Int64s], starts: Int64s, lengths: Int64s, context: Context
+    ) -> Columns:
         cells = Cells(self.data, levels, starts * self.route.stride, lengths)
         builder, move = Builder(self.schema, {}, context.budget), (self.output.name, self.route, 0)
-        if failure := builder.put([move], [cells], len(rows), None, 1, ANY_TIME):
+        if failure := builder.put([move], [cells], len(levels[0]) - 1, None, 1, ANY_TIME):
             raise self.output.failure(failure[2], failure[3], None)
         return builder.finish(Ragged, Strings)

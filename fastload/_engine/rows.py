@@ -1,17 +1,17 @@
 """`RowSource`, the interface of everything that has records, and the ways to ask for rows."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastload._engine.options import Budget
-from fastload._engine.schema import Columns, Name, Schema
+from fastload._engine.schema import Columns, Name, Schema, label
 from fastload._engine.shards import Place
 from fastload._kernels.memory import Recycler, allocate
 from fastload._values.arrays import Array, Int64s, offsets_of, row_array
-from fastload._values.runs import expand_runs
+from fastload._values.runs import copy_runs, expand_runs
 
 if TYPE_CHECKING:
     from fastload._engine.fetch import Forward, Held
@@ -40,6 +40,8 @@ Rows = range | Int64s | Runs
 # Where rows go in their arrays: from this place on, or a place for each row (or each run).
 Places = int | Int64s
 Targets = dict[Name, Array]
+# Documents are read about this many bytes at a time when only their lengths are wanted.
+MEASURED_AT_A_TIME = 8 << 20
 
 
 @dataclass(slots=True)
@@ -85,6 +87,41 @@ class RowSource:
         """The same records, with no more than these columns."""
         raise NotImplementedError
 
+    def recipe(self) -> str:
+        """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
+        return "".join([parent.recipe() for parent in self.parents])
+
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        """The values in each of these documents. Every field is ragged, and all must agree."""
+        rows = listed(rows, 0)[0] if isinstance(rows, Runs) else rows
+        lengths, most = np.empty(len(rows), np.int64), MEASURED_AT_A_TIME // self.record_size() + 1
+        for at in range(0, len(rows), most):
+            some = rows[at : at + most]
+            each = {k: column.lengths for k, column in self._whole(some, context).items()}
+            lengths[at : at + most] = agreed_lengths(self, some, each)
+        return lengths
+
+    def read_parts(
+        self,
+        rows: Int64s,
+        skips: Int64s,
+        counts: Int64s,
+        targets: Targets,
+        places: Int64s,
+        context: Context,
+    ) -> None:
+        """Put `counts[i]` values of document `rows[i]`, from value `skips[i]` on, at `places[i]`.
+
+        Each field's target is contiguous, and its first axis counts values.
+        """
+        rows, which = np.unique(rows, return_inverse=True)
+        for name, column in self._whole(rows, context).items():
+            copy_runs(column.values, column.offsets[which] + skips, counts, targets[name], places)
+
+    def _whole(self, rows: Rows, context: Context) -> Columns:
+        """Documents that are soon dropped again, so that they spend none of the result's budget."""
+        return take(self, rows, replace(context, budget=replace(context.budget), used=False))
+
     def load(self, out: Targets, context: Context) -> Columns:
         """Every record, in one pass."""
         return take(self, range(self.index()), context, out)
@@ -128,6 +165,22 @@ def take(source: RowSource, rows: Rows, context: Context, out: Targets | None = 
     if not (ragged or out):
         return targets
     return {name: ragged[name] if name in ragged else targets[name] for name in schema}
+
+
+def agreed_lengths(source: RowSource, rows: Rows, lengths: dict[Name, Int64s]) -> Int64s:
+    """The lengths of these documents, which must be the same in each field."""
+    (first, expected), *others = lengths.items()
+    for name, found in others:
+        if (found != expected).any():
+            at = int((found != expected).argmax())
+            row = row_at(rows, 0, at)
+            problem = (
+                f"{label(name)} has {found[at]:,} values, but {label(first)} has "
+                f"{expected[at]:,}. Fields that are packed together must have equal lengths."
+            )
+            place = source.place(row)
+            raise place.error(problem) if place else ValueError(f"record {row}: {problem}")
+    return expected
 
 
 def listed(rows: Rows, places: Places) -> tuple[Int64s, Places]:

@@ -8,7 +8,7 @@ from fastload._kernels.gather import gather
 from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Recipe, Route
-from fastload._values.arrays import BYTE, Bytes, Int64s, Shape, offsets_of
+from fastload._values.arrays import BYTE, Array, Bytes, Int64s, Shape, offsets_of, raw_bytes
 
 
 class Part(NamedTuple):
@@ -40,6 +40,13 @@ def put_runs(target: Bytes, starts: Int64s, source: Bytes, offsets: Int64s) -> N
     """Copy source[offsets[i]:offsets[i + 1]] to target[starts[i]:]."""
     ranges = Ranges(0, offsets[:-1], np.diff(offsets), starts)
     gather([BYTEWISE], {None: target}, Origin(source), ranges)
+
+
+def copy_runs(source: Array, starts: Int64s, counts: Int64s, target: Array, places: Int64s) -> None:
+    """Copy source[starts[i]:][:counts[i]] to target[places[i]:], which is contiguous."""
+    if size := target[:1].nbytes:
+        ranges = Ranges(0, starts * size, counts * size, places * size)
+        gather([BYTEWISE], {None: raw_bytes(target)}, Origin(raw_bytes(source)), ranges)
 
 
 def expand_runs(starts: Int64s, lengths: Int64s) -> Int64s:
