@@ -1,0 +1,236 @@
+"""The token corpora of Megatron, NeMo, GPT-NeoX and fairseq: `name.bin`, with `name.idx`.
+
+The .bin holds the tokens end to end. The .idx is little-endian, and nothing in it is aligned:
+
+    9 bytes  MMIDIDX and two zeros
+    uint64   the version, 1
+    uint8    the tokens' type
+    uint64   the number of sequences
+    uint64   the number of document boundaries (fairseq has neither this nor the boundaries)
+    int32    each sequence's length in tokens
+    int64    each sequence's offset in bytes
+    int64    each boundary
+
+Multimodal corpora add a byte for each sequence. A record is a sequence. Opening reads only the ends
+of the table; an entry is checked against its neighbour when it is read.
+"""
+
+import os
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from fastload._engine.fixed import FixedTable
+from fastload._engine.grouped import Documents
+from fastload._engine.options import Budget, Settings
+from fastload._engine.plan import Output
+from fastload._engine.rows import Context, Rows, Runs, listed, take
+from fastload._engine.shards import Fixed, Place
+from fastload._engine.tables import Table
+from fastload._formats.columns import cast, first_of, require_fields
+from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.npy import array_record
+from fastload._io.probe import Probe
+from fastload._io.source import ByteSource, Seekable
+from fastload._io.unpack import unpack
+from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
+from fastload._values.errors import FormatError
+from fastload._values.ragged import unnest
+
+MAGIC = b"MMIDIDX\0\0"
+HEADER = struct.Struct("<9sQBQQ")
+FAIRSEQ_HEADER = HEADER.size - 8
+DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
+# fairseq has these besides.
+DTYPES |= {9: "<u4", 10: "<u8"}
+# Forks disagree about the width of these, so it is taken from the offsets.
+FLOATS = (6, 7)
+LENGTH, OFFSET = np.dtype("<i4"), np.dtype("<i8")
+
+
+class _Entries(NamedTuple):
+    """Where the two columns of an .idx are."""
+
+    source: Seekable
+    count: int  # type: ignore[assignment]
+    start: int
+
+    def column(self, dtype: DType) -> Fixed:
+        offset = self.start + LENGTH.itemsize * self.count * (dtype == OFFSET)
+        record = array_record(None, dtype, (), False)
+        return Fixed(self.source, record, offset, self.count, allows_surplus=True)
+
+    def entry(self, row: int) -> tuple[int, int]:
+        """A sequence's length and offset."""
+        length = self.source.read(4, self.start + 4 * row)
+        offset = self.source.read(8, self.start + 4 * self.count + 8 * row)
+        return struct.unpack("<iq", length + offset)
+
+
+def names_of(path: str) -> tuple[str, str]:
+    """The .bin and the .idx, from either name or the bare prefix."""
+    prefix = path[:-4] if path.endswith((".bin", ".idx")) else path
+    return f"{prefix}.bin", f"{prefix}.idx"
+
+
+def _other(source: ByteSource, which: int) -> Seekable:
+    name = names_of(os.path.basename(source.path or "").partition("?")[0])[which]
+    return unpack(source.beside(name))
+
+
+def _sniff(probe: Probe) -> Fit:
+    if probe.head.startswith(MAGIC):
+        return Fit.CERTAIN
+    try:
+        beside = probe.name.endswith(".bin") and _other(probe.source, 1).read(len(MAGIC), 0)
+    except (OSError, ValueError):
+        return Fit.NO
+    # Not certain, so that a Layout can still read the bare tokens.
+    return Fit.LIKELY if beside == MAGIC else Fit.NO
+
+
+def _describe(probe: Probe) -> list[Any]:
+    is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
+    entries, code = _read_header(probe if is_index else Probe(_partner(probe.source, 1)))
+    tokens = _partner(probe.source, 0) if is_index else probe.seekable()
+    length, offset = entries.entry(entries.count - 1) if entries.count else (0, 0)
+    dtype = np.dtype(DTYPES[code])
+    if code in FLOATS and tokens.size:
+        dtype = np.dtype(f"<f{_float_width(entries, tokens, dtype.itemsize)}")
+    end = offset + length * dtype.itemsize
+    if end != tokens.size or min(length, offset) < 0 or (entries.count and entries.entry(0)[1]):
+        cause = "One of them is truncated or damaged, or they are from different runs."
+        if (tokens.size - end) % (1 << 32) == 0 and end != tokens.size:
+            cause = "Its writer let the offsets wrap at 2**31; write the index again."
+        problem = f"its sequences end at byte {end:,} of {tokens.path}, which has {tokens.size:,}."
+        raise entries.source.error(f"{problem} {cause}")
+    return [Documents(Fixed(tokens, array_record(None, dtype, (), False), 0), _Index, entries)]
+
+
+def _partner(source: ByteSource, which: int) -> Seekable:
+    try:
+        return _other(source, which)
+    except FileNotFoundError:
+        name = names_of(source.path or "NAME")[which]
+        raise source.error(f"a Megatron corpus also needs {name}, which isn't there.") from None
+
+
+def _read_header(probe: Probe) -> tuple[_Entries, int]:
+    header = probe.header(FAIRSEQ_HEADER, "the header")
+    magic, version, code, count, _ = HEADER.unpack(header + bytes(8))
+    if magic != MAGIC or version != 1 or code not in DTYPES:
+        raise probe.source.error(
+            f"a Megatron index starts with {MAGIC!r}, version 1 and a type from 1 to 10, not with "
+            f"{header[:18]!r}. It is damaged, or another format.",
+            offset=0,
+        )
+    source = probe.seekable()
+    boundaries = int.from_bytes(probe.read(8, FAIRSEQ_HEADER), "little")
+    size = HEADER.size + 12 * count + 8 * boundaries
+    if source.size in (size, size + count):
+        return _Entries(source, count, HEADER.size), code
+    if source.size == FAIRSEQ_HEADER + 12 * count:
+        return _Entries(source, count, FAIRSEQ_HEADER), code
+    raise source.error(
+        f"an index of {count:,} sequences takes {size:,} bytes, but {source.size:,} are there. It "
+        f"is truncated or damaged, so {names_of(source.path or 'NAME')[0]} can't be divided."
+    )
+
+
+def _float_width(entries: _Entries, tokens: Seekable, usual: int) -> int:
+    """The width that makes the last sequence that has values end with the file."""
+    for row in range(entries.count - 1, max(-1, entries.count - 1000), -1):
+        length, offset = entries.entry(row)
+        if length:
+            return next((n for n in (2, 4, 8) if offset + n * length == tokens.size), usual)
+    return usual
+
+
+class _Index:
+    """The tables of several corpora as one. They are read as any other fixed-size records are."""
+
+    def __init__(self, shards: Sequence[Documents], items: FixedTable) -> None:
+        self.entries: list[Any] = [shard.table for shard in shards]
+        self.items, self.width = items, items.record.size
+        self.lengths, self.offsets = self._column(LENGTH), self._column(OFFSET)
+        self.count = self.lengths.index()
+
+    def _column(self, dtype: DType) -> FixedTable:
+        settings = Settings(self.items.settings.threads)
+        table = FixedTable([entries.column(dtype) for entries in self.entries], settings)
+        return table.plan([Output(None, None, table.columns[None], "int64")])
+
+    def _read(self, table: FixedTable, rows: Rows) -> Int64s:
+        values: Int64s = take(table, rows, Context(Budget(1 << 62)))[None]
+        return values
+
+    def _shards(self, rows: Int64s) -> Int64s:
+        return self.lengths.edges().searchsorted(rows, "right") - 1
+
+    def starts(self, rows: Int64s) -> Int64s:
+        starts = self._read(self.offsets, rows) // self.width
+        return starts if len(self.entries) == 1 else starts + self.items.edges()[self._shards(rows)]
+
+    def runs(self, rows: Rows) -> Runs:
+        lengths, offsets = self._read(self.lengths, rows), self._read(self.offsets, rows)
+        numbers, edges = listed(rows, 0)[0], self.items.edges()
+        shards, following = self._shards(numbers), np.minimum(numbers + 1, self.count - 1)
+        if isinstance(rows, range) and rows.step == 1:
+            nexts = np.append(offsets[1:], self._read(self.offsets, following[-1:]))
+        else:
+            nexts = self._read(self.offsets, following)
+        # A file's last sequence ends with the file, and any other where the next one starts.
+        sizes = (np.diff(edges) * self.width)[shards]
+        ends = np.where(numbers + 1 == self.lengths.edges()[shards + 1], sizes, nexts)
+        wrong = (offsets + lengths * self.width != ends) | ((offsets | lengths) < 0)
+        wrong |= (ends > sizes) | (offsets > ends) | (offsets % self.width != 0)
+        if wrong.any():
+            k = int(wrong.argmax())
+            raise self._damaged(int(numbers[k]), lengths[k], offsets[k], ends[k])
+        return Runs(offsets // self.width + edges[shards], lengths)
+
+    def _damaged(self, row: int, length: int, offset: int, end: int) -> FormatError:
+        tokens = self.items.sources[self.lengths.shard_of(row)[0]].path
+        return self.lengths.place(row).error(
+            f"{length:,} tokens from byte {offset:,} of {tokens} should end at byte {end:,}, and "
+            "don't. The index is damaged."
+        )
+
+    def place(self, row: int) -> Place:
+        shard, record = self.lengths.shard_of(row)
+        return Place(self.items.sources[shard], record, self.entries[shard].entry(record)[1])
+
+    def tables(self) -> list[Table]:
+        return [self.lengths, self.offsets]
+
+
+def _write(file: BinaryIO, batches: Iterable[Batch]) -> Iterator[Any]:
+    """Write the .bin, and then give the .idx in pieces. Each sequence is a document of its own."""
+    first, batches = first_of(batches)
+    given = _sequences(first)[0].dtype.newbyteorder("<")
+    code = next((code for code in range(1, 9) if DTYPES[code] == given), 5)
+    dtype, parts = np.dtype(DTYPES[code]), []
+    for batch in batches:
+        values, lengths = _sequences(batch)
+        file.write(raw_bytes(cast(values, dtype, None)).data)
+        parts.append(cast(lengths, LENGTH, "length"))
+    lengths = np.concatenate(parts)
+    yield HEADER.pack(MAGIC, 1, code, len(lengths), len(lengths) + 1)
+    yield lengths.data
+    yield (offsets_of(lengths)[:-1] * dtype.itemsize).astype(OFFSET, copy=False).data
+    yield np.arange(len(lengths) + 1, dtype=OFFSET).data
+
+
+def _sequences(batch: Batch) -> tuple[Any, Int64s]:
+    """A batch's tokens, end to end, and the length of each sequence."""
+    require_fields(batch, [None])
+    levels, values, _ = unnest(batch[None])
+    if len(levels) + values.ndim != 2:
+        raise ValueError("a Megatron corpus holds sequences: a Ragged, or an array with two axes")
+    lengths = np.diff(levels[0]) if levels else np.full(len(values), values.shape[1])
+    return values.reshape(-1), lengths
+
+
+FORMATS = [Format("megatron", "", _sniff, _describe, _write, has_signature=True, pair=names_of)]
