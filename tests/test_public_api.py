@@ -70,10 +70,11 @@ module datasets
 module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
-    compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False)
+    compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False,
+    stack=False)
 mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
-    on_error='raise', mmap=None, cache_dir=None, threads=None)
+    on_error='raise', mmap=None, cache_dir=None, threads=None, stack=False)
 save(path, data, *, format=None, compression='auto')
 module tf_string
 verify(source, *, format=None)

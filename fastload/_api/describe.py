@@ -10,6 +10,7 @@ from fastload._api.verify import Report, verify_source
 from fastload._data.opening import Opened, open_description, readable
 from fastload._engine import cutting, extent
 from fastload._engine.damage import STRICT
+from fastload._engine.grouped import Documents
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, take
 from fastload._engine.shards import Fixed, Unreadable, Variable
@@ -109,7 +110,7 @@ def _facts(source: ByteSource, format: types.OneFormat, exact: bool) -> Facts:
     for part in parts:
         if isinstance(part, Unreadable):
             facts["fields"].append({"name": part.name, "error": str(part.error)})
-        elif small or exact:
+        elif small or exact or isinstance(part, Documents):
             # Only an index that took long to make is worth a place in the cache.
             table = open_description(part, Settings(cache=None if small else Cache()))[0]
             facts["fields"] += _fields(table, table.index())
@@ -212,7 +213,7 @@ def _start_of(part: Any, most: int = sys.maxsize, enough: int = sys.maxsize) -> 
             data, count = data + chunk.data[: ends[-1]], count + len(ends)
             if count == most or len(data) >= enough:
                 break
-    elif open_description(part, Settings())[0].streams():
+    elif isinstance(part, Fixed) and open_description(part, Settings())[0].streams():
         for _, records, _ in extent.cut(part, STRICT, False):
             data += records[: most * part.record.size - len(data)]
             if len(data) == most * part.record.size:

@@ -31,6 +31,7 @@ def load(
     max_bytes: int | None = None,
     threads: int | None = None,
     progress: bool = False,
+    stack: bool = False,
 ) -> Any:
     """Read records into an array, or a dict of them if the format has named fields.
 
@@ -61,6 +62,9 @@ def load(
         By default, the processors that this process may use. Results don't depend on it.
     progress
         Whether to show a bar, which needs tqdm.
+    stack
+        Whether each file is one record. Equal shapes give an array, and a first axis that differs
+        a `Ragged`.
 
     Examples
     --------
@@ -70,7 +74,7 @@ def load(
            [0., 1.]], dtype=float32)
     """
     settings = Settings.of(threads, on_error, max_bytes)
-    settings.share = _least_share(rows, convert, out)
+    settings.share, settings.stack = _least_share(rows, convert, out), stack
     resolved = resolve(source, Allowance())
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
 

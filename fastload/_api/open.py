@@ -26,6 +26,7 @@ def open(
     mmap: bool | None = None,
     cache_dir: types.Path | None = None,
     threads: int | None = None,
+    stack: bool = False,
 ) -> Dataset:
     """Open files for random access and batches, without loading them.
 
@@ -33,7 +34,7 @@ def open(
     ----------
     source
         As for `load`. It may also be what `load` returns, which makes a dataset in memory.
-    format, fields, convert, bounds, compression, on_error, threads
+    format, fields, convert, bounds, compression, on_error, threads, stack
         As for `load`.
     mmap
         By default, up to 256 MiB of files are mapped in a process, where that is safe and saves
@@ -50,7 +51,7 @@ def open(
     10 30 [90  0]
     """
     settings = Settings.of(threads, on_error)
-    settings.cache = Cache(cache_dir)
+    settings.cache, settings.stack = Cache(cache_dir), bool(stack)
     resolved = resolve(source, arrays=True)
     for each in all_sources(resolved):
         if each.inode and mmap is not None:

@@ -43,8 +43,23 @@ def save(path: Any, data: Any, *, format: Any = None, compression: str | None = 
     batches: Iterable[Batch] = [_batch(data)] if _is_one_batch(data) else _alike(map(_batch, data))
     if not chosen.holds_any_arrays:
         batches = _sliced(batches, _header_fields(format))
+    if chosen.pair:
+        return _write_pair(
+            chosen, batches, path, named_codec if compression == "auto" else compression
+        )
     with replacing(path) as file:
         _write(file, chosen, batches, named_codec if compression == "auto" else compression, path)
+
+
+def _write_pair(chosen: Format, batches: Iterable[Batch], path: str, codec: str | None) -> None:
+    """Both files are complete before either is renamed."""
+    assert chosen.pair and chosen.write
+    if codec:
+        raise ValueError(f"{chosen.name} can't be compressed")
+    first, second = chosen.pair(path)
+    with replacing(second) as index, replacing(first) as data:
+        index.writelines(chosen.write(data, batches))
+        index.flush()
 
 
 def _write(

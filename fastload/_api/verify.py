@@ -7,6 +7,7 @@ from functools import partial
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.damage import Losses
 from fastload._engine.fixed import FixedTable
+from fastload._engine.grouped import Documents, Grouped
 from fastload._engine.options import Settings
 from fastload._engine.shards import Description, Unreadable, Variable
 from fastload._engine.variable import VariableTable
@@ -14,6 +15,8 @@ from fastload._formats.detect import describe, format_for
 from fastload._io.source import ByteSource
 from fastload._values import types
 from fastload._values.errors import FormatError
+
+ENTRIES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,22 @@ def _verify_part(part: Description, settings: Settings) -> Report:
     try:
         if isinstance(part, Variable):
             return _variable(part, settings)
+        if isinstance(part, Documents):
+            return _documents(part, settings)
         table = FixedTable([part], settings)
         return Report(table.index(), _listed(table.losses[0], part.source))
     except FormatError as error:
         return Report(0, [error])
+
+
+def _documents(part: Documents, settings: Settings) -> Report:
+    """Tokens have no checksum, so it is the index that can be checked."""
+    corpus = Grouped.of([part], Settings())
+    for start in range(0, corpus.index(), ENTRIES_AT_ONCE):
+        corpus.runs.runs(range(start, stop := min(start + ENTRIES_AT_ONCE, corpus.index())))
+        if settings.progress:
+            settings.progress(stop / corpus.index())
+    return Report(corpus.index(), [])
 
 
 def _variable(part: Variable, settings: Settings) -> Report:

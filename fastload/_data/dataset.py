@@ -51,7 +51,7 @@ class Dataset(Readable):
         name, arguments = self._call
         if name == "open":
             source, format, compression, settings, *rest = arguments
-            options = (settings.threads, settings.skip, settings.cache.folder)
+            options = (settings.threads, settings.skip, settings.cache.folder, settings.stack)
             arguments = (_plain(source), format, compression, options, *rest)
         return {"version": PICKLE_VERSION, "call": name, "arguments": arguments}
 
@@ -59,8 +59,8 @@ class Dataset(Readable):
         if state["version"] != PICKLE_VERSION:
             raise ValueError("this dataset was pickled by a later version of fastload")
         if state["call"] == "open":
-            source, format, compression, (threads, skip, folder), *rest = state["arguments"]
-            settings = Settings(threads, skip, cache=Cache(folder))
+            source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
+            settings = Settings(threads, skip, cache=Cache(folder), stack=stack)
             dataset = opened_again(_restored(source), format, compression, settings, *rest)
         else:
             dataset = VIEWS[state["call"]](*state["arguments"])
@@ -107,6 +107,8 @@ class Dataset(Readable):
     def format(self) -> Formats:
         """The name, `Layout` or `Example` in use. Pass it as `format=` to read other files alike.
 
+        Examples
+        --------
         >>> fl.save("train.tfrecord", {"label": np.array([1, 2])})
         >>> fl.open("train.tfrecord").format
         Example(features={'label': Feature('int64')}, lists={})
@@ -117,6 +119,8 @@ class Dataset(Readable):
     def schema(self) -> Any:
         """`(dtype, record shape)`, or a dict of them. None is a variable axis; `bytes`, a string.
 
+        Examples
+        --------
         >>> fl.open(np.zeros((5, 3), "u1"), convert="float32").schema
         (dtype('float32'), (3,))
         """
@@ -140,6 +144,15 @@ class Dataset(Readable):
     def take(self, indices: Selection, *, out: Out = None) -> Any:
         """The records at `indices`, in that order, in new arrays or in `out`.
 
+        Parameters
+        ----------
+        indices
+            A slice, an integer array or a mask.
+        out
+            As for `load`.
+
+        Examples
+        --------
         >>> fl.open(np.arange(10, 20)).take([3, -1], out=np.empty(2, "int64"))
         array([13, 19])
         """
@@ -249,11 +262,20 @@ class Dataset(Readable):
         return view
 
     def windows(self, size: int, step: int | None = None) -> "Dataset":
-        """A dataset of runs of `size` consecutive records, one every `step` (by default, `size`).
+        """A view whose records are runs of consecutive records.
 
         It is meant for token files, and needs fixed-size records. No window spans two files.
         It is a dataset of its own: closing either one leaves the other usable.
 
+        Parameters
+        ----------
+        size
+            The records in a window.
+        step
+            A window starts every `step` records; by default, every `size`.
+
+        Examples
+        --------
         >>> fl.open(np.arange(7)).windows(3, step=2)[:]
         array([[0, 1, 2],
                [2, 3, 4],
@@ -301,6 +323,8 @@ class Dataset(Readable):
     def close(self) -> None:
         """Close the files. Arrays that were read stay valid, and further reads are a `ValueError`.
 
+        Examples
+        --------
         >>> fl.open(np.arange(3)).close()
         """
         self._closed = True

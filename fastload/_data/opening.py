@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields
+from fastload._data.stacking import stacked
 from fastload._engine.arrays import RaggedRows, table_of
 from fastload._engine.fixed import FixedTable
+from fastload._engine.grouped import Documents, Grouped
 from fastload._engine.joins import Beside, Chain
 from fastload._engine.options import Settings
 from fastload._engine.plan import Output
@@ -34,7 +36,7 @@ CROWD = 64
 # A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
 Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
 # Tables that hold the same fields, end to end. There are several if files store them differently.
-Group = Sequence[Table | RaggedRows]
+Group = Sequence[Table | RaggedRows | Grouped]
 Wanted = Collection[Name] | None
 
 
@@ -124,6 +126,8 @@ def open_source(
     if isinstance(source, dict):
         return _open_columns(source, format, compression, settings)
     if not isinstance(source, list):
+        if settings.stack:
+            raise ValueError("stack=True makes a record of each file, and an array is no file")
         if format is not None:
             raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
         return Opened({None: ([table_of(source, settings)], None)})
@@ -141,10 +145,17 @@ def open_source(
         if not k:
             return first
         own = _by_fields(describe(source[k], chosen, compression, settings.max_bytes)[2], wanted)
-        if own.keys() != first.keys():
+        if own.keys() != first.keys() or type(own.get(None)) is not type(first.get(None)):
             raise _disagreement(source[k], _spell(own), source[0], _spell(first))
         return own
 
+    if settings.stack and not all(isinstance(each, Fixed) for each in first.values()):
+        raise ValueError(f"stack=True needs records of a fixed size, which {found.name} lacks")
+    if isinstance(first.get(None), Documents):
+        corpora = [described(k)[None] for k in range(len(source))]
+        alike = groupby(corpora, lambda each: each.items.record)
+        groups = [Grouped.of([*each], _without_skipping(settings)) for _, each in alike]
+        return Opened(_fields_of(groups), format or found.name)
     if None in first:
         table, inferred = variable_table(
             source, lambda k: described(k)[None], settings, wanted, guess
@@ -152,12 +163,12 @@ def open_source(
         return Opened(_fields_of([table]), inferred or format or found.name)
     # Its scan doesn't know how much of a record is wanted.
     settings = settings if fields is None else replace(settings, share=0)
-    settings = settings if len(first) == 1 else _without_skipping(settings)
+    settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
     files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
     for names in first:
-        alike = groupby([file[names] for file in files], attrgetter("record"))
-        tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in alike]
-        opened.fields |= _fields_of(tables)
+        same = groupby([file[names] for file in files], attrgetter("record"))
+        tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in same]
+        opened.fields |= _fields_of(stacked(tables, settings) if settings.stack else tables)
     return opened
 
 
@@ -175,12 +186,14 @@ def variable_table(
 
 
 def open_description(
-    part: Fixed | Variable, settings: Settings, wanted: Wanted = None
-) -> tuple[Table, Opened]:
+    part: Fixed | Variable | Documents, settings: Settings, wanted: Wanted = None
+) -> tuple[Any, Opened]:
     """One array of a container, or one file, on its own."""
-    table: Table
+    table: Table | Grouped
     if isinstance(part, Fixed):
         table = FixedTable([part], settings)
+    elif isinstance(part, Documents):
+        table = Grouped.of([part], _without_skipping(settings))
     else:
         table = variable_table([part.source], [part].__getitem__, settings, wanted)[0]
     return table, Opened(_fields_of([table]))

@@ -173,8 +173,9 @@ class Chain(Composite):
             parent.read_parts(own, skips[some], counts[some], targets, places[some], context)
 
     def load(self, out: Targets, context: Context) -> Columns:
-        if any(table.must_stream() for table in self.tables()):
-            return load_streams(self.tables(), out, context)
+        tables = [parent for parent in self.parents if isinstance(parent, Table)]
+        if len(tables) == len(self.parents) and any(table.must_stream() for table in tables):
+            return load_streams(tables, out, context)
         return super().load(out, context)
 
     def edges(self) -> Int64s:

@@ -25,6 +25,8 @@ class Settings:
     # The least share of the selected fields' bytes that the result will hold. It lets a scan give
     # up on a stream that inflates past the limit.
     share: float = 0
+    # Whether each file is one record.
+    stack: bool = False
 
     @classmethod
     def of(cls, threads: int | None, on_error: str, max_bytes: int | None = None) -> "Settings":

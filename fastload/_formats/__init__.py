@@ -1,10 +1,34 @@
 """The formats: one module for each, whose docstring is its specification."""
 
-from fastload._formats import cifar, cifar_pickle, idx, npy, npz, rsv, tfrecord, vecs, vector_bin
+from fastload._formats import (
+    cifar,
+    cifar_pickle,
+    idx,
+    llmc,
+    megatron,
+    npy,
+    npz,
+    rsv,
+    tfrecord,
+    vecs,
+    vector_bin,
+)
 from fastload._formats.format import Format
 
 FORMATS: dict[str, Format] = {
     each.name: each
-    for module in (npy, tfrecord, npz, idx, rsv, cifar_pickle, cifar, vecs, vector_bin)
+    for module in (
+        npy,
+        tfrecord,
+        npz,
+        llmc,
+        megatron,
+        idx,
+        rsv,
+        cifar_pickle,
+        cifar,
+        vecs,
+        vector_bin,
+    )
     for each in module.FORMATS
 }

@@ -25,7 +25,7 @@ class Format(NamedTuple):
     names: str
     sniff: Callable[[Probe], Fit]
     describe: Callable[[Probe], list[Description]]
-    write: Callable[[BinaryIO, Iterable[Batch]], None] | None = None
+    write: Callable[[BinaryIO, Iterable[Batch]], Any] | None = None
     # Whether every file of it is recognisable, so that its name alone counts for little.
     has_signature: bool = False
     # Whether `write` only appends, and so can go straight through a compressor.
@@ -34,3 +34,5 @@ class Format(NamedTuple):
     may_be_empty: bool = False
     # Whether columns may differ in length, so that batches can't be cut up.
     holds_any_arrays: bool = False
+    # For a format of two files: their paths, given either. `write` then yields the second's bytes.
+    pair: Callable[[str], tuple[str, str]] | None = None

@@ -19,7 +19,7 @@ class Allowance:
     """The memory for the small files that one load holds at a time."""
 
     left = 16 << 20
-    _block = memoryview(b"")
+    _block = memoryview(bytearray())
     _blocks: Recycler | None = None
 
     def take(self, size: int) -> memoryview:
@@ -55,6 +55,12 @@ class File(Seekable):
         if self.allowance and self.content is not None:
             self.content, self.origin = None, Origin(self.inode)
             self.allowance.left += self.size
+
+    def beside(self, name: str) -> "File":
+        paths = (self.inode.location, self.path or "")
+        file = File(*(os.path.join(os.path.dirname(path), name) for path in paths))  # type: ignore[arg-type]
+        file.inode.mmap, file.inode.crowded = self.inode.mmap, self.inode.crowded
+        return file
 
     def identity(self) -> tuple[str, str]:
         # An inode or a ctime would differ after a chmod, and on another machine.

@@ -53,6 +53,10 @@ class ByteSource:
         """A name for the cache, and a fingerprint that changes when the content does."""
         return None
 
+    def beside(self, name: str) -> "ByteSource":
+        """The file of this name in the same folder."""
+        raise self.error(f"it needs {name} beside it, so it has to be given by its path.")
+
     def forget(self) -> None:
         """Let go of `content`."""
 

@@ -203,3 +203,13 @@ def test_llmc_shard_of_the_wrong_size_is_refused():
     for place in range(12):
         with pytest.raises(fl.FormatError):
             fl.load(flip(whole, place), format="llmc")
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "blocks"])
+def test_packed_rows_are_the_shuffled_documents_end_to_end(tmp_path, shuffle):
+    rng = np.random.default_rng(0)
+    parts = [[rng.integers(99, size=n).tolist() for n in rng.integers(30, size=50)] for _ in "ab"]
+    documents = fl.open([corpus(tmp_path / f"{k}", parts[k]) for k in (0, 1)]).shuffled()
+    tokens, packed = documents[:].values, documents.pack(9, step=8).numbered()
+    for batch in packed.batches(16, shuffle=shuffle):
+        assert_same(batch["tokens"], tokens[8 * batch["row"][:, None] + np.arange(9)])

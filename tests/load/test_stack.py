@@ -50,6 +50,11 @@ def test_first_axes_that_differ_give_a_ragged(tmp_path, encoding, shuffle):
     assert sorted(got) == sorted(want) if shuffle else got == want
 
 
+def test_compressed_files_that_are_stored_differently_stay_one_record_each():
+    sources = [gzip.compress(npy(np.arange(n, dtype=t))) for n, t in [(2, "<i4"), (1, ">i4")] * 2]
+    assert fl.load(sources, stack=True).tolist() == [[0, 1], [0]] * 2
+
+
 def test_members_of_npz_files_stack_each_in_its_own_way():
     sources = [npz({"audio": np.ones(n), "label": np.int8(n), "xy": [n, 0]}) for n in (3, 0, 2)]
     got = fl.load(sources, stack=True)

@@ -37,3 +37,12 @@ def test_job_killed_on_two_ranks_and_resumed_on_three_delivers_each_record_once(
     delivered = [record for step in steps for batch in step for record in batch]
     assert sorted(delivered) == fl.load(str(tmp_path / "*.tfrecord"), fields="id").tolist()
     assert len(set(delivered)) == 1200
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL, and gloo on loopback")
+def test_language_model_on_a_mix_is_killed_and_resumes_on_more_ranks():
+    output = run("train_on_mixed_tokens.py")
+    assert "25 steps on 2 ranks\n35 steps on 3 ranks\neach of 1440 records once" in output
+    first, last = map(float, re.search(r"loss from (\S+) to (\S+)", output).groups())
+    assert first > 5 and last < 0.5
