@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
@@ -74,7 +75,10 @@ def decode(buffer: Buffer | Bytes, count: int, *, layout: str = "c_api") -> Stri
     [b'a\\x00b', b'']
     """
     _check_layout(layout)
-    data, count = raw_bytes(np.asarray(memoryview(buffer))), whole_number("count", count)
+    data, count = (
+        raw_bytes(np.asarray(memoryview(cast(bytes, buffer)))),
+        whole_number("count", count),
+    )
     if count * (8 if layout == "c_api" else 1) > len(data):
         problem = f"too short to hold number of elements ({count:,} in {len(data):,} bytes)"
         raise FormatError(f"{_MALFORMED} {problem}")

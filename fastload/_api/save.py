@@ -67,7 +67,8 @@ def _write(
 ) -> None:
     assert chosen.write
     if codec is None:
-        return chosen.write(file, batches)
+        chosen.write(file, batches)
+        return
     packed = _Compressing(file, codec)
     if chosen.appends:
         chosen.write(cast(BinaryIO, packed), batches)
