@@ -1,14 +1,14 @@
-"""From what the user passes (paths, globs, buffers, file objects) to a list of byte sources."""
+"""From what the user passes (paths, folders, patterns, buffers, file objects) to byte sources."""
 
 import errno
 import mmap
 import os
-import re
 from collections.abc import Iterator, Set
 from typing import Any, BinaryIO
 
 from fastload._io.local import Allowance, File
-from fastload._io.source import ByteSource, Memory, Piped
+from fastload._io.source import ByteSource, Memory, Piped, Stream
+from fastload._io.walk import files_in, paths_matching
 
 PATHS = (str, os.PathLike)
 BUFFERS = (bytes, bytearray, memoryview, mmap.mmap)
@@ -42,37 +42,54 @@ def find_sources(source: Any, allowance: Allowance | None = None) -> list[ByteSo
 
 
 def _matching(pattern: str, allowance: Allowance | None) -> list[ByteSource]:
+    """An existing path always wins over the pattern that it spells."""
     try:
-        return [_at(pattern, allowance)]
+        file = _file(pattern, allowance)
     except OSError as error:
-        # Windows calls a name with a wildcard invalid, rather than missing.
-        if error.errno not in (errno.ENOENT, errno.EINVAL):
+        # Windows calls a name with a wildcard invalid, and a long list in braces is too long.
+        if error.errno not in (errno.ENOENT, errno.EINVAL, errno.ENAMETOOLONG):
             raise
-    import glob
-
-    paths = glob.glob(os.path.expanduser(pattern), recursive=True)
-    paths = sorted((path for path in paths if not os.path.isdir(path)), key=_natural)
-    if not paths:
-        raise FileNotFoundError(errno.ENOENT, "No file matches", pattern)
-    return [_at(path, allowance) for path in paths]
+    else:
+        return [file] if file.inode.kind == "file" else _at(file, pattern, allowance)
+    return _all_at(paths_matching(pattern), allowance)
 
 
-def _natural(path: str) -> tuple[list[Any], str]:
-    pieces = re.split("([0-9]+)", path)
-    return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path
-
-
-def _at(path: str, allowance: Allowance | None) -> ByteSource:
+def _file(path: str, allowance: Allowance | None) -> File:
     # The file may be opened again after the working directory has changed.
     absolute = path.startswith("/") or os.path.isabs(path) or not path
-    file = File(path if absolute else os.path.join(os.getcwd(), path), path, allowance)
+    return File(path if absolute else os.path.join(os.getcwd(), path), path, allowance)
+
+
+def _all_at(paths: list[str], allowance: Allowance | None) -> list[ByteSource]:
+    return [each for path in paths for each in _at(_file(path, allowance), path, allowance)]
+
+
+def _at(file: File, path: str, allowance: Allowance | None) -> list[ByteSource]:
     if file.inode.kind == "file":
-        return file
+        return [file]
     if file.inode.kind == "folder":
-        hint = f"Is a directory; name its files with a glob such as {os.path.join(path, '*')!r}"
-        raise IsADirectoryError(errno.EISDIR, hint, path)
+        return _all_at(files_in(path), allowance) or [Folder(file.inode.location, path)]
     pipe = _NamedPipe(path)
-    return Piped(pipe, path, owner=pipe)
+    return [Piped(pipe, path, owner=pipe)]
+
+
+class Folder(ByteSource):
+    """A folder whose data can only be in its subfolders, for a format that knows such a layout.
+
+    It lies at `location`, messages call it `path`, and it has no bytes of its own.
+    """
+
+    path: str
+
+    def __init__(self, location: str, path: str) -> None:
+        self.location, self.path = location, path
+
+    def open(self) -> Stream:
+        pattern = os.path.join(self.path, "**", "*")
+        problem = (
+            f"The folder has only subfolders; name their files with a glob such as {pattern!r}"
+        )
+        raise IsADirectoryError(errno.EISDIR, problem, self.path)
 
 
 class _NamedPipe:
