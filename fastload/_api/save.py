@@ -10,7 +10,13 @@ from fastload._formats.columns import signature_of
 from fastload._formats.detect import format_for, formats_named
 from fastload._formats.format import Batch, Format
 from fastload._io.atomic import replacing
-from fastload._io.compression import check_choice, compressor, split_suffix
+from fastload._io.compression import (
+    OTHER_SUFFIXES,
+    SUFFIXES,
+    check_choice,
+    compressor,
+    split_suffix,
+)
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged, as_strings, unnest
 
@@ -33,6 +39,13 @@ def save(path: Any, data: Any, *, format: Any = None, compression: str | None = 
     path = os.path.expanduser(os.fsdecode(path))
     name, named_codec = split_suffix(os.path.basename(path))
     chosen = format_for(format) or next(iter(formats_named(name)), None)
+    # An npz is the one format that is a ZIP archive already.
+    is_zip = chosen and chosen.name == "npz" and name.endswith(".zip")
+    if compression == "auto" and not named_codec and name.endswith(OTHER_SUFFIXES) and not is_zip:
+        raise ValueError(
+            f"the name {path!r} promises a compression that fastload doesn't write; "
+            f"end it in one of {', '.join(SUFFIXES)}"
+        )
     if hasattr(data, "batches"):  # A dataset would otherwise pass its records off as batches.
         data = data.batches(DATASET_BATCH) if len(data) else data[:]
     if chosen is None:

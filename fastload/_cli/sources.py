@@ -1,15 +1,22 @@
 """From arguments to files."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 from fastload import files
-from fastload._cli.terminal import EXPECTED, FINE, fail
+from fastload._cli.terminal import EXPECTED, FINE, complain, explain, fail
 
 
 def named_by(argument: str) -> Sequence[str | BinaryIO]:
-    return [sys.stdin.buffer] if argument == "-" else files.find(argument)
+    if argument == "-":
+        return [sys.stdin.buffer]
+    with warnings.catch_warnings(record=True, action="always") as gaps:
+        paths = files.find(argument)
+    for gap in gaps:
+        complain(f"warning: {explain(gap.message)}")
+    return paths
 
 
 def name_of(file: str | BinaryIO) -> str:

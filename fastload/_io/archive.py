@@ -11,6 +11,9 @@ from fastload._io.tape import Tape
 from fastload._values.errors import FormatError
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")
+END_SIGNATURE, END_SIZE = b"PK\5\6", 22
+# The end record may be followed by a comment.
+LONGEST_END = END_SIZE + (1 << 16)
 # zipfile reports bad bytes in all of these ways.
 BAD_ZIP = (
     zipfile.BadZipFile,
@@ -53,8 +56,9 @@ def members(source: Seekable) -> dict[str, ByteSource]:
         problem = f"the ZIP directory can't be read ({error}). The file is truncated or damaged."
         raise source.error(problem) from None
     # A damaged directory can hide entries without a word from zipfile; the end record counts them.
-    tail = source.read(1 << 17, max(0, source.size - (1 << 17)))
-    end = tail.rfind(b"PK\5\6")
+    tail = source.read(LONGEST_END, max(0, source.size - LONGEST_END))
+    # The record's own numbers can spell its signature, but not where a whole record would fit.
+    end = tail.rfind(END_SIGNATURE, 0, len(tail) - END_SIZE + len(END_SIGNATURE))
     if int.from_bytes(tail[end + 10 : end + 12], "little") not in (len(entries) & 0xFFFF, 0xFFFF):
         raise source.error("the ZIP directory doesn't list every member. The file is damaged.")
     found = {entry.filename: ZipMember(source, entry) for entry in entries}

@@ -1,5 +1,6 @@
 """Replacing a file all at once, or not at all."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ def replacing(path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
         raise (IsADirectoryError if stat.S_ISDIR(mode) else OSError)(
             f"{path} is not a regular file"
         )
+    # A rename asks only the folder. The bits are checked too, since root may write to anything.
+    if mode is not None and not (mode & 0o222 and os.access(path, os.W_OK)):
+        raise PermissionError(errno.EACCES, "The file is read-only, so it isn't replaced", path)
     try:
         file = open(sibling, "xb+")  # noqa: SIM115  (closed below, inside the clean-up)
     except OSError as error:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Set
 from typing import Any, BinaryIO
 
 from fastload._io.local import Allowance, File
+from fastload._io.objects import source_of
 from fastload._io.source import ByteSource, Memory, Piped, Stream
 from fastload._io.walk import files_in, paths_matching
 
@@ -22,8 +23,7 @@ def find_sources(source: Any, allowance: Allowance | None = None) -> list[ByteSo
         view = memoryview(source)
         return [Memory(view if view.c_contiguous else view.tobytes())]
     if hasattr(source, "read") or hasattr(source, "readinto"):
-        name = getattr(source, "name", None) or getattr(source, "path", None)
-        return [Piped(source, os.fsdecode(name) if isinstance(name, str | os.PathLike) else None)]
+        return [source_of(source)]
     if isinstance(source, Iterator | Set):
         raise ValueError("the order of sources matters: pass sorted(...), or the glob pattern")
     if getattr(source, "ndim", 1) != 1 or getattr(source, "itemsize", 1) != 1:
@@ -68,7 +68,11 @@ def _at(file: File, path: str, allowance: Allowance | None) -> list[ByteSource]:
     if file.inode.kind == "file":
         return [file]
     if file.inode.kind == "folder":
-        return _all_at(files_in(path), allowance) or [Folder(file.inode.location, path)]
+        files = _all_at(files_in(path), allowance)
+        for each in files:
+            if not each.repeatable:
+                raise each.error("it is a pipe or a device, which is read only if it is named.")
+        return files or [Folder(file.inode.location, path)]
     pipe = _NamedPipe(path)
     return [Piped(pipe, path, owner=pipe)]
 
@@ -86,9 +90,7 @@ class Folder(ByteSource):
 
     def open(self) -> Stream:
         pattern = os.path.join(self.path, "**", "*")
-        problem = (
-            f"The folder has only subfolders; name their files with a glob such as {pattern!r}"
-        )
+        problem = f"The folder has only subfolders; name their files, as in {pattern!r}"
         raise IsADirectoryError(errno.EISDIR, problem, self.path)
 
 

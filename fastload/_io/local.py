@@ -19,7 +19,7 @@ class Allowance:
     """The memory for the small files that one load holds at a time."""
 
     left = 16 << 20
-    _block = memoryview(b"")
+    _block = memoryview(bytearray())
     _blocks: Recycler | None = None
 
     def take(self, size: int) -> memoryview:

@@ -14,10 +14,12 @@ def default_threads() -> int:
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data and getattr(torch_data, "get_worker_info", lambda: None)():
         return 1
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    share = min(cpus or 1, _cpu_quota()) // max(1, int(ranks) if ranks.isdecimal() else 1)
-    return max(1, min(share, MOST_THREADS))
+    sharing = max(1, int(ranks) if ranks.isdecimal() else 1)
+    # The ranks divide all of the job's processors. One that is pinned to some has its part already.
+    whole = max(own, _job_cpus()) if sharing > 1 else own
+    return max(1, min(own, min(whole, _cpu_quota()) // sharing, MOST_THREADS))
 
 
 @cache
@@ -59,6 +61,14 @@ def unlock(descriptor: int) -> None:
     import fcntl
 
     fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _job_cpus() -> int:
+    """The processors of the launcher that started the ranks, or 0 if that can't be told."""
+    try:
+        return len(os.sched_getaffinity(os.getppid())) if hasattr(os, "sched_getaffinity") else 0
+    except OSError:
+        return 0
 
 
 @cache

@@ -5,6 +5,7 @@ Nothing here looks at a file system, so the same rules serve local folders and b
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -159,10 +160,14 @@ def _require_one(what: str, patterns: Collection[str]) -> None:
 def _family(path: str) -> str | None:
     """A pattern for the shards that belong with this one."""
     if "-of-" in path and (match := NUMBERED.fullmatch(path)):
-        return f"{match['stem']}*-of-*{match['suffix']}"
+        return _pattern_of(match)
     name = os.path.basename(path)
     match = OF_A_SPLIT.fullmatch(name)
     return match and f"{path.removesuffix(name)}{match[1]}*{match[2]}"
+
+
+def _pattern_of(shard: re.Match[str]) -> str:
+    return f"{shard['stem']}*-of-*{shard['suffix']}"
 
 
 def shard_problems(
@@ -174,14 +179,19 @@ def shard_problems(
     wouldn't take every number was meant to pick some, and so has no gaps.
     """
     families: dict[str, dict[int, dict[int, re.Match[str]]]] = {}
+    anywhere = defaultdict[tuple[str, int], list[int]](list)
     for path in paths:
         if "-of-" in path and (match := NUMBERED.fullmatch(path)):
-            counts = families.setdefault(f"{match['stem']}*-of-*{match['suffix']}", {})
+            counts = families.setdefault(family := _pattern_of(match), {})
             counts.setdefault(int(match["count"]), {})[int(match["number"])] = match
+            anywhere[os.path.basename(family), int(match["count"])].append(int(match["number"]))
+    # One set may be spread over several folders, such as one on each disk.
+    spread = {key for key, seen in anywhere.items() if len(seen) == len(set(seen)) == key[1]}
     problems = []
     for family, counts in families.items():
         sets = [_ShardSet(count, shards) for count, shards in counts.items()]
-        if len(sets) == 1 and not sets[0].missing:
+        whole = not sets[0].missing or (os.path.basename(family), sets[0].count) in spread
+        if len(sets) == 1 and whole:
             continue
         if not any(each.is_open(matches) for each in sets):
             continue

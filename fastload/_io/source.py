@@ -53,6 +53,9 @@ class ByteSource:
         """A name for the cache, and a fingerprint that changes when the content does."""
         return None
 
+    def keep(self) -> None:
+        """Stay readable until `close`, whatever becomes of the object that the caller passed."""
+
     def forget(self) -> None:
         """Let go of `content`."""
 

@@ -31,7 +31,7 @@ def files_in(folder: str) -> list[str]:
 
 
 def paths_matching(pattern: str) -> list[str]:
-    """The paths that a pattern stands for. One that is spelled out in full may be a folder."""
+    """The paths that a pattern stands for. A folder is among them only if it has no files."""
     whole = os.path.expanduser(pattern)
     if paths := _matches(whole):
         return _each_once(paths)
@@ -50,11 +50,13 @@ def paths_matching(pattern: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
+    if os.path.isdir(pattern):
+        return files_in(pattern) or [pattern]
     if os.path.lexists(pattern):
         return [pattern]
-    if not WILDCARD.search(pattern):
-        # Megatron names a corpus by what its two files' names have in common.
-        return [f"{pattern}.idx"] if _is_megatron(f"{pattern}.idx") else []
+    # Megatron names a corpus by what its two files' names have in common.
+    if _is_megatron(f"{pattern}.idx"):
+        return [f"{pattern}.idx"]
     folder, steps = pattern, list[str]()
     while WILDCARD.search(folder) and folder != os.path.dirname(folder):
         folder, step = os.path.split(folder)
@@ -109,8 +111,9 @@ def _tree(top: str, hidden: tuple[str, ...]) -> Iterator[str]:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    """A folder that can't be listed has no matches, as with `lost+found` in a shell."""
-    with suppress(OSError), os.scandir(folder or os.curdir) as scan:
+    """A forbidden folder, such as `lost+found`, has no matches, but a failing disk is an error."""
+    harmless = FileNotFoundError, NotADirectoryError, PermissionError
+    with suppress(*harmless), os.scandir(folder or os.curdir) as scan:
         return list(scan)
     return []
 
