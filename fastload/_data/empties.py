@@ -14,8 +14,8 @@ from fastload._io.compression import codec_of, inflate
 from fastload._io.source import ByteSource
 from fastload._values.errors import FormatError
 
-# No bytes, once compressed, make a file no larger than this, even with a long name in its header.
-LARGEST_BLANK = 320
+# No bytes, once compressed, make a file no larger than this, even with a name in its header.
+LARGEST_BLANK = 120
 
 
 def without_blanks(

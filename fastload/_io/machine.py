@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 from math import ceil
 
@@ -52,12 +53,25 @@ def cache_home() -> str:
 
 
 def lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+        import time
+
+        # Windows' own waiting lock gives up after ten seconds.
+        while True:
+            with suppress(PermissionError):
+                return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            time.sleep(0.05)
     import fcntl
 
     fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def unlock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        return msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
     import fcntl
 
     fcntl.flock(descriptor, fcntl.LOCK_UN)
