@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from fastload._api.verify import Report, verify_source
+from fastload._data.empties import without_blanks
 from fastload._data.opening import Opened, open_description, readable
 from fastload._engine import cutting, extent
 from fastload._engine.damage import STRICT
@@ -45,7 +46,7 @@ def find(pattern: types.Path) -> list[str]:
     >>> fl.files.find("part-*.npy")
     ['part-2.npy', 'part-10.npy']
     """
-    return [str(each.path) for each in find_sources(pattern)]
+    return [str(each.path) for each in without_blanks(find_sources(pattern))]
 
 
 def _one(file: types.OneSource) -> "closing[ByteSource]":

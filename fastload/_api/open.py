@@ -59,4 +59,7 @@ def open(
     if isinstance(fields, Iterable) and not isinstance(fields, str):
         fields = list(fields)
     format, convert, bounds = deepcopy((format, convert, bounds))
-    return opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)
+    ds = opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)
+    for each in all_sources(resolved):
+        each.keep()
+    return ds

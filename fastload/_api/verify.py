@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from fastload._data.empties import without_blanks
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.damage import Losses
 from fastload._engine.fixed import FixedTable
@@ -61,7 +62,7 @@ def verify(source: types.Source, *, format: types.Formats = None) -> Report:
 
 
 def _joined(sources: list[ByteSource], format: object) -> Report:
-    reports = [verify_source(each, format) for each in sources]
+    reports = [verify_source(each, format) for each in without_blanks(sources, format_for(format))]
     return Report(sum(r.records for r in reports), [p for r in reports for p in r.problems])
 
 

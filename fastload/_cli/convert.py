@@ -13,8 +13,8 @@ HELP = """\
 Write the records of one or more files in another format.
 
 Sources are joined in order; NAME=FILE makes a file a named field instead. DST's
-name gives the format and the compression (.gz, .xz, .bz2). Memory stays bounded,
-and DST appears whole or not at all.
+name gives the format and the compression (.gz, .xz, .bz2, .zst). Memory stays
+bounded, and DST appears whole or not at all.
 
 examples:
   fastload convert base.fvecs base.npy

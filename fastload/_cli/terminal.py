@@ -12,7 +12,7 @@ from fastload import FormatError
 
 FINE, BAD_DATA, USAGE = 0, 1, 2
 # Anything else is a bug, and keeps its traceback.
-EXPECTED = (ValueError, OSError, MemoryError)
+EXPECTED = (ValueError, OSError, MemoryError, ImportError)
 WRONG_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 # The library's advice names Python arguments.
 ADVICE = {

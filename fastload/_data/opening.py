@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields
+from fastload._data.empties import without_blanks, without_odd_empties
 from fastload._engine.arrays import RaggedRows, table_of
 from fastload._engine.fixed import FixedTable
 from fastload._engine.joins import Beside, Chain
@@ -129,6 +130,7 @@ def open_source(
         return Opened({None: ([table_of(source, settings)], None)})
 
     chosen = format_for(format)
+    source = without_blanks(source, chosen, compression) if len(source) > 1 else source
     wanted = [fields] if isinstance(fields, str) else fields
     wanted = wanted if wanted is None or isinstance(wanted, Collection) else None
     for each in source if len(source) > CROWD else ():
@@ -154,6 +156,7 @@ def open_source(
     settings = settings if fields is None else replace(settings, share=0)
     settings = settings if len(first) == 1 else _without_skipping(settings)
     files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
+    files = without_odd_empties(files) if len(files) > 1 else files
     for names in first:
         alike = groupby([file[names] for file in files], attrgetter("record"))
         tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in alike]

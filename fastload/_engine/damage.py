@@ -1,11 +1,9 @@
 """What happens at a bad record: an error, or with `on_error="skip"`, a tally for one warning."""
 
-import os
-import sys
-import warnings
 from dataclasses import dataclass, field
 
-from fastload._values.errors import DataLossWarning, FormatError, printable
+from fastload._values.errors import FormatError, printable
+from fastload._values.warn import warn_of_loss
 
 # `verify` lists this many problems of a file, and counts the rest.
 MOST_KEPT = 10_000
@@ -39,11 +37,7 @@ class Losses:
             f"record{'s' * (self.records != 1)} ({self.size:,} bytes). The first problem: "
             f"{FormatError(first._problem, None, first.record, first.offset)}"
         )
-        # The warning should point at the caller's line, however deep the call is.
-        package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(), 1
-        while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(message, DataLossWarning, stacklevel=level)
+        warn_of_loss(message)
 
 
 STRICT = Losses(skip=False)

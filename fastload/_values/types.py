@@ -39,6 +39,6 @@ Interval: TypeAlias = tuple[float, float] | Sequence[float]
 Intervals: TypeAlias = Interval | Mapping[str, Interval] | None
 Writable: TypeAlias = NDArray[Any] | Tensor
 Out: TypeAlias = Writable | Mapping[str, Writable] | None
-Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2"] | None
+Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2", "zstd"] | None
 OnError: TypeAlias = Literal["raise", "skip"]
 Shuffle: TypeAlias = bool | Literal["blocks"]
