@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields
+from fastload._data.empties import without_blanks, without_odd_empties
 from fastload._data.stacking import stacked
 from fastload._engine.arrays import RaggedRows, table_of
 from fastload._engine.fixed import FixedTable
@@ -132,7 +133,8 @@ def open_source(
             raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
         return Opened({None: ([table_of(source, settings)], None)})
 
-    chosen = format_for(format)
+    chosen, joins = format_for(format), len(source) > 1 and not settings.stack
+    source = without_blanks(source, chosen, compression) if joins else source
     wanted = [fields] if isinstance(fields, str) else fields
     wanted = wanted if wanted is None or isinstance(wanted, Collection) else None
     for each in source if len(source) > CROWD else ():
@@ -165,6 +167,7 @@ def open_source(
     settings = settings if fields is None else replace(settings, share=0)
     settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
     files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
+    files = without_odd_empties(files) if joins else files
     for names in first:
         same = groupby([file[names] for file in files], attrgetter("record"))
         tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in same]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 from math import ceil
 
@@ -14,10 +15,12 @@ def default_threads() -> int:
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data and getattr(torch_data, "get_worker_info", lambda: None)():
         return 1
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    share = min(cpus or 1, _cpu_quota()) // max(1, int(ranks) if ranks.isdecimal() else 1)
-    return max(1, min(share, MOST_THREADS))
+    sharing = max(1, int(ranks) if ranks.isdecimal() else 1)
+    # The ranks divide all of the job's processors. One that is pinned to some has its part already.
+    whole = max(own, _job_cpus()) if sharing > 1 else own
+    return max(1, min(own, min(whole, _cpu_quota()) // sharing, MOST_THREADS))
 
 
 @cache
@@ -50,15 +53,36 @@ def cache_home() -> str:
 
 
 def lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+        import time
+
+        # Windows' own waiting lock gives up after ten seconds.
+        while True:
+            with suppress(PermissionError):
+                return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            time.sleep(0.05)
     import fcntl
 
     fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def unlock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        return msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
     import fcntl
 
     fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _job_cpus() -> int:
+    """The processors of the launcher that started the ranks, or 0 if that can't be told."""
+    try:
+        return len(os.sched_getaffinity(os.getppid())) if hasattr(os, "sched_getaffinity") else 0
+    except OSError:
+        return 0
 
 
 @cache

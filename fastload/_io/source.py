@@ -57,6 +57,9 @@ class ByteSource:
         """The file of this name in the same folder."""
         raise self.error(f"it needs {name} beside it, so it has to be given by its path.")
 
+    def keep(self) -> None:
+        """Stay readable until `close`, whatever becomes of the object that the caller passed."""
+
     def forget(self) -> None:
         """Let go of `content`."""
 

@@ -36,7 +36,7 @@ def corpus(prefix, documents=DOCUMENTS, dtype="<u2", code=None, **options):
 
 @pytest.mark.parametrize("dtype", CODES)
 @pytest.mark.parametrize("fairseq", [False, True])
-@pytest.mark.parametrize("suffix", [".idx", ".bin"])
+@pytest.mark.parametrize("suffix", [".idx", ".bin", ""])
 def test_either_name_gives_the_sequences(tmp_path, dtype, fairseq, suffix):
     got = fl.load(corpus(tmp_path / "web", dtype=dtype, fairseq=fairseq).with_suffix(suffix))
     assert (got.tolist(), got.values.dtype) == (DOCUMENTS, np.dtype(dtype))
@@ -66,6 +66,12 @@ def test_corpora_of_different_types_join_convert_shuffle_and_pickle(tmp_path, sh
     assert sorted(got) == sorted(documents) if shuffle else got == documents
     with pytest.raises(fl.FormatError, match="must agree"):
         fl.open(paths)
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "a*", "*.bin"])
+def test_folder_or_glob_gives_each_corpus_once(tmp_path, pattern):
+    corpus(tmp_path / "a")
+    assert fl.load(tmp_path / pattern).tolist() == DOCUMENTS
 
 
 def test_layout_still_reads_the_bare_tokens(tmp_path):
