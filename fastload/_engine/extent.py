@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from fastload._engine.damage import Losses
+from fastload._engine.damage import Losses, warn
 from fastload._engine.options import Budget, Settings
 from fastload._engine.shards import Fixed, Place
 from fastload._io.tape import Tape
@@ -51,6 +51,8 @@ def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) ->
             if not verifying:
                 raise error
             losses.report(error, present - expected, 0)
+        elif present > expected and shard.sequel and shard.source.repeatable:
+            _warn_of_sequel(shard, Tape(shard.source, shard.offset + expected))
         return shard.count
 
     whole, spare = divmod(present, each)
@@ -72,6 +74,16 @@ def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) ->
     return whole
 
 
+def _warn_of_sequel(shard: Fixed, rest: Tape) -> None:
+    # A shard may be measured again, and one look is enough.
+    sequel, shard.sequel = shard.sequel, b""
+    if rest.fill(len(sequel)) and rest.data[: len(sequel)] == sequel:
+        warn(
+            f"{shard.source.path or 'the input'}: another array starts at byte {rest.offset:,}, and "
+            "only the first is read. Call np.load again and again on one open file to get the rest."
+        )
+
+
 def _advice(shard: Fixed, present: int, otherwise: str) -> str:
     return (shard.advice and shard.advice(present)) or otherwise
 
@@ -87,6 +99,8 @@ def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, me
             raise tape.error
         yield row, tape.take(count * each), tape.fraction()
         row += count
+    if shard.sequel and row == shard.count and not verifying:
+        _warn_of_sequel(shard, tape)
     spare = tape.finish()
     if tape.error:
         error = place_of(shard, row).error(tape.error._problem)

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import BinaryIO
 
+import numpy as np
+
 from fastload._engine.shards import Description, Fixed
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import record_of, require_records, write_records
@@ -21,17 +23,25 @@ STRUCTS = {
     for name, labels in CLASSES.items()
 }
 LABELS_SAMPLED = 64
+# Photographs have bytes this large, and a file of labels for up to 100 classes has none.
+BRIGHT = 100
 
 
 def _sniff(name: str, probe: Probe) -> Fit:
-    """Token files are called train.bin too, so both the size and the labels must be right."""
+    """Token files are called train.bin too, so the size, the labels and the pixels must be right."""
     size = STRUCTS[name].size
     if (probe.size or 0) % size:
         return Fit.NO
     sample = probe.read(LABELS_SAMPLED * size)
     labels = enumerate(CLASSES[name].values())
     plausible = sample and all(max(sample[k::size], default=0) < classes for k, classes in labels)
-    return Fit.LIKELY if plausible and len(sample) % size == 0 else Fit.NO
+    return Fit.LIKELY if plausible and len(sample) % size == 0 and _is_bright(sample) else Fit.NO
+
+
+def _is_bright(sample: bytes) -> bool:
+    """Small integers of any width leave some byte of every 8 small throughout. Pixels don't."""
+    words = np.frombuffer(sample, np.uint8, len(sample) // 8 * 8).reshape(-1, 8)
+    return bool(words.T.copy().max(axis=1).min() >= BRIGHT)
 
 
 def _describe(name: str, probe: Probe) -> list[Description]:

@@ -1,24 +1,18 @@
 """Telling a file's compression and format: by its content first, and its name second."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
-from fastload._engine.shards import Description
-from fastload._formats import FORMATS, layout, tfrecord
+from fastload._engine.shards import Description, Fixed, Variable
+from fastload._formats import FORMATS, foreign, layout, tfrecord
 from fastload._formats.format import Fit, Format
-from fastload._io.compression import codec_of, inflate
+from fastload._io.compression import codec_of, inflate, split_suffix
 from fastload._io.probe import Probe
-from fastload._io.source import ByteSource
+from fastload._io.source import ByteSource, Memory, Region
 from fastload._values.errors import FormatError
 from fastload._values.example import Example
 from fastload._values.layout import Layout
-
-# What a failed download leaves behind.
-IMPOSTORS = re.compile(
-    rb"(?P<lfs>version https://(git-lfs|hawser)\.github\.com/spec/)"
-    rb"|(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|head>|\?xml )",
-    re.IGNORECASE,
-)
 
 
 def format_for(choice: Any) -> Format | None:
@@ -51,15 +45,38 @@ def describe(
         if codec and _is_plain(probe, chosen):
             codec = None
     if codec:
-        probe = Probe(inflate(source, codec), limit)
+        probe, codec = _inflated(probe, codec, compression == "auto")
     try:
         _refuse_impostor(probe, chosen)
-        chosen = chosen or _detect(probe)
+        if not chosen:
+            chosen = _detect(probe)
+        elif compression is not None:
+            _refuse_wrapper(probe, chosen)
         return chosen, codec, chosen.describe(probe)
     except FormatError:
         if probe.failure:
             raise probe.failure from None
         raise
+
+
+def _inflated(probe: Probe, codec: str, guessed: bool) -> tuple[Probe, str | None]:
+    """What the stream holds, or the file itself if it proves to be no such stream."""
+    source = probe.source
+    inner = Probe(inflate(source, codec), probe.limit)
+    if not guessed:
+        return inner, codec
+    if inner.failure and source.repeatable and not split_suffix(source.path or "")[1]:
+        if foreign.only_starts_compressed(probe, inner, codec):
+            return probe, None
+    elif (again := codec_of(inner.head, None)) and _inflates(inner.head, again):
+        problem = f"it is compressed twice, with {again} and then {codec}. Unpack it once."
+        raise source.error(problem, offset=0)
+    return inner, codec
+
+
+def _inflates(head: bytes, codec: str) -> bool:
+    """Whether these bytes start a real stream. zlib's magic is too short to tell."""
+    return codec != "zlib" and bool(inflate(Memory(head), codec).peek(1)[0])
 
 
 def _is_plain(probe: Probe, chosen: Format | None) -> bool:
@@ -74,13 +91,42 @@ def _refuse_impostor(probe: Probe, chosen: Format | None) -> None:
         expected = [chosen] if chosen else formats_named(probe.name)
         if not any(each.may_be_empty for each in expected):
             raise probe.source.error("the file is empty. Did a download or a copy fail?", offset=0)
-    elif match := IMPOSTORS.match(probe.head):
-        problem = (
-            "this is an HTML or XML page, not data. The download got an error or a login page."
-        )
-        if match["lfs"]:
-            problem = "this is a Git LFS pointer, not the data. Run `git lfs pull` to fetch that."
+    elif problem := foreign.failed_download(probe.head):
         raise probe.source.error(problem, offset=0)
+
+
+def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
+    """Refuse a file that is plainly not in the format that was asked for."""
+    problem = foreign.by_signature(probe.head)
+    if not chosen.has_signature:
+        for found in FORMATS.values():
+            if found.has_signature and found.sniff(probe) is Fit.CERTAIN:
+                # A short signature may be there by chance, but then the rest won't make sense.
+                with suppress(FormatError):
+                    parts = found.describe(probe)
+                    if _spells_out(chosen, probe, parts):
+                        return
+                    problem = problem or f"this is a file of format {found.name!r}, whose own "\
+                        "header would be read as records. Leave out format=."
+                break
+        problem = problem or foreign.by_name(probe)
+    if problem and chosen.sniff(probe) in (Fit.NO, Fit.DAMAGED):
+        raise probe.source.error(problem, offset=0)
+
+
+def _spells_out(chosen: Format, probe: Probe, parts: list[Description]) -> bool:
+    """Whether a `Layout` itself accounts for the header or the framing around these parts."""
+    if chosen.name != "layout":
+        return False
+    (own,) = chosen.describe(probe)
+    assert isinstance(own, Fixed | Variable)
+    if not own.offset and isinstance(own, Fixed) and len(own.record.fields) == 1:
+        return False
+    return any(
+        own.offset == part.offset + (part.source.start if isinstance(part.source, Region) else 0)
+        for part in parts
+        if isinstance(part, Fixed | Variable)
+    )
 
 
 def _detect(probe: Probe) -> Format:
@@ -101,6 +147,10 @@ def _detect(probe: Probe) -> Format:
         or fits.get(Fit.DAMAGED)
         or named
     )
+    if not any(each.has_signature and each in likely for each in best):
+        problem = foreign.by_signature(probe.head) or foreign.by_name(probe)
+        if problem := problem or (None if best else foreign.by_looks(probe)):
+            raise probe.source.error(problem, offset=0)
     if len(best) == 1:
         return best[0]
     if best:

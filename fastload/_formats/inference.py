@@ -5,6 +5,7 @@ The schema depends on every record. Surveying them all first would double the ti
 """
 
 from collections.abc import Collection
+from functools import cache, lru_cache
 from typing import Any
 
 from fastload._engine import cutting
@@ -16,7 +17,7 @@ from fastload._engine.variable import VariableTable
 from fastload._formats.example import KIND_NAMES, ExampleDecoder
 from fastload._io.source import ByteSource
 from fastload._kernels.survey import MOST_FEATURES, survey
-from fastload._values.errors import LimitError
+from fastload._values.errors import FormatError, LimitError
 from fastload._values.example import Example, Feature
 
 # The records that decide whether payloads are Examples at all, and that a guess comes from.
@@ -42,10 +43,15 @@ class _Surveyor:
         parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
         if tallies is None:
             raise _too_many(payloads.place(0).source)
+
+        @cache
+        def kinds_at(firsts: tuple[int, ...]) -> dict[str, tuple[int, int]]:
+            uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
+            return {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
+
         keys = {}
         for (key, is_list), (records, fewest, most, size, firsts) in tallies.items():
-            uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
-            kinds = {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
+            kinds = kinds_at(firsts)
             name = key.decode(errors="surrogateescape")
             keys["FL"[is_list] + name] = [records, fewest, most, kinds]
             if self.budget and (self.wanted is None or name in self.wanted):
@@ -80,6 +86,18 @@ class _Surveyor:
 
 
 SURVEYOR = _Surveyor()
+
+
+def holds_other_messages(summary: Summary | None) -> bool:
+    """Whether some payloads are sound protobuf of another type, and none has a feature."""
+    return bool(summary and summary["foreign"] > summary["malformed"] and not summary["featured"])
+
+
+def other_messages(source: ByteSource) -> FormatError:
+    return source.error(
+        "its records are protobuf messages of another type than Example. Does the glob match too "
+        'much? format="tfrecord-raw" gives the payloads as they are.'
+    )
 
 
 def _too_many(source: ByteSource) -> Exception:
@@ -137,15 +155,27 @@ def _guess(sample: Summary | None, wanted: Collection[Name] | None) -> Example |
 
 def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Example | None:
     total: Summary | None = None
-    uses: dict[str, dict[str, tuple[ByteSource, int, int]]] = {}
-    for source, scan in zip(table.sources, table.scans, strict=True):
+    scanned = [*zip(table.sources, table.scans, strict=True)]
+    for source, scan in scanned:
         total = SURVEYOR.merge(total, scan.summary, source)
-        for key, tally in scan.summary["keys"].items() if scan.summary else ():
-            for kind, (record, offset) in sorted(tally[3].items(), key=lambda use: tuple(use[1])):
-                role = f"{KIND_NAMES[int(kind)]} {'steps' if key[0] == 'L' else 'values'}"
-                uses.setdefault(key[1:], {}).setdefault(role, (source, record, offset))
     if not total or (total["foreign"] and not total["featured"]):
         return None
+    _refuse_too_wide(table, total, wanted)
+    keys = total["keys"]
+    doubtful = {
+        key
+        for key, tally in keys.items()
+        if len(tally[3]) > 1 or ("L" if key[0] == "F" else "F") + key[1:] in keys
+    }
+    uses: dict[str, dict[str, tuple[ByteSource, int, int]]] = {}
+    for source, scan in scanned:
+        if holds_other_messages(scan.summary):
+            raise other_messages(source)
+        own = scan.summary["keys"] if scan.summary and doubtful else {}
+        for key in filter(doubtful.__contains__, own):
+            for kind, (record, offset) in sorted(own[key][3].items(), key=lambda u: tuple(u[1])):
+                role = f"{KIND_NAMES[int(kind)]} {'steps' if key[0] == 'L' else 'values'}"
+                uses.setdefault(key[1:], {}).setdefault(role, (source, record, offset))
     table.surveyed_clean = not total["malformed"]
     for name, roles in uses.items():
         if len(roles) > 1:
@@ -162,6 +192,27 @@ def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Examp
     return _example(total)
 
 
+def _refuse_too_wide(table: VariableTable, total: Summary, wanted: Collection[Name] | None) -> None:
+    """A feature that a record lacks still takes an offset there."""
+    records, limit = total["parsed"], table.settings.limit
+    sparse = sum(
+        tally[0] < records
+        for key, tally in total["keys"].items()
+        if wanted is None or key[1:] in wanted
+    )
+    if (size := int(8 * records * sparse * table.settings.share)) > limit:
+        raise table.sources[0].error(
+            f"the result needs at least {size:,} bytes, for {records:,} records times {sparse:,} "
+            f"features that not all of them have, but the limit is {limit:,} (max_bytes). "
+            "Choose the features you need with fields=.",
+            kind=LimitError,
+        )
+
+
+# Thousands of keys share a few types.
+_feature = lru_cache(maxsize=64)(Feature)
+
+
 def _example(summary: Summary) -> Example | None:
     groups: dict[str, dict[str, Feature]] = {"F": {}, "L": {}}
     for key, (records, fewest, most, kinds) in sorted(summary["keys"].items()):
@@ -175,5 +226,5 @@ def _example(summary: Summary) -> Example | None:
         shape = (
             () if uniform and most == 1 else (most,) if uniform and dtype is not bytes else (None,)
         )
-        groups[group][name] = Feature(dtype, shape)
+        groups[group][name] = _feature(dtype, shape)
     return Example(groups["F"], lists=groups["L"]) if summary["keys"] else None

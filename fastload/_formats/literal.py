@@ -7,9 +7,11 @@ from fastload._values.errors import LimitError
 
 DEEPEST = 32
 TOKEN = re.compile(
-    r"""\s*(?:(-?[0-9]{1,30})L?|[uU]?('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*")|(True|False|None|\S))"""
+    r"""\s*(?:(-?[0-9]{1,30})L?|[uU]?('[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*")|(True|False|None|np\.\w{1,12}|\S))"""
 )
-WORDS = {"True": True, "False": False, "None": None}
+WORDS = {"True": True, "False": False, "None": None, "np.True_": True, "np.False_": False}
+# Since numpy 2, this is how a scalar that found its way into a header is spelt.
+SCALAR = re.compile(r"np\.(u?int(8|16|32|64|c|p)|u?longlong|str_)")
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -33,6 +35,9 @@ def _value(tokens: list[tuple[str, str, str]], depth: int) -> Any:
         return string[1:-1].encode("latin1", "backslashreplace").decode("unicode_escape")
     if word in WORDS:
         return WORDS[word]
+    if SCALAR.fullmatch(word) and tokens[-1][2] == "(":
+        (scalar,) = _value(tokens, depth)
+        return scalar
     if word not in CLOSERS:
         raise ValueError(f"{word!r} is out of place")
     if depth == DEEPEST:

@@ -2,7 +2,8 @@
 
 The magic `\\x93NUMPY`, two version bytes, and the header's length (uint16 in version 1, uint32 in 2
 and 3). The header is a Python dict literal with `descr`, `fortran_order` and `shape`, in Latin-1
-(UTF-8 in version 3). The data follows at once, and bytes after it are ignored.
+(UTF-8 in version 3). The data follows at once. Bytes after it are ignored, with a warning if they
+are another array.
 """
 
 import re
@@ -62,11 +63,17 @@ def describe(probe: Probe, name: Name = None) -> list[Description]:
             _known.clear()
         _known[key] = found
     record, offset, count, scalar = found
-    return [Fixed(probe.source, record, offset, count, None, True, scalar)]
+    return [Fixed(probe.source, record, offset, count, None, True, scalar, sequel=MAGIC)]
 
 
 def _read_header(probe: Probe, name: Name) -> Header:
     start = probe.header(10, "the start of an npy file")
+    if start[:6] != MAGIC and name is None:
+        raise probe.source.error(
+            f"npy starts with {MAGIC!r}, not with {start[:6]!r}. If it isn't damaged, it may be bare "
+            'tokens, as OLMo and Dolma write them: format=Layout("<u2") or Layout("<u4") reads those.',
+            offset=0,
+        )
     if start[:6] != MAGIC or start[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):
         problem = (
             f"npy starts with {MAGIC!r} and a version from 1.0 to 3.0, not with {start[:8]!r}."
@@ -102,6 +109,8 @@ def _parse(text: bytes, encoding: str) -> tuple[DType, Shape, bool]:
     dtype = np.lib.format.descr_to_dtype(header["descr"])
     if dtype.hasobject:
         raise ValueError("it holds Python objects, and loading those would run a pickle")
+    if dtype.shape:
+        raise ValueError("its dtype has axes of its own")
     return dtype, shape, fortran
 
 
@@ -109,6 +118,8 @@ def _check_descr(descr: Any) -> None:
     if isinstance(descr, list) and all(type(f) is tuple and len(f) in (2, 3) for f in descr):
         for field in descr:
             _check_descr(field[1])
+    elif isinstance(descr, tuple) and len(descr) == 2 and isinstance(descr[1], tuple):
+        _check_descr(descr[0])  # A subarray of subarrays.
     elif not (isinstance(descr, str) and TYPE_STRING.fullmatch(descr)):
         raise ValueError(f"{descr!r:.60} is not a dtype")
 

@@ -1,7 +1,8 @@
 """numpy's archive: a ZIP file whose members are npy files, stored or compressed.
 
 A member `name.npy` becomes the field `name`. Members may differ in length, which matters only to
-`rows=` and `open`. Each member's checksum is verified when it is read.
+`rows=` and `open`. Each member's checksum is verified when it is read. Members that are no
+arrays, such as notes in JSON, are left out.
 """
 
 from collections.abc import Iterable
@@ -23,14 +24,27 @@ def _describe(probe: Probe) -> list[Description]:
     from fastload._io.archive import members
 
     descriptions: list[Description] = []
+    others = []
     for name, member in members(probe.seekable()).items():
         # macOS adds this folder to what it zips.
-        if not name.startswith("__MACOSX/"):
-            inner, name = Probe(member), name.removesuffix(".npy")
-            try:
-                descriptions += npy.describe(inner, name)
-            except FormatError as error:
-                descriptions.append(Unreadable(name, inner.failure or error))
+        if name.startswith("__MACOSX/"):
+            continue
+        inner = Probe(member)
+        if not (name.endswith(".npy") or inner.head.startswith(npy.MAGIC) or inner.failure):
+            others.append(name)
+            continue
+        name = name.removesuffix(".npy")
+        try:
+            descriptions += npy.describe(inner, name)
+        except FormatError as error:
+            descriptions.append(Unreadable(name, inner.failure or error))
+    if any(name.endswith("/data.pkl") for name in others):
+        raise probe.source.error("this is a PyTorch file (.pt). torch.load reads it.")
+    if others and not descriptions:
+        raise probe.source.error(
+            f"this is a ZIP archive of {others[0]!r:.80}{' and more' * (len(others) > 1)}, with no "
+            "npy member. Unpack it first with `unzip`."
+        )
     return descriptions
 
 

@@ -5,6 +5,7 @@ the payload. A check is a uint32: the CRC-32C, rotated right by 15 bits, plus 0x
 file and an empty payload are valid. Payloads are mostly Examples, which example.py decodes.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import BinaryIO
@@ -13,11 +14,11 @@ import numpy as np
 
 from fastload._engine.cutting import SKIP_ADVICE
 from fastload._engine.schema import Column, Name
-from fastload._engine.shards import Cells, Decoder, Description, Frames, Problems, Variable
+from fastload._engine.shards import Cells, Decoder, Description, Frames, Place, Problems, Variable
 from fastload._formats.example import ExampleDecoder
 from fastload._formats.example_writer import encode
 from fastload._formats.format import Batch, Fit, Format
-from fastload._formats.inference import infer
+from fastload._formats.inference import SAMPLE, SURVEYOR, holds_other_messages, infer, other_messages
 from fastload._io.probe import Probe
 from fastload._io.tape import Tape
 from fastload._kernels import tfrecord as kernel
@@ -27,6 +28,8 @@ from fastload._values.example import Example
 from fastload._values.ragged import Strings
 
 HEADER, FOOTER = 12, 4
+# An Example's features, their first entry, and a key that starts as text does.
+USUAL_START = re.compile(rb"(?:\n[\x80-\xff]{0,4}[\1-\x7f]){3}[ -~]")
 
 
 def _mismatch(what: str, data: memoryview) -> str | None:
@@ -106,6 +109,19 @@ def _describe(decoder: Decoder | None, probe: Probe) -> list[Description]:
     return [Variable(probe.source, FRAMING, decoder, infer=None if decoder else INFER)]
 
 
+def _describe_declared(decoder: Decoder, probe: Probe) -> list[Description]:
+    """Other messages would pass for Examples that lack every feature, so look at the first ones."""
+    if not USUAL_START.match(probe.head, HEADER) and _sniff(probe) is Fit.CERTAIN:
+        first = HEADER + int.from_bytes(probe.head[:8], "little") + FOOTER
+        data, bounds = probe.glance(max(first, len(probe.head))), np.zeros(SAMPLE + 1, np.int64)
+        count = FRAMING.find(memoryview(data), bounds[1:])[0]
+        place = partial(Place, probe.source, offset=0)
+        frames = Frames(data, bounds[:count], bounds[1 : count + 1], np.arange(count), place)
+        if count and holds_other_messages(SURVEYOR.look(FRAMING.open(frames)[0])):
+            raise other_messages(probe.source)
+    return _describe(decoder, probe)
+
+
 def _write(example: Example | None, file: BinaryIO, batches: Iterable[Batch]) -> None:
     """Writes `Strings` as they are, and named columns as Examples."""
     for batch in batches:
@@ -128,7 +144,7 @@ def _write_payloads(file: BinaryIO, batches: Iterable[Batch]) -> None:
 
 def format_of(example: Example) -> Format:
     decoder = ExampleDecoder(example)
-    return TFRECORD._replace(describe=partial(_describe, decoder), write=partial(_write, example))
+    return TFRECORD._replace(describe=partial(_describe_declared, decoder), write=partial(_write, example))
 
 
 TFRECORD = Format(

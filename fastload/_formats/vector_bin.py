@@ -5,6 +5,7 @@ ground-truth file has the same header, `n * d` int32 ids and then as many float3
 size tells it from an ibin.
 """
 
+import re
 import struct
 from collections.abc import Iterable
 from functools import partial
@@ -42,6 +43,21 @@ def _sniff(itemsize: int, probe: Probe) -> Fit:
     if n * d and itemsize == 8 and probe.size is None and ".ibin" in probe.name:
         probe.read(1, HEADER.size + n * d * itemsize)  # Only the size tells these two apart.
     return Fit.LIKELY if n * d and probe.size == HEADER.size + n * d * itemsize else Fit.NO
+
+
+def _sniff_truth(probe: Probe) -> Fit:
+    """Any matrix of 8-byte values has the same size, so the name or the distances must agree."""
+    fit = _sniff(8, probe)
+    if fit is Fit.NO or ".ibin" in probe.name:
+        return fit
+    if re.search(rf"\.([uif]\d+|[dl])bin{CROPPED}", probe.name):
+        return Fit.NO
+    n, d = _shape(probe)
+    distances = np.frombuffer(probe.read(4 * min(n * d, 256), HEADER.size + 4 * n * d), "<u4")
+    # The halves of wider numbers are absurdly small or large as floats, or every other one is 0.
+    exponents = distances[distances != 0] >> 23 & 0xFF
+    sensible = ((exponents > 64) & (exponents < 192) | (exponents >= 254)).all()
+    return fit if sensible and distances[::2].any() and distances[1::2].any() else Fit.NO
 
 
 def _describe(dtype: str, probe: Probe) -> list[Description]:
@@ -108,7 +124,7 @@ FORMATS = [
     Format(
         "groundtruth",
         rf"\.ibin{CROPPED}",
-        partial(_sniff, 8),
+        _sniff_truth,
         _describe_truth,
         _write_truth,
         has_signature=True,

@@ -133,8 +133,11 @@ def survey(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1
 cdef bint only_names_keys(Keys* table, Cursor payload) noexcept nogil:
     """Whether a payload with no values is still an Example, and not some other message."""
     cdef int32_t k
+    cdef Key* key
     for k in range(table.present_count):
-        if not is_hollow(table.keys[table.present[k]].entry):
+        key = &table.keys[table.present[k]]
+        # In a list of Examples, a whole map entry stands where the key would.
+        if not is_hollow(key.entry) or left(&key.name) and key.name.at[0] == FIRST:
             return False
     return table.present_count or is_hollow(payload)
 

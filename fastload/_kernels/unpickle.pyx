@@ -5,6 +5,7 @@ claims and hashes keys of any depth. This one does neither, and leaves long stri
 """
 
 from codecs import escape_decode
+from struct import unpack
 
 cimport cython
 
@@ -29,6 +30,15 @@ cdef class LongString:
     cdef readonly Py_ssize_t offset, size
 
 
+cdef object as_integer(arguments):
+    """The value of a numpy scalar, or None if it is no integer."""
+    dtype, data = arguments
+    kind, order = (<bytes?>next(iter(dtype.arguments), None))[:1], dtype.state[1:2]
+    if kind not in (b"i", b"u") or len(<bytes?>data) > 8:
+        return None
+    return int.from_bytes(data, "big" if order == [b">"] else "little", signed=kind == b"i")
+
+
 @cython.final
 cdef class Machine:
     """`read(size, offset)` gives the pickle's bytes.
@@ -38,7 +48,7 @@ cdef class Machine:
 
     cdef object read, allowed
     cdef bytes window
-    cdef Py_ssize_t start, size, calls
+    cdef Py_ssize_t start, size, calls, encoded
     cdef readonly Py_ssize_t offset
     cdef list stack, marks
     cdef dict memo
@@ -119,9 +129,37 @@ cdef class Machine:
                 target[key] = value
         return target
 
+    cdef object reduced(self, name, arguments):
+        """A stand-in for a call, or the plain value if the call only spells one."""
+        cdef Call call
+        if name == "_codecs.encode":
+            return self.as_bytes(arguments)
+        if name == "__builtin__.bytes" and arguments == []:
+            return b""
+        if isinstance(name, str) and name.endswith(".scalar"):
+            return as_integer(arguments)
+        self.calls += 1
+        if self.calls > MOST_CALLS:
+            raise OverflowError(f"{MOST_CALLS} objects")
+        call = Call()
+        call.name, call.arguments = name, arguments
+        return call
+
+    cdef bytes as_bytes(self, arguments):
+        """Before protocol 3, Python 3 writes bytes as text with a character for each."""
+        text, encoding = arguments
+        if encoding != b"latin1":
+            raise TypeError
+        if isinstance(text, LongString):
+            text = self.read(text.size, text.offset)
+        # Without this, a few opcodes could copy one long string again and again.
+        self.encoded += len(<bytes?>text)
+        if self.encoded > 2 * self.size:
+            raise OverflowError("twice its own size in strings")
+        return text.decode("utf8").encode("latin1")
+
     cdef object value(self, char code):
         """The value that an opcode makes. All strings come back as bytes."""
-        cdef Call call
         if code in b"KM":
             return self.number(1 if code == b"K" else 2)
         if code == b"J":
@@ -140,7 +178,11 @@ cdef class Machine:
             quoted = self.line()
             return escape_decode(quoted[1:len(quoted) - 1])[0]
         if code == b"V":
-            return self.line()
+            return self.line().decode("raw-unicode-escape").encode("utf8", "surrogatepass")
+        if code == b"F":
+            return float(self.line()[:40])
+        if code == b"G":
+            return unpack(">d", self.number(8).to_bytes(8, "little"))[0]
         if code in b"N\x88\x89":
             return None if code == b"N" else code == b"\x88"
         if code in b"])":
@@ -159,12 +201,8 @@ cdef class Machine:
         if code in b"ghj":
             return self.memo[self.memo_key(code == b"g", code == b"h")]
         if code == b"R":
-            self.calls += 1
-            if self.calls > MOST_CALLS:
-                raise OverflowError(f"{MOST_CALLS} objects")
-            call = Call()
-            call.name, call.arguments = self.pop(2)
-            return call
+            name, arguments = self.pop(2)
+            return self.reduced(name, arguments)
         raise ValueError(f"opcode {code & 0xff:#04x} has no place in a pickle of plain data")
 
     cdef object memo_key(self, bint in_text, bint in_a_byte):

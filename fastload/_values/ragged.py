@@ -143,7 +143,7 @@ class Ragged:
         if isinstance(self.values, Ragged):
             values = self.values.to_arrow()
         else:
-            values = pyarrow.array(self.values.reshape(-1))
+            values = _flat_arrow(self.values.reshape(-1))
             for length in reversed(self.values.shape[1:]):
                 values = pyarrow.FixedSizeListArray.from_arrays(values, length)
         return pyarrow.LargeListArray.from_arrays(pyarrow.array(self.offsets), values)
@@ -180,6 +180,16 @@ class Strings(Ragged):
 
         buffers = [None, *map(pyarrow.py_buffer, (self.offsets, raw_bytes(self.values)))]
         return pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self), buffers)
+
+
+def _flat_arrow(values: Array) -> Any:
+    import pyarrow
+
+    if values.dtype.kind in "SU":
+        # pyarrow ends a numpy string at its first NUL, where numpy drops only the trailing ones.
+        kind = pyarrow.binary() if values.dtype.kind == "S" else pyarrow.string()
+        return pyarrow.array(values.astype(object), kind)
+    return pyarrow.array(values)
 
 
 def as_strings(strings: Iterable[Any]) -> Strings:
