@@ -15,7 +15,9 @@ from fastload._engine.schema import Name
 from fastload._engine.shards import Fixed
 
 
-def agree(own: Mapping[Any, Any], first: Mapping[Any, Any], wanted: Collection[Name] | None) -> bool:
+def agree(
+    own: Mapping[Any, Any], first: Mapping[Any, Any], wanted: Collection[Name] | None
+) -> bool:
     """Whether two files, keyed by their groups of field names, both have all that is wanted."""
     shared = [names for names in own.keys() & first.keys() if names]
     return bool(wanted) and all(any(name in names for names in shared) for name in wanted or ())

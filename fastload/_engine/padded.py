@@ -37,6 +37,8 @@ class PaddedTable(FixedTable):
         texts = {}
         for name in self.schema:
             halves = targets[name].view(self.halves)
-            halves["padding"][slice(there, there + len(rows)) if isinstance(there, int) else there] = b""
+            halves["padding"][
+                slice(there, there + len(rows)) if isinstance(there, int) else there
+            ] = b""
             texts[name] = halves["text"]
         return super().read(rows, texts, places, context)

@@ -80,7 +80,11 @@ def _describe(probe: Probe) -> list[Description]:
     return [
         Fixed(data, record, 0, shape[0]),
         *(
-            Fixed(Memory(column.tobytes(), source.path), array_record(name, column.dtype, shape[:1], False), 0)
+            Fixed(
+                Memory(column.tobytes(), source.path),
+                array_record(name, column.dtype, shape[:1], False),
+                0,
+            )
             for name, column in labels.items()
         ),
     ]

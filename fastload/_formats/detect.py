@@ -106,12 +106,15 @@ def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
                     parts = found.describe(probe)
                     if _spells_out(chosen, probe, parts):
                         return
-                    problem = problem or f"this is a file of format {found.name!r}, whose own "\
+                    problem = (
+                        problem
+                        or f"this is a file of format {found.name!r}, whose own "
                         "header would be read as records. Leave out format=."
+                    )
                 break
         problem = problem or foreign.by_name(probe)
     if problem and chosen.sniff(probe) in (Fit.NO, Fit.DAMAGED):
-        raise probe.source.error(problem, offset=0)
+        raise probe.source.error(problem, None if chosen.has_signature else 0, 0)
 
 
 def _spells_out(chosen: Format, probe: Probe, parts: list[Description]) -> bool:
@@ -149,7 +152,7 @@ def _detect(probe: Probe) -> Format:
     )
     if not any(each.has_signature and each in likely for each in best):
         problem = foreign.by_signature(probe.head) or foreign.by_name(probe)
-        if problem := problem or (None if best else foreign.by_looks(probe)):
+        if problem := problem or (None if len(best) == 1 else foreign.by_looks(probe)):
             raise probe.source.error(problem, offset=0)
     if len(best) == 1:
         return best[0]

@@ -45,6 +45,16 @@ SIGNATURES = [
         "If it is an npz, leave out format=. Otherwise unpack it first with `unzip`.",
     ),
     (rb".{257}ustar(?:\x0000|  \0)", "a tar archive", UNPACK.format("tar -xf")),
+    (
+        rb"\0\5\x16\7\0\2\0\0Mac OS X",
+        "a side file that macOS wrote",
+        "The data is in the file whose name lacks the ._ in front.",
+    ),
+    (
+        rb"\xef\xbf\xbdNUMPY[\1-\3]\0",
+        "an npy file that was decoded as text",
+        "Its data is lost; copy it again in binary mode.",
+    ),
     (rb"7z\xbc\xaf'\x1c\0", "a 7-Zip archive", UNPACK.format("7z x")),
     (rb"Rar!\x1a\x07[\0\1]", "a RAR archive", UNPACK.format("unrar x")),
     (rb"\xff\6\0\0sNaPpY|\x82SNAPPY\0", "compressed with snappy", "python-snappy unpacks it."),
@@ -72,7 +82,7 @@ IMPOSTORS = re.compile(
     rb'|\{\s*"(error|message|detail)"\s*:)[ -~\s]{0,500}\Z)',
     re.IGNORECASE,
 )
-TEXT = re.compile(rb"(\xef\xbb\xbf)?[ -~\t\r\n\x80-\xf4]{16,}")
+TEXT = re.compile(rb"(?:[ -~\t\r\n]|[\xc2-\xf4][\x80-\xbf]{0,3}){4,}|\xff\xfe(?:[ -~\t\r\n]\0)+")
 
 
 def failed_download(head: bytes) -> str | None:
@@ -102,7 +112,12 @@ def by_looks(probe: Probe) -> str | None:
     # TensorFlow and Hadoop frame snappy with big-endian sizes, and no signature.
     starts = (at for at in (0, 4) if at + 4 < (probe.size or 0))
     if any(at + 4 + int.from_bytes(probe.head[at : at + 4]) == probe.size for at in starts):
-        return f"it seems to be {SUFFIXES['snappy']}"
+        return f"it seems to be {SUFFIXES['snappy']} If not, say what it is with format=."
+    if len(probe.head) >= HEAD and not any(probe.head):
+        return (
+            "it starts with nothing but zeros, as an unfinished download or copy does. If they are "
+            "data, say what it is with format=Layout(...)."
+        )
     if TEXT.fullmatch(probe.head):
         return (
             "this is text, and fastload reads binary files. numpy.loadtxt or pandas reads CSV, and "
@@ -117,7 +132,11 @@ def only_starts_compressed(probe: Probe, inflated: Probe, codec: str) -> bool:
         return False
     head = probe.head[:HEAD]
     # gzip's level and system are few of the possible bytes, and have no effect on inflating.
-    if codec == "gzip" and len(head) >= 10 and not (head[8] in b"\0\2\4" and (head[9] + 1) % 256 < 21):
+    if (
+        codec == "gzip"
+        and len(head) >= 10
+        and not (head[8] in b"\0\2\4" and (head[9] + 1) % 256 < 21)
+    ):
         return True
     # What has been compressed doesn't shrink again.
     return len(head) >= 128 and len(zlib.compress(head)) < 0.9 * len(head)

@@ -6,6 +6,7 @@ The schema depends on every record. Surveying them all first would double the ti
 
 from collections.abc import Collection
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 from fastload._engine import cutting
@@ -39,7 +40,7 @@ class _Surveyor:
     ) -> None:
         self.budget, self.wanted, self.share = budget, wanted, share
 
-    def look(self, payloads: Frames) -> Summary:
+    def look(self, payloads: Frames, most_keys: int | None = None) -> Summary:
         parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
         if tallies is None:
             raise _too_many(payloads.place(0).source)
@@ -50,7 +51,9 @@ class _Surveyor:
             return {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
 
         keys = {}
-        for (key, is_list), (records, fewest, most, size, firsts) in tallies.items():
+        for (key, is_list), (records, fewest, most, size, firsts) in islice(
+            tallies.items(), most_keys
+        ):
             kinds = kinds_at(firsts)
             name = key.decode(errors="surrogateescape")
             keys["FL"[is_list] + name] = [records, fewest, most, kinds]
@@ -137,7 +140,7 @@ def _sample(table: VariableTable) -> Summary | None:
         ):
             payloads, _ = shard.framing.open(chunk)
             if len(payloads.ids):
-                return SURVEYOR.look(payloads)
+                return SURVEYOR.look(payloads, MOST_GUESSED + 1)
     return None
 
 

@@ -18,6 +18,7 @@ from fastload._engine.schema import Name
 from fastload._engine.shards import Description, Field, Fixed, Record
 from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, patch
+from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
 from fastload._io.probe import Probe
 from fastload._values.arrays import DType, Shape, c_strides, raw_bytes
@@ -69,11 +70,12 @@ def describe(probe: Probe, name: Name = None) -> list[Description]:
 def _read_header(probe: Probe, name: Name) -> Header:
     start = probe.header(10, "the start of an npy file")
     if start[:6] != MAGIC and name is None:
-        raise probe.source.error(
-            f"npy starts with {MAGIC!r}, not with {start[:6]!r}. If it isn't damaged, it may be bare "
-            'tokens, as OLMo and Dolma write them: format=Layout("<u2") or Layout("<u4") reads those.',
-            offset=0,
+        cause = by_looks(probe) or (
+            "it is damaged, or it holds bare tokens, as OLMo's and Dolma's files do. "
+            'format=Layout("<u2") or Layout("<u4") reads those.'
         )
+        problem = f"npy starts with {MAGIC!r}, not with {start[:6]!r}: {cause}"
+        raise probe.source.error(problem, offset=0)
     if start[:6] != MAGIC or start[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):
         problem = (
             f"npy starts with {MAGIC!r} and a version from 1.0 to 3.0, not with {start[:8]!r}."
@@ -85,6 +87,12 @@ def _read_header(probe: Probe, name: Name) -> Header:
         problem = f"the header claims {length:,} bytes, but the limit is {LONGEST_HEADER:,}."
         raise probe.source.error(problem, offset=8, kind=LimitError)
     text = probe.header(length, "the header", offset)
+    if text.endswith(b"\r"):
+        raise probe.source.error(
+            "its line feeds were turned into CR LF, which shifts the data. Copy it again in binary "
+            "mode; in Git, mark it as binary.",
+            offset=offset + length - 1,
+        )
     try:
         dtype, shape, fortran = _parse(text, "utf8" if start[6] == 3 else "latin1")
     except (ValueError, TypeError, OverflowError, DeprecationWarning) as error:
@@ -108,7 +116,10 @@ def _parse(text: bytes, encoding: str) -> tuple[DType, Shape, bool]:
     _check_descr(header["descr"])
     dtype = np.lib.format.descr_to_dtype(header["descr"])
     if dtype.hasobject:
-        raise ValueError("it holds Python objects, and loading those would run a pickle")
+        raise ValueError(
+            "it holds Python objects, and loading those would run a pickle. If you trust the file, "
+            "numpy.load(allow_pickle=True) reads it"
+        )
     if dtype.shape:
         raise ValueError("its dtype has axes of its own")
     return dtype, shape, fortran

@@ -13,6 +13,7 @@ from fastload._formats import npy
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.spill import by_column
 from fastload._io.probe import Probe
+from fastload._io.source import ByteSource
 from fastload._values.errors import FormatError
 
 
@@ -26,8 +27,8 @@ def _describe(probe: Probe) -> list[Description]:
     descriptions: list[Description] = []
     others = []
     for name, member in members(probe.seekable()).items():
-        # macOS adds this folder to what it zips.
-        if name.startswith("__MACOSX/"):
+        # macOS adds these to what it zips or copies.
+        if name.startswith("__MACOSX/") or _is_apple_double(name, member):
             continue
         inner = Probe(member)
         if not (name.endswith(".npy") or inner.head.startswith(npy.MAGIC) or inner.failure):
@@ -46,6 +47,10 @@ def _describe(probe: Probe) -> list[Description]:
             "npy member. Unpack it first with `unzip`."
         )
     return descriptions
+
+
+def _is_apple_double(name: str, member: ByteSource) -> bool:
+    return "/._" in f"/{name}" and member.peek(4)[0] == b"\0\5\x16\7"
 
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:

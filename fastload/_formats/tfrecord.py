@@ -18,7 +18,13 @@ from fastload._engine.shards import Cells, Decoder, Description, Frames, Place, 
 from fastload._formats.example import ExampleDecoder
 from fastload._formats.example_writer import encode
 from fastload._formats.format import Batch, Fit, Format
-from fastload._formats.inference import SAMPLE, SURVEYOR, holds_other_messages, infer, other_messages
+from fastload._formats.inference import (
+    SAMPLE,
+    SURVEYOR,
+    holds_other_messages,
+    infer,
+    other_messages,
+)
 from fastload._io.probe import Probe
 from fastload._io.tape import Tape
 from fastload._kernels import tfrecord as kernel
@@ -144,7 +150,9 @@ def _write_payloads(file: BinaryIO, batches: Iterable[Batch]) -> None:
 
 def format_of(example: Example) -> Format:
     decoder = ExampleDecoder(example)
-    return TFRECORD._replace(describe=partial(_describe_declared, decoder), write=partial(_write, example))
+    return TFRECORD._replace(
+        describe=partial(_describe_declared, decoder), write=partial(_write, example)
+    )
 
 
 TFRECORD = Format(

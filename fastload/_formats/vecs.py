@@ -42,7 +42,16 @@ def _describe(dtype: str, probe: Probe) -> list[Description]:
     if d < 1:
         raise probe.source.error(f"its d is {d:,}. {advice}", 0, 0)
     record = record_of(_struct(dtype, d), ("d", d, advice))
-    return [confirmed(probe, Fixed(probe.source, record, 0))]
+    return [confirmed(probe, Fixed(probe.source, record, 0, None, partial(_bare, d, record.size)))]
+
+
+def _bare(d: int, size: int, present: int) -> str:
+    if present >= size or d < 1 << 20:
+        return ""
+    return (
+        f"Its d of {d:,} may be a value: the file is truncated, or it is a bare array as "
+        "numpy's tofile writes, which a Layout reads."
+    )
 
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:

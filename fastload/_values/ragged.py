@@ -11,6 +11,7 @@ from fastload._values.arrays import (
     Array,
     Int64s,
     is_one_row,
+    native,
     offsets_of,
     one_row,
     raw_bytes,
@@ -189,7 +190,7 @@ def _flat_arrow(values: Array) -> Any:
         # pyarrow ends a numpy string at its first NUL, where numpy drops only the trailing ones.
         kind = pyarrow.binary() if values.dtype.kind == "S" else pyarrow.string()
         return pyarrow.array(values.astype(object), kind)
-    return pyarrow.array(values)
+    return pyarrow.array(values.astype(native(values.dtype), copy=False))
 
 
 def as_strings(strings: Iterable[Any]) -> Strings:
