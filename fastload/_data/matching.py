@@ -55,8 +55,8 @@ def warn_if_out_of_step(sources: Mapping[str, Any], tables: Mapping[Name, Sequen
             k = next(k for k in range(len(own)) if own[k] != other[k])
             warn(
                 f"{files[k].path or f'file {k}'} of {name!r} has {own[k]:,} records, but "
-                f"{sources[first][k].path or f'file {k}'} of {first!r} has {other[k]:,}. The totals "
-                "agree, so rows are paired in order. Do the files sort the same way?"
+                f"{sources[first][k].path or f'file {k}'} of {first!r} has {other[k]:,}. "
+                "The totals agree, so rows are paired in order. Do the files sort the same way?"
             )
 
 

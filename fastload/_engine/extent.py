@@ -79,8 +79,8 @@ def _warn_of_sequel(shard: Fixed, rest: Tape) -> None:
     sequel, shard.sequel = shard.sequel, b""
     if rest.fill(len(sequel)) and rest.data[: len(sequel)] == sequel:
         warn(
-            f"{shard.source.path or 'the input'}: another array starts at byte {rest.offset:,}, and "
-            "only the first is read. Call np.load again and again on one open file to get the rest."
+            f"{shard.source.path or 'the input'}: another array starts at byte {rest.offset:,}, "
+            "and only the first is read. Call np.load again on one open file to get the rest."
         )
 
 

@@ -28,7 +28,7 @@ BRIGHT = 100
 
 
 def _sniff(name: str, probe: Probe) -> Fit:
-    """Token files are called train.bin too, so the size, the labels and the pixels must be right."""
+    """Token files are called train.bin too, so size, labels and pixels must all be right."""
     size = STRUCTS[name].size
     if (probe.size or 0) % size:
         return Fit.NO

@@ -8,7 +8,7 @@ from fastload._engine.shards import Description, Fixed, Variable
 from fastload._formats import FORMATS, foreign, layout, tfrecord
 from fastload._formats.format import Fit, Format
 from fastload._io.compression import codec_of, inflate, split_suffix
-from fastload._io.probe import Probe
+from fastload._io.probe import FURTHEST_GUESS, Probe
 from fastload._io.source import ByteSource, Memory, Region
 from fastload._values.errors import FormatError
 from fastload._values.example import Example
@@ -100,7 +100,7 @@ def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
     problem = foreign.by_signature(probe.head)
     if not chosen.has_signature:
         for found in FORMATS.values():
-            if found.has_signature and found.sniff(probe) is Fit.CERTAIN:
+            if found.has_signature and _is_certain(found, probe):
                 # A short signature may be there by chance, but then the rest won't make sense.
                 with suppress(FormatError):
                     parts = found.describe(probe)
@@ -115,6 +115,14 @@ def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
         problem = problem or foreign.by_name(probe)
     if problem and chosen.sniff(probe) in (Fit.NO, Fit.DAMAGED):
         raise probe.source.error(problem, None if chosen.has_signature else 0, 0)
+
+
+def _is_certain(format: Format, probe: Probe) -> bool:
+    fit = format.sniff(probe)
+    if fit is Fit.LIKELY and probe.size is None:
+        probe.glance(1, FURTHEST_GUESS - 1)  # A short stream now knows its size.
+        fit = format.sniff(probe)
+    return fit is Fit.CERTAIN
 
 
 def _spells_out(chosen: Format, probe: Probe, parts: list[Description]) -> bool:

@@ -12,7 +12,7 @@ from fastload._io.probe import HEAD, Probe
 UNPACK = "Unpack it first with `{}`."
 # Each is a pattern for the start of a file, what such a file is, and what to do with it.
 SIGNATURES = [
-    (rb"PAR1\x15[\0\2\4\6]\x15", "a Parquet file", "pyarrow.parquet.read_table reads it."),
+    (rb"PAR1\x15[\0\x02\x04\x06]\x15", "a Parquet file", "pyarrow.parquet.read_table reads it."),
     (rb"ARROW1\0\0|FEA1\0\0\0\0", "an Arrow (Feather) file", "pyarrow.feather reads it."),
     (
         rb"\xff{4}..\0\0\x10\0\0\0\0\0\n\0[\x0c\x0e]\0",
@@ -22,42 +22,44 @@ SIGNATURES = [
     (rb"MATLAB 5\.0 MAT-file", "a MATLAB file", "scipy.io.loadmat reads it."),
     (rb"(?:.{512})?\x89HDF\r\n\x1a\n", "an HDF5 file", "h5py reads it."),
     (rb"SQLite format 3\0", "an SQLite database", "Python's sqlite3 reads it."),
-    (rb"GGUF[\1-\3]\0\0\0", "a GGUF model", "The gguf package reads it."),
-    (rb"Obj\1.{1,4}avro\.", "an Avro file", "fastavro reads it."),
+    (rb"GGUF[\x01-\x03]\0\0\0", "a GGUF model", "The gguf package reads it."),
+    (rb"Obj\x01.{1,4}avro\.", "an Avro file", "fastavro reads it."),
     (
-        rb"PK\3\4.{22}.\0..[^\0]{0,255}/data\.pkl|\x80[\2-\5].{0,9}\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19",
+        rb"PK\x03\x04.{22}.\0..[^\0]{0,255}/data\.pkl"
+        rb"|\x80[\x02-\x05].{0,9}\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19",
         "a PyTorch file (.pt)",
         "torch.load reads it.",
     ),
     (
-        rb"\x80[\4\5]\x95.{3}\0{5}[\x8c\]}(]|\x80[\2\3](?:[\]}]q\0\(?)?c(?:numpy|pandas|torch)\b",
+        rb"\x80[\x04\x05]\x95.{3}\0{5}[\x8c\]}(]"
+        rb"|\x80[\x02\x03](?:[\]}]q\0\(?)?c(?:numpy|pandas|torch)\b",
         "a pickle",
         "pickle.load reads it, but runs any code in it.",
     ),
     (
-        rb"\x93NUMPY[\1-\3]\0.{2,4}\{ ?['\"](?:descr|fortran_order|shape)",
+        rb"\x93NUMPY[\x01-\x03]\0.{2,4}\{ ?['\"](?:descr|fortran_order|shape)",
         "an npy file",
         "Leave out format=, and its own header is used.",
     ),
     (
-        rb"PK\3\4[\n-?].{3}[\0\x08\x09\x0c\x0e\]]\0.{16}[^\0]\0.[\0-\3][^\0-\x1f]",
+        rb"PK\x03\x04[\n-?].{3}[\0\x08\x09\x0c\x0e\]]\0.{16}[^\0]\0.[\0-\x03][^\0-\x1f]",
         "a ZIP archive",
         "If it is an npz, leave out format=. Otherwise unpack it first with `unzip`.",
     ),
     (rb".{257}ustar(?:\x0000|  \0)", "a tar archive", UNPACK.format("tar -xf")),
     (
-        rb"\0\5\x16\7\0\2\0\0Mac OS X",
+        rb"\0\x05\x16\x07\0\x02\0\0Mac OS X",
         "a side file that macOS wrote",
         "The data is in the file whose name lacks the ._ in front.",
     ),
     (
-        rb"\xef\xbf\xbdNUMPY[\1-\3]\0",
+        rb"\xef\xbf\xbdNUMPY[\x01-\x03]\0",
         "an npy file that was decoded as text",
         "Its data is lost; copy it again in binary mode.",
     ),
     (rb"7z\xbc\xaf'\x1c\0", "a 7-Zip archive", UNPACK.format("7z x")),
-    (rb"Rar!\x1a\x07[\0\1]", "a RAR archive", UNPACK.format("unrar x")),
-    (rb"\xff\6\0\0sNaPpY|\x82SNAPPY\0", "compressed with snappy", "python-snappy unpacks it."),
+    (rb"Rar!\x1a\x07[\0\x01]", "a RAR archive", UNPACK.format("unrar x")),
+    (rb"\xff\x06\0\0sNaPpY|\x82SNAPPY\0", "compressed with snappy", "python-snappy unpacks it."),
     (rb'\x04"M\x18[\x40-\x7d][\x40\x50\x60\x70]', "compressed with LZ4", UNPACK.format("lz4 -d")),
     (rb"\]\0\0..\xff{8}\0", "compressed with LZMA", UNPACK.format("unlzma")),
     (
@@ -69,7 +71,7 @@ SIGNATURES = [
 SIGNED = re.compile(b"|".join(b"(%s)" % each[0] for each in SIGNATURES), re.DOTALL)
 # Only the name gives these away.
 SUFFIXES = {
-    "snappy": "compressed with snappy. python-snappy unpacks it, and TensorFlow reads its own kind.",
+    "snappy": "compressed with snappy. python-snappy unpacks it, or TensorFlow its own kind.",
     "br": f"compressed with Brotli. {UNPACK.format('brotli -d')}",
 }
 # What a failed download leaves behind.

@@ -28,7 +28,7 @@ def test_strings_that_differ_in_width_get_the_widest(method, kind):
         assert_same(fl.load(shards, fields="s", rows=rows, out=out).copy(), want[rows])
     with fl.open(shards) as ds:
         assert_same(np.concatenate([batch["s"] for batch in ds.batches(4)]), want)
-        assert_same(ds.windows(2, step=1)[[3, 0]]["s"], np.stack([want[3:5], want[:2]]))
+        assert_same(ds.windows(2, step=1)[[2, 0]]["s"], np.stack([want[3:5], want[:2]]))
 
 
 @pytest.mark.case(31)
