@@ -26,7 +26,7 @@ RECONSTRUCT, FROM_BUFFER, SCALAR = (
 )
 BYTES = ("_codecs.encode", "__builtin__.bytes")
 ALLOWED = frozenset([*RECONSTRUCT, *FROM_BUFFER, *SCALAR, *BYTES, "numpy.ndarray", "numpy.dtype"])
-IMAGE_SHAPES = {(3 * side * side,): (3, side, side) for side in (8, 16, 32, 64)}
+IMAGE_SHAPES: dict[Shape, Shape] = {(3 * side * side,): (3, side, side) for side in (8, 16, 32, 64)}
 LABELS = {b"coarse_labels": "coarse_label", b"labels": "label", b"fine_labels": "label"}
 # How a dict begins under each pickle protocol.
 START = re.compile(rb"\(d[pSV]|\}q.\(?[UXc]|\x80[\2\3]\}|\x80[\4\5](\x95.{8})?\}", re.DOTALL)
@@ -111,7 +111,7 @@ def _array(source: Seekable, array: Any) -> tuple[Seekable, DType, Shape, bool]:
     dtype = np.dtype((order + code).decode())
     if len(shape) > 2 or min(shape) < 0 or data.size != prod(shape) * dtype.itemsize:
         raise ValueError
-    return data, dtype, tuple(shape), fortran is True or fortran == 1
+    return data, dtype, tuple(shape), fortran == 1
 
 
 def _labels(source: Seekable, labels: Any, count: int) -> Array:
