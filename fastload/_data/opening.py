@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields
+from fastload._data.matching import agree, tables_of, warn_if_out_of_step
 from fastload._data.stacking import stacked
 from fastload._engine.arrays import RaggedRows, table_of
 from fastload._engine.fixed import FixedTable
@@ -17,7 +18,7 @@ from fastload._engine.joins import Beside, Chain
 from fastload._engine.options import Settings
 from fastload._engine.plan import Output
 from fastload._engine.rows import RowSource
-from fastload._engine.schema import Name, spell
+from fastload._engine.schema import Name, label, spell
 from fastload._engine.shards import Description, Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
 from fastload._engine.variable import VariableTable
@@ -101,8 +102,10 @@ class Planned:
     def joined(self) -> RowSource:
         """The parts side by side, ready to be read by row."""
         source = self.parts[0] if len(self.parts) == 1 else Beside(self.parts, self.names)
-        if any(table.scalar for table in source.tables()):
-            raise ValueError("an array of rank 0 has no records; load it whole, or choose fields=")
+        if scalars := [name for table in source.tables() if table.scalar for name in table.schema]:
+            raise ValueError(
+                f"{label(scalars[0])} has rank 0, so no records; load it whole, or choose fields="
+            )
         source.index()
         return source
 
@@ -145,7 +148,8 @@ def open_source(
         if not k:
             return first
         own = _by_fields(describe(source[k], chosen, compression, settings.max_bytes)[2], wanted)
-        if own.keys() != first.keys() or type(own.get(None)) is not type(first.get(None)):
+        differ = own.keys() != first.keys() and not agree(own, first, wanted)
+        if differ or type(own.get(None)) is not type(first.get(None)):
             raise _disagreement(source[k], _spell(own), source[0], _spell(first))
         return own
 
@@ -166,9 +170,10 @@ def open_source(
     settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
     files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
     for names in first:
-        same = groupby([file[names] for file in files], attrgetter("record"))
-        tables = [FixedTable([*shards], settings, len(files) == 1) for _, shards in same]
-        opened.fields |= _fields_of(stacked(tables, settings) if settings.stack else tables)
+        shards = [file[names] for file in files if names in file]
+        if len(shards) == len(files):
+            tables = tables_of(shards, settings)
+            opened.fields |= _fields_of(stacked(tables, settings) if settings.stack else tables)
     return opened
 
 
@@ -246,6 +251,7 @@ def _open_columns(
             )
         opened.fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         opened.format[name] = one.format
+    warn_if_out_of_step(source, {name: field[0] for name, field in opened.fields.items()})
     opened.format = opened.format if any(opened.format.values()) else None
     return opened
 

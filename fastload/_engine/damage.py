@@ -39,11 +39,15 @@ class Losses:
             f"record{'s' * (self.records != 1)} ({self.size:,} bytes). The first problem: "
             f"{FormatError(first._problem, None, first.record, first.offset)}"
         )
-        # The warning should point at the caller's line, however deep the call is.
-        package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(), 1
-        while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(message, DataLossWarning, stacklevel=level)
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """Give a `DataLossWarning` that points at the caller's line, however deep the call is."""
+    package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), DataLossWarning, stacklevel=level)
 
 
 STRICT = Losses(skip=False)

@@ -52,7 +52,9 @@ def scan_of(
         yield from _serialised(built[0])
 
     keys = (shard.framing.key, shard.offset, settings.skip, checker and checker.key, bool(surveyor))
-    entry = settings.cache and settings.cache.get(shard.source, f"index {keys}", build)
+    entry = settings.cache and settings.cache.get(
+        shard.source, f"index {keys} {shard.count}", build
+    )
     if entry:
         scan = built[0] if built else _parsed(entry, settings.skip)
         entry.close()

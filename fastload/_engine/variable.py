@@ -33,6 +33,8 @@ from fastload._values.runs import BYTEWISE
 # A chunk has at most this many records, and decodes to about this many bytes of dense columns.
 MOST_RECORDS = 1 << 15
 MOST_DECODED = 8 << 20
+# Setting up a column for a chunk takes as long as filling this many of its bytes.
+COLUMN_SET_UP = 4 << 10
 
 
 class VariableTable(Table):
@@ -68,7 +70,8 @@ class VariableTable(Table):
         self.decoder, self.columns = decoder, decoder.columns
         # The set-up for a chunk grows with its columns, so a wide table takes larger ones.
         self.chunk = CHUNK * (2 if len(self.columns) > 16 else 1)
-        self.most = max(1, min(MOST_RECORDS, MOST_DECODED // max(1, self._dense_size())))
+        decoded = max(MOST_DECODED, COLUMN_SET_UP * len(self.columns))
+        self.most = max(1, min(MOST_RECORDS, decoded // max(1, self._dense_size())))
 
     def _dense_size(self) -> int:
         return sum([column.least_size for column in self.columns.values()])
@@ -77,10 +80,12 @@ class VariableTable(Table):
         table = super().plan(outputs)
         table.use(self.decoder.select([output.field for output in outputs]))
         stored = [table.decoder.stored[output.field] for output in outputs]
-        table.moves = [
-            (output.name, item_route(output, dtype), output.copies(dtype))
-            for output, dtype in zip(outputs, stored, strict=True)
-        ]
+        table.moves, shared = [], dict[Any, Any]()
+        for output, dtype in zip(outputs, stored, strict=True):
+            # Columns of one type that are only copied can share a route.
+            key = output.column if (copies := output.copies(dtype)) else output
+            route = shared[key] = shared.get(key) or item_route(output, dtype)
+            table.moves.append((output.name, route, copies))
         return table
 
     # For each output, what `Builder.put` needs.

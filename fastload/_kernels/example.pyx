@@ -25,11 +25,14 @@ cdef extern from "c/replay.h" nogil:
 fl_choose_varints()
 cdef uint64_t SEED = int.from_bytes(os.urandom(8))
 cdef int64_t LARGEST_GUESS = 4 << 20
+# With more columns than this, a record is likely to lack most of them.
+cdef int32_t WIDE = 128
 
 cdef struct Gathered:
     int kind
     bint is_list, raw, fixed, counted
     bint in_place      # it has one bytes value a row, which is pointed at and not copied
+    bint sparse        # records that lack it pass it by, and their empty rows are added later
     bint single        # one number makes an item
     int64_t unit       # values (bytes, if raw) in one item; a fixed feature has one item
     int64_t item_size  # in bytes; 0 for strings
@@ -110,6 +113,18 @@ cdef inline int64_t keep_rows(Vector* ends, int64_t rows) noexcept nogil:
     return last(ends)
 
 
+cdef inline bint catch_up(Gathered* column, int64_t rows) noexcept nogil:
+    """Add empty rows to a sparse column until it has `rows`."""
+    cdef Vector* ends = &column.steps if column.is_list else &column.items
+    cdef int64_t row, end = last(ends)
+    if not reserve(ends, 8 * (rows + 1) - ends.size):
+        return False
+    for row in range(ends.size // 8, rows + 1):
+        (<int64_t*>ends.data)[row] = end
+    ends.size = 8 * (rows + 1)
+    return True
+
+
 cdef void keep_records(Gathered* column, int64_t rows) noexcept nogil:
     """Forget what a failed record added."""
     if column.is_list:
@@ -127,7 +142,9 @@ cdef class Parser:
     cdef tuple wanted
     cdef Keys table
     cdef Gathered* columns
-    cdef int32_t count
+    cdef int32_t count, always
+    # The columns that a record visits: `always` of them, and then the sparse ones that it has.
+    cdef int32_t* visits
     cdef bint closed, lists, scalars
     cdef Vector expected  # the keys of an earlier record, as fl_expected
 
@@ -136,7 +153,8 @@ cdef class Parser:
         self.wanted, self.closed, self.lists, self.table.seed = wanted, closed, closed, SEED
         self.scalars = True
         self.columns = <Gathered*>calloc(len(wanted) + 1, sizeof(Gathered))
-        if not self.columns:
+        self.visits = <int32_t*>calloc(len(wanted) + 1, sizeof(int32_t))
+        if not (self.columns and self.visits):
             raise MemoryError
         for (key, default, is_list, kind, raw, fixed, counted, in_place, varints, unit,
              item_size) in wanted:
@@ -148,6 +166,10 @@ cdef class Parser:
             column.single, column.values.varints = unit == 1 and not is_list, varints
             self.scalars &= column.single and column.fixed and column.kind != BYTES
             self.lists |= column.is_list
+            column.sparse = len(wanted) > WIDE and (is_list or not (fixed or default))
+            if not column.sparse:
+                self.visits[self.always] = self.count - 1
+                self.always += 1
             if not (find(&self.table, text(key), is_list, 0) == self.count - 1
                     and push(&column.values.ends, 0)
                     and (not column.is_list or push(&column.steps, 0))
@@ -162,6 +184,7 @@ cdef class Parser:
             free(self.columns[k].steps.data)
             free(self.columns[k].items.data)
         free(self.columns)
+        free(self.visits)
         free(self.expected.data)
         release(&self.table)
 
@@ -180,16 +203,26 @@ cdef class Parser:
                 raise MemoryError
         return 0
 
-    cdef inline Problem decode_one(self, Cursor payload, int64_t record, int32_t* k) noexcept nogil:
+    cdef inline Problem decode_one(
+            self, Cursor payload, int64_t record, int64_t row, int32_t* k) noexcept nogil:
+        """At a problem, `k` is the visit that found it, or -1."""
         cdef Problem problem = locate(&self.table, payload, record, self.lists, self.closed)
         cdef Cursor entry, absent = Cursor(payload.at, payload.at)
         cdef Gathered* column
         cdef Key* key
-        cdef int32_t number
+        cdef int32_t number, visit, visits = self.always
         k[0] = -1
         if problem or self.closed and self.table.count > self.count:
             return problem or NEW_KEY
-        for number in range(self.count):
+        for visit in range(self.table.present_count if self.always < self.count else 0):
+            number = self.table.present[visit]
+            if number < self.count and self.columns[number].sparse:
+                if not catch_up(&self.columns[number], row):
+                    return NO_ROOM
+                self.visits[visits] = number
+                visits += 1
+        for visit in range(visits):
+            number = self.visits[visit]
             column, key = &self.columns[number], &self.table.keys[number]
             column.settled = column.values.data.size
             if (key.record == record and key.usual_kind == column.kind and column.single
@@ -200,7 +233,7 @@ cdef class Parser:
             entry = key.entry if key.record == record else absent
             problem = append_steps(column, entry) if column.is_list else append(column, entry, True)
             if problem:
-                k[0] = number
+                k[0] = visit
                 return problem
         return FINE
 
@@ -257,22 +290,23 @@ cdef class Parser:
         cdef int64_t[:, ::1] problems = listed
         cdef Cursor payload, whole = over(data)
         cdef int64_t i = 0, failed = 0, replayed, patience = 0, next_try = 0
-        cdef int32_t k = -1, other
+        cdef int32_t k = -1, other, visit = -1
         cdef Problem problem
         self.make_room(whole, starts.shape[0])
         with nogil:
             while i < starts.shape[0]:
                 if not cut(whole, starts[i], ends[i], &payload):
                     raise IndexError("a payload lies outside the data")
-                problem = self.decode_one(payload, i, &k)
+                problem = self.decode_one(payload, i, i - failed, &visit)
                 if problem == NO_ROOM:
                     raise MemoryError
                 if problem:
+                    k = self.visits[visit] if visit >= 0 else -1
                     problems[failed, 0], problems[failed, 1], problems[failed, 2] = i, problem, k
                     problems[failed, 3] = self.columns[max(k, 0)].values.kind
                     problems[failed, 4] = self.columns[max(k, 0)].values.count
-                    for other in range(k + 1):
-                        keep_records(&self.columns[other], i - failed)
+                    for other in range(visit + 1):
+                        keep_records(&self.columns[self.visits[other]], i - failed)
                     failed += 1
                 i += 1
                 if self.scalars and not problem and i >= next_try:
@@ -286,6 +320,8 @@ cdef class Parser:
 
     cdef tuple cells(self, Gathered* column, buffer, int64_t records):
         cdef list levels = []
+        if column.sparse and not catch_up(column, records):
+            raise MemoryError
         if column.is_list:
             records = last(&column.steps)
             levels.append(frombuffer(adopt(&column.steps), int64))

@@ -22,6 +22,13 @@ def as_dtype(value: Any) -> DType:
         raise ValueError(f"{value!r} is not a dtype") from error
     if value is None or dtype.hasobject:
         raise ValueError(f"{value!r} is not a dtype that a file can hold")
+    return flattened(dtype)
+
+
+def flattened(dtype: DType) -> DType:
+    """A subarray of subarrays as one subarray with all their axes."""
+    while dtype.base.shape:
+        dtype = np.dtype((dtype.base.base, dtype.shape + dtype.base.shape))
     return dtype
 
 
@@ -32,7 +39,7 @@ def native(dtype: DType) -> DType:
 def members_of(struct: DType) -> list[tuple[str, DType, int]]:
     """The name, dtype and offset of each member of a structured dtype."""
     fields: Any = struct.fields
-    return [(name, fields[name][0], fields[name][1]) for name in struct.names or ()]
+    return [(name, flattened(fields[name][0]), fields[name][1]) for name in struct.names or ()]
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
