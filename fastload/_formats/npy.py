@@ -2,7 +2,8 @@
 
 The magic `\\x93NUMPY`, two version bytes, and the header's length (uint16 in version 1, uint32 in 2
 and 3). The header is a Python dict literal with `descr`, `fortran_order` and `shape`, in Latin-1
-(UTF-8 in version 3). The data follows at once, and bytes after it are ignored.
+(UTF-8 in version 3). The data follows at once. Bytes after it are ignored, with a warning if they
+are another array.
 """
 
 import re
@@ -17,6 +18,7 @@ from fastload._engine.schema import Name
 from fastload._engine.shards import Description, Field, Fixed, Record
 from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, patch
+from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
 from fastload._io.probe import Probe
 from fastload._values.arrays import DType, Shape, c_strides, raw_bytes
@@ -62,11 +64,18 @@ def describe(probe: Probe, name: Name = None) -> list[Description]:
             _known.clear()
         _known[key] = found
     record, offset, count, scalar = found
-    return [Fixed(probe.source, record, offset, count, None, True, scalar)]
+    return [Fixed(probe.source, record, offset, count, None, True, scalar, sequel=MAGIC)]
 
 
 def _read_header(probe: Probe, name: Name) -> Header:
     start = probe.header(10, "the start of an npy file")
+    if start[:6] != MAGIC and name is None:
+        cause = by_looks(probe) or (
+            "it is damaged, or it holds bare tokens, as OLMo's and Dolma's files do. "
+            'format=Layout("<u2") or Layout("<u4") reads those.'
+        )
+        problem = f"npy starts with {MAGIC!r}, not with {start[:6]!r}: {cause}"
+        raise probe.source.error(problem, offset=0)
     if start[:6] != MAGIC or start[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):
         problem = (
             f"npy starts with {MAGIC!r} and a version from 1.0 to 3.0, not with {start[:8]!r}."
@@ -78,6 +87,12 @@ def _read_header(probe: Probe, name: Name) -> Header:
         problem = f"the header claims {length:,} bytes, but the limit is {LONGEST_HEADER:,}."
         raise probe.source.error(problem, offset=8, kind=LimitError)
     text = probe.header(length, "the header", offset)
+    if text.endswith(b"\r"):
+        raise probe.source.error(
+            "its line feeds were turned into CR LF, which shifts the data. Copy it again in binary "
+            "mode; in Git, mark it as binary.",
+            offset=offset + length - 1,
+        )
     try:
         dtype, shape, fortran = _parse(text, "utf8" if start[6] == 3 else "latin1")
     except (ValueError, TypeError, OverflowError, DeprecationWarning) as error:
@@ -101,7 +116,12 @@ def _parse(text: bytes, encoding: str) -> tuple[DType, Shape, bool]:
     _check_descr(header["descr"])
     dtype = np.lib.format.descr_to_dtype(header["descr"])
     if dtype.hasobject:
-        raise ValueError("it holds Python objects, and loading those would run a pickle")
+        raise ValueError(
+            "it holds Python objects, and loading those would run a pickle. If you trust the file, "
+            "numpy.load(allow_pickle=True) reads it"
+        )
+    if dtype.shape:
+        raise ValueError("its dtype has axes of its own")
     return dtype, shape, fortran
 
 
@@ -109,6 +129,8 @@ def _check_descr(descr: Any) -> None:
     if isinstance(descr, list) and all(type(f) is tuple and len(f) in (2, 3) for f in descr):
         for field in descr:
             _check_descr(field[1])
+    elif isinstance(descr, tuple) and len(descr) == 2 and isinstance(descr[1], tuple):
+        _check_descr(descr[0])  # A subarray of subarrays.
     elif not (isinstance(descr, str) and TYPE_STRING.fullmatch(descr)):
         raise ValueError(f"{descr!r:.60} is not a dtype")
 
