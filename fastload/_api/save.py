@@ -6,6 +6,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from fastload._data.dataset import Dataset
 from fastload._formats.columns import signature_of
 from fastload._formats.detect import format_for, formats_named
 from fastload._formats.format import Batch, Format
@@ -17,6 +18,7 @@ from fastload._io.compression import (
     compressor,
     split_suffix,
 )
+from fastload._values import types
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged, as_strings, unnest
 
@@ -25,12 +27,29 @@ SLICE_SIZE = 2 << 20
 DATASET_BATCH = 1024
 
 
-def save(path: Any, data: Any, *, format: Any = None, compression: str | None = "auto") -> None:
+def save(
+    path: types.Path,
+    data: types.Savable,
+    *,
+    format: types.OneFormat = None,
+    compression: types.Compression = "auto",
+) -> None:
     """Write what `load` returns, an iterable of such batches, or a `Dataset`, in bounded memory.
 
-    The format and the compression come from the name, unless they are given. Values that the
-    format can't hold are a `ValueError`. After any failure, an older file at `path` is still whole.
+    Values that the format can't hold are a `ValueError`. After any failure, an older file at `path`
+    is still whole.
 
+    Parameters
+    ----------
+    path
+        The file to write.
+    data
+        An array, a `Ragged` or a dict of them; an iterable of such batches; or a `Dataset`.
+    format, compression
+        As for `load`. By default the name tells them.
+
+    Examples
+    --------
     >>> fl.save("vectors.fvecs", (np.full((2, 3), k) for k in range(4)))
     >>> fl.load("vectors.fvecs").shape
     (8, 3)
@@ -46,14 +65,16 @@ def save(path: Any, data: Any, *, format: Any = None, compression: str | None = 
             f"the name {path!r} promises a compression that fastload doesn't write; "
             f"end it in one of {', '.join(SUFFIXES)}"
         )
-    if hasattr(data, "batches"):  # A dataset would otherwise pass its records off as batches.
+    if isinstance(data, Dataset):  # It would otherwise pass its records off as batches.
         data = data.batches(DATASET_BATCH) if len(data) else data[:]
     if chosen is None:
         raise ValueError(f"the name {path!r} doesn't tell the format; give it with format=")
     if chosen.write is None:
         raise ValueError(f"fastload reads {chosen.name} but doesn't write it")
 
-    batches: Iterable[Batch] = [_batch(data)] if _is_one_batch(data) else _alike(map(_batch, data))
+    batches: Iterable[Batch] = (
+        [_batch(data)] if _is_one_batch(data) else _alike(map(_batch, cast(Iterable[object], data)))
+    )
     if not chosen.holds_any_arrays:
         batches = _sliced(batches, _header_fields(format))
     if chosen.pair:

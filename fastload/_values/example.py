@@ -1,10 +1,11 @@
 """`Example` and `Feature`: the schema of a TFRecord file's messages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastload._values.arrays import as_dtype, whole_number
 from fastload._values.ragged import as_strings
@@ -14,10 +15,19 @@ from fastload._values.ragged import as_strings
 class Feature:
     """One key of an `Example`.
 
-    `dtype` is a numeric dtype, or `bytes`. `shape` is `()` for exactly one value, and may start
-    with `None` for any number. `default` stands in where the key is absent. With `raw=True` the
-    key holds one bytes value, which is viewed as an array of that dtype and shape.
+    Parameters
+    ----------
+    dtype
+        A numeric dtype, or `bytes`.
+    shape
+        `()` for exactly one value. It may start with `None`, for any number.
+    default
+        What stands in where the key is absent.
+    raw
+        Whether the key holds one bytes value, which is viewed as an array of that dtype and shape.
 
+    Examples
+    --------
     >>> fl.Feature("int64", (None,))
     Feature('int64', (None,))
     """
@@ -28,7 +38,12 @@ class Feature:
     raw: bool
 
     def __init__(
-        self, dtype: Any, shape: Any = (), *, default: Any = None, raw: bool = False
+        self,
+        dtype: DTypeLike,
+        shape: int | Sequence[int | None] | None = (),
+        *,
+        default: ArrayLike | None = None,
+        raw: bool = False,
     ) -> None:
         dtype = bytes if isinstance(dtype, str) and dtype in ("bytes", "string") else dtype
         lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
@@ -78,8 +93,15 @@ def _default(value: Any, dtype: Any, item: tuple[int, ...], variable: bool, raw:
 class Example:
     """The features to read from `tf.train.Example` records, for `format=`.
 
-    `lists` are the feature lists of a `SequenceExample`; each `Feature` describes one step.
+    Parameters
+    ----------
+    features
+        The features, by key.
+    lists
+        The feature lists of a `SequenceExample`; each `Feature` describes one step.
 
+    Examples
+    --------
     >>> fl.save("pairs.tfrecord", {"label": np.array([3, 4])})
     >>> fl.load("pairs.tfrecord", format=fl.Example({"weight": fl.Feature("f4", default=1)}))
     {'weight': array([1., 1.], dtype=float32)}

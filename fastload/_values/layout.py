@@ -1,12 +1,17 @@
 """`Layout`: a user's description of a home-made record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastload._values.arrays import DType, as_dtype, members_of, whole_number
+
+Lengths = int | str | Sequence[int | str]
+FieldList = Sequence[tuple[str, DTypeLike] | tuple[str, DTypeLike, Lengths]]
 
 
 class Member(NamedTuple):
@@ -40,12 +45,21 @@ class Struct(NamedTuple):
 class Layout:
     """Describes your own records, for `format=`.
 
-    `fields` is a list of `(name, dtype)` or `(name, dtype, shape)`, a structured dtype, or a plain
-    dtype for a file of one unnamed array. A length in a shape may be the name of an earlier
-    integer field, which makes the column a `Ragged`. `header` is such a list too, or a number of
-    bytes to skip, and `count` names its field that holds the number of records. `align=True` pads
-    as a C compiler does.
+    Parameters
+    ----------
+    fields
+        A list of `(name, dtype)` or `(name, dtype, shape)`, a structured dtype, or a plain dtype
+        for a file of one unnamed array. A length in a shape may be the name of an earlier integer
+        field, which makes the column a `Ragged`.
+    header
+        Such a list too, or a number of bytes to skip.
+    count
+        The header's field that holds the number of records.
+    align
+        Whether to pad as a C compiler does.
 
+    Examples
+    --------
     >>> layout = fl.Layout([("n", "u1"), ("values", "u1", ("n",))])
     >>> fl.load(bytes([2, 7, 8, 1, 9]), format=layout)["values"].tolist()
     [[7, 8], [9]]
@@ -56,7 +70,12 @@ class Layout:
     _count: str | None
 
     def __init__(
-        self, fields: Any, *, header: Any = 0, count: str | None = None, align: bool = False
+        self,
+        fields: FieldList | DTypeLike,
+        *,
+        header: int | FieldList | DTypeLike | None = 0,
+        count: str | None = None,
+        align: bool = False,
     ) -> None:
         record = struct_of(fields, align)
         if header is None or hasattr(header, "__index__"):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastload._values.arrays import (
     BYTE,
@@ -25,9 +26,17 @@ from fastload._values.runs import expand_runs, put_runs, take_runs
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is an array, a `Strings` or another `Ragged`. `offsets` starts at 0, and has one
-    more entry than there are rows. Index with an integer, a slice or an integer array.
+    Index it with an integer, a slice or an integer array.
 
+    Parameters
+    ----------
+    values
+        An array, a `Strings` or another `Ragged`.
+    offsets
+        They start at 0, and have one more entry than there are rows.
+
+    Examples
+    --------
     >>> rows = fl.Ragged(np.array([1, 2, 3]), [0, 2, 2, 3])
     >>> rows[0], rows[[2, 1]].tolist()
     (array([1, 2]), [[3], []])
@@ -37,7 +46,7 @@ class Ragged:
     values: Any
     offsets: Int64s
 
-    def __init__(self, values: Any, offsets: Any) -> None:
+    def __init__(self, values: "ArrayLike | Ragged", offsets: ArrayLike) -> None:
         values = values if isinstance(values, Ragged) else np.asarray(values)
         offsets = np.asarray(offsets)
         if isinstance(values, np.ndarray) and (values.ndim == 0 or values.dtype.hasobject):
@@ -71,7 +80,7 @@ class Ragged:
     def _row(self, row: int) -> Any:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: SupportsIndex | slice | ArrayLike) -> Any:
         if is_one_row(key):
             return self._row(one_row(key, len(self)))
         rows = select_rows(key, len(self))
@@ -94,6 +103,8 @@ class Ragged:
     def lengths(self) -> Int64s:
         """The length of each row.
 
+        Examples
+        --------
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).lengths
         array([2, 1])
         """
@@ -102,6 +113,8 @@ class Ragged:
     def tolist(self) -> list[Any]:
         """The rows as nested Python lists.
 
+        Examples
+        --------
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).tolist()
         [[1, 2], [3]]
         """
@@ -111,11 +124,20 @@ class Ragged:
         offsets = self.offsets.tolist()
         return list(map(values.__getitem__, map(slice, offsets, offsets[1:])))
 
-    def padded(self, fill: Any = 0, length: int | None = None) -> Array:
-        """One array, with each row filled up or cut to `length` (by default the longest).
+    def padded(self, fill: ArrayLike = 0, length: int | None = None) -> Array:
+        """One array, with each row filled up or cut to one length.
 
         Inner ragged axes are padded to their longest.
 
+        Parameters
+        ----------
+        fill
+            The value that fills a row up.
+        length
+            The length of every row; by default that of the longest.
+
+        Examples
+        --------
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).padded(fill=-1)
         array([[ 1,  2],
                [ 3, -1]])
@@ -136,6 +158,8 @@ class Ragged:
     def to_arrow(self) -> Any:
         """A pyarrow large list (for `Strings`, large binary) that shares this object's memory.
 
+        Examples
+        --------
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).to_arrow().to_pylist()
         [[1, 2], [3]]
         """
@@ -153,13 +177,22 @@ class Ragged:
 class Strings(Ragged):
     """A `Ragged` of uint8 whose rows come back as `bytes`, NULs and all.
 
+    Parameters
+    ----------
+    values
+        Bytes, or a one-dimensional uint8 array.
+    offsets
+        As for `Ragged`.
+
+    Examples
+    --------
     >>> fl.Strings(np.frombuffer(b"onetwo", "u1"), [0, 3, 6]).tolist()
     [b'one', b'two']
     """
 
     __slots__ = ()
 
-    def __init__(self, values: Any, offsets: Any) -> None:
+    def __init__(self, values: bytes | bytearray | ArrayLike, offsets: ArrayLike) -> None:
         if isinstance(values, bytes | bytearray):
             values = np.frombuffer(values, BYTE)
         super().__init__(values, offsets)

@@ -29,6 +29,7 @@ OneSource: TypeAlias = Path | Buffer | BinaryFile
 Sources: TypeAlias = OneSource | Sequence[OneSource]
 Source: TypeAlias = Sources | Mapping[str, Sources]
 InMemory: TypeAlias = NDArray[Any] | Ragged
+Savable: TypeAlias = ArrayLike | Ragged | Mapping[str, ArrayLike | Ragged] | Iterable[object]
 OneFormat: TypeAlias = str | Layout | Example | None
 Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]
 FieldNames: TypeAlias = str | Iterable[str] | None
