@@ -1,12 +1,15 @@
 """Batches as torch tensors, split among the ranks of `torch.distributed`."""
 
+import copy
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
 
@@ -16,13 +19,34 @@ __all__ = ["Loader"]
 class Loader(Batches):
     """`Batches` whose numeric arrays arrive as tensors, without a copy.
 
-    `batches_options` are those of `Dataset.batches`. The rank and world size default to those of
-    `torch.distributed`. `transform` still sees numpy arrays; `Ragged` columns stay as they are.
+    A loader may be made, copied and pickled before the process group exists, as trainers do.
+    `transform` still sees numpy arrays, and `Ragged` columns stay as they are.
 
+    Parameters
+    ----------
+    ds : Dataset
+        The records.
+    batch_size : int
+        The records in a batch on one rank.
+    pin_memory : bool
+        Whether the prefetch threads copy each tensor to memory that is pinned for the accelerator.
+    device : torch.device, str or int, optional
+        Where each tensor is moved.
+    **batches_options
+        Those of `Dataset.batches`. `rank` and `world_size` default to the ones that
+        `torch.distributed` has when the loader is used.
+
+    Examples
+    --------
     >>> from fastload.torch import Loader
     >>> next(iter(Loader(fl.open(np.arange(4.0)), 2)))
     tensor([0., 1.], dtype=torch.float64)
     """
+
+    # Whichever of rank and world_size the caller gave, or None if that leaves nothing to look up.
+    _given: dict[str, int] | None = None
+    # What the process group last said. It still holds after the group has been destroyed.
+    _group: dict[str, int] | None = None
 
     def __init__(
         self,
@@ -30,48 +54,109 @@ class Loader(Batches):
         batch_size: int,
         *,
         pin_memory: bool = False,
-        device: Any = None,
+        device: torch.device | str | int | None = None,
         **batches_options: Any,
     ) -> None:
-        super().__init__(ds, batch_size, **(_ranks(batches_options) | batches_options))
+        given = {k: batches_options[k] for k in ("rank", "world_size") if k in batches_options}
+        if len(given) < 2 and given.get("world_size") != 1:
+            self._given, self._group = given, _process_group()
+        super().__init__(ds, batch_size, **((self._group or {}) | batches_options))
         self._device = None if device is None else torch.device(device)
-        self._pin_memory = pin_memory and torch.cuda.is_available()
+        self._pin_memory = pin_memory and _can_pin()
         if pin_memory and not self._pin_memory:
-            warnings.warn("pin_memory does nothing without a CUDA device", stacklevel=2)
+            warnings.warn("pin_memory does nothing without a GPU that supports it", stacklevel=2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy may wake up on another rank, or alone.
+        return super().__getstate__() | {"_group": None}
+
+    def _find_ranks(self) -> None:
+        if self._given is None:
+            return
+        self._group = _process_group() or self._group
+        if not self._group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+            raise ValueError(
+                "WORLD_SIZE is set but there is no process group, so every rank would get the same "
+                "records. Use the loader only once torch.distributed.init_process_group or your "
+                "trainer has made one, or pass rank and world_size."
+            )
+        self._set_ranks(**((self._group or {"rank": 0, "world_size": 1}) | self._given))
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """An object with this loader's `set_epoch`, which is where trainers look for it.
+
+        >>> from fastload.torch import Loader
+        >>> loader = Loader(fl.open(np.arange(4)), 2)
+        >>> loader.sampler.set_epoch(3)
+        >>> loader.epoch
+        3
+        """
+        return SimpleNamespace(set_epoch=self.set_epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        # On the consumer's thread, because CUDA's current device and stream belong to a thread.
-        return (self._tensors(batch) for batch in super().__iter__())
+        device, pinned = self._device, self._pin_memory
 
-    def _tensors(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: self._tensors(each) for name, each in value.items()}
-        if isinstance(value, list | tuple):
-            items = map(self._tensors, value)
-            return getattr(value, "_make", type(value))(items)
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-            # A transform may have flipped an axis, which torch can't represent.
-            flipped = min(value.strides, default=0) < 0
-            value = torch.from_numpy(value.copy() if flipped else value)
-        if not isinstance(value, torch.Tensor):
-            return value
-        value = value.pin_memory() if self._pin_memory else value
-        return (
-            value if self._device is None else value.to(self._device, non_blocking=self._pin_memory)
-        )
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(device, non_blocking=pinned)
+
+        # Moving is left to the consumer's thread, because the current stream belongs to a thread.
+        change = None if device is None else moved
+        return (_tensors(batch, change) for batch in super().__iter__())
+
+    def _thread_work(self) -> Callable[[Any, np.random.Generator], object] | None:
+        transform = self._transform
+        if not self._pin_memory:
+            return transform
+        # The current device belongs to a thread too, and a new thread would wake device 0.
+        index = torch.accelerator.current_device_index()
+
+        def pinned(batch: Any, rng: np.random.Generator) -> object:
+            batch = transform(batch, rng) if transform else batch
+            with torch.accelerator.device_index(index):
+                return _tensors(batch, torch.Tensor.pin_memory)
+
+        return pinned
 
 
-def _ranks(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("world_size") == 1 or {"rank", "world_size"} <= options.keys():
-        return {}
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return {
-            "rank": torch.distributed.get_rank(),
-            "world_size": torch.distributed.get_world_size(),
-        }
-    if int(os.environ.get("WORLD_SIZE") or 1) > 1:
-        raise ValueError(
-            "WORLD_SIZE is set but there is no process group, so every rank would get the same "
-            "records. Call torch.distributed.init_process_group first, or pass rank and world_size."
-        )
-    return {}
+def _can_pin() -> bool:
+    # Apple's GPUs share the computer's memory, and torch refuses to pin for them.
+    accelerator = torch.accelerator
+    return bool(accelerator.is_available() and accelerator.current_accelerator().type != "mps")
+
+
+def _process_group() -> dict[str, int] | None:
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return None
+    return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
+
+
+def _tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Any:
+    """`value` with a tensor for each numeric array in it, and `change` applied to each tensor."""
+    if isinstance(value, np.ndarray):
+        value = _tensor(value)
+    elif isinstance(value, Mapping):
+        # A tokenizer's result, for one, has methods that the training step may call.
+        keeps_type = not isinstance(value, dict) and isinstance(value, MutableMapping)
+        result: Any = copy.copy(value) if keeps_type else {}
+        for name, each in value.items():
+            result[name] = _tensors(each, change)
+        return result
+    elif isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(_tensors(each, change) for each in value)
+    return change(value) if change and isinstance(value, torch.Tensor) else value
+
+
+def _tensor(array: NDArray[Any]) -> Any:
+    """A tensor over the array's memory if it can be. An array of text or objects stays an array."""
+    dtype = array.dtype
+    if dtype.isbuiltin == 2 and hasattr(torch, dtype.name):
+        # numpy has bfloat16 and the 8-bit floats only as add-ons, which torch doesn't recognise.
+        return _tensor(array.view(f"u{dtype.itemsize}")).view(getattr(torch, dtype.name))
+    if dtype.kind not in "biufc":
+        return array
+    try:
+        return torch.from_numpy(array)
+    except ValueError:
+        # torch has no flipped axes, no strides that split an item, and only one byte order.
+        return torch.from_numpy(np.array(array, dtype.newbyteorder("="), order="C"))

@@ -2,36 +2,69 @@
 
 import inspect
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastload._data import mistakes
 from fastload._data.epochs import Epoch, Step, run_length
 from fastload._data.order import Blocks
+from fastload._data.padding import PaddedEpoch, filled, marked
 from fastload._data.readable import Readable
 from fastload._io.machine import default_threads
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
 from fastload._values.arrays import whole_number
 from fastload._values.types import Shuffle
+from fastload._values.warn import warn
+
+Transform = Callable[[Any, np.random.Generator], object]
 
 STATE_VERSION = 1
 MODES = {False: "none", True: "global", "blocks": "blocks"}
+# What a state must have in common with the batches that load it, and what that means.
+MUST_MATCH = {
+    "version": "",
+    "shuffle": "",
+    "fingerprint": " (the dataset's length and field names)",
+    "view": " (a digest of the sizes, weights and seeds of the dataset's windows and other views)",
+    "world_size": "",
+}
 
 
 class Batches:
     """The batches of a dataset; each `for` loop is one epoch. `Dataset.batches` makes one.
 
     A step takes the next `batch_size * world_size` positions of the epoch's order, and splits them
-    among the ranks. Delivering the last batch advances `epoch`. A loop that stops early leaves the
-    position for `state_dict`, and the next loop restarts that epoch.
+    among the ranks. A loop takes its epoch when it is asked for its first batch, and delivering the
+    last batch advances `epoch`. A loop that stops early leaves the position for `state_dict`, and
+    the next loop restarts that epoch.
 
+    Parameters
+    ----------
+    ds : Dataset
+        The records.
+    batch_size, shuffle, seed, drop_last, pad_last, rank, world_size, transform, prefetch
+        As in `Dataset.batches`.
+
+    Examples
+    --------
     >>> batches = fl.open(np.arange(4)).batches(2, shuffle=True)
     >>> len(batches), sorted(np.concatenate(list(batches)).tolist()), batches.epoch
     (2, [0, 1, 2, 3], 1)
     """
+
+    # These have defaults here because the pickles of release 0.1.0 lack them.
+    _pad_last = False
+    # Whether nothing has happened since `load_state_dict`.
+    _just_loaded = False
+    # The loops that have begun this epoch.
+    _attempts = 0
+    _warned: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -41,44 +74,78 @@ class Batches:
         shuffle: Shuffle = False,
         seed: int = 0,
         drop_last: bool | None = None,
+        pad_last: bool = False,
         rank: int = 0,
         world_size: int = 1,
-        transform: Callable[[Any, np.random.Generator], object] | None = None,
+        transform: Transform | None = None,
         prefetch: int = 2,
     ) -> None:
-        self._world_size = whole_number("world_size", world_size, 1)
-        self._step = whole_number("batch_size", batch_size, 1) * self._world_size
-        self._rank, self._seed = whole_number("rank", rank), _word("seed", seed)
-        self._prefetch = whole_number("prefetch", prefetch)
-        if rank >= world_size:
-            raise ValueError(f"rank {rank} doesn't exist in a world_size of {world_size}")
+        if not isinstance(ds, Readable):
+            kind = type(ds).__name__
+            raise TypeError(f"ds must be a fastload Dataset, which fl.open makes, not {kind}")
         if shuffle not in tuple(MODES):
             raise ValueError(f'shuffle is False, True or "blocks", not {shuffle!r}')
-        if drop_last is None and world_size > 1:
-            raise ValueError(
-                "with several ranks the last batch may be empty, so drop_last must be given: "
-                "True to train, or False to evaluate every record once"
-            )
+        if drop_last and pad_last:
+            raise ValueError("give drop_last=True or pad_last=True, but not both")
         if transform is not None and not _takes_two(transform):
             raise ValueError("transform must be a function of (batch, rng)")
-        self._dataset, self._length, self._mode = ds, len(ds), MODES[shuffle]
-        self._drop_last, self._transform = bool(drop_last), transform
         ds._require_open()
-        self._run_length = run_length(ds._source, world_size)
-        self._recycler = Recycler(self._prefetch + 2)
-        self._epoch = self._position = 0
-        self._resuming = False
-        # Only the newest loop moves the position.
-        self._loop: object = None
+        self._dataset, self._mode, self._transform = ds, MODES[shuffle], transform
+        self._seed, self._prefetch = _word("seed", seed), whole_number("prefetch", prefetch)
+        self._drop_last = False if pad_last else drop_last
+        self._pad_last = bool(pad_last)
+        self._reader = marked(ds) if pad_last else ds
+        self._recycler: Recycler | None = None
+        self._move_to(0, 0)
+        # A step is this many records over all the ranks, of which there is one so far.
+        self._step, self._world_size = whole_number("batch_size", batch_size, 1), 1
+        self._set_ranks(rank, world_size)
+        if self._mode == "blocks" and mistakes.has_overlapping_windows(ds._source):
+            warn(mistakes.BLOCKS_OF_OVERLAPS)
+
+    def _set_ranks(self, rank: int, world_size: int) -> None:
+        rank, world_size = whole_number("rank", rank), whole_number("world_size", world_size, 1)
+        if rank >= world_size:
+            raise ValueError(f"rank {rank} doesn't exist in a world_size of {world_size}")
+        if self._drop_last is None and world_size > 1:
+            raise ValueError(
+                "with several ranks the last batch may be empty, so drop_last must be given: "
+                "True to train, or False to evaluate every record once. pad_last=True fills it."
+            )
+        if world_size != self._world_size and self._mode == "blocks":
+            if self._resuming:
+                raise ValueError(
+                    f"the state's world_size is {self._world_size}, but ours is {world_size}"
+                )
+            vars(self).pop("_run_length", None)
+        self._step = self._step // self._world_size * world_size
+        self._rank, self._world_size = rank, world_size
+
+    def _find_ranks(self) -> None:
+        """Called whenever the ranks are about to matter, for a subclass that learns them late."""
+
+    @cached_property
+    def _length(self) -> int:
+        # Counting may mean reading the files, so it waits until the number is needed.
+        return len(self._dataset)
+
+    @cached_property
+    def _run_length(self) -> int:
+        return run_length(self._dataset._source, self._world_size)
+
+    @cached_property
+    def _recipe(self) -> str:
+        return self._dataset._source.recipe()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recycler": None, "_loop": None}
+        return vars(self) | {"_recycler": None, "_loop": None, "_reader": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _recycler=Recycler(state["_prefetch"] + 2))
-        vars(self).pop("_reader", None)  # Release 0.1.0 stored one.
+        vars(self).update(state, _recycler=None)
+        self._reader = marked(self._dataset) if self._pad_last else self._dataset
 
     def __len__(self) -> int:
+        self._find_ranks()
         return len(self._starts(0))
 
     @property
@@ -94,13 +161,26 @@ class Batches:
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of `epoch`. For the current epoch it does nothing, so a resume holds.
 
+        A state that was saved after the last batch of epoch e says e + 1. If the first call after
+        loading it is `set_epoch(e)`, the caller is resuming inside e, and so that loop is empty.
+
+        Parameters
+        ----------
+        epoch : int
+            The epoch of the next loop, from 0.
+
+        Examples
+        --------
         >>> batches = fl.open(np.arange(4)).batches(2)
         >>> batches.set_epoch(7)
         >>> batches.epoch
         7
         """
-        if _word("epoch", epoch) != self._epoch:
-            self._move_to(int(epoch), 0)
+        epoch = _word("epoch", epoch)
+        finished = self._just_loaded and (self._epoch, self._position) == (epoch + 1, 0)
+        self._just_loaded = False
+        if epoch != self._epoch:
+            self._move_to(epoch, self._length if finished else 0)
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON value that says what has been delivered. It is the same on every rank.
@@ -111,23 +191,33 @@ class Batches:
         2
         """
         names = "\0".join(sorted(name or "" for name in self._dataset._source.schema))
+        finished = self._position == self._length > 0
         state = {
             "version": STATE_VERSION,
             "seed": self._seed,
             "shuffle": self._mode,
-            "epoch": self._epoch,
-            "position": self._position,
-            "fingerprint": f"{self._length}:{zlib.crc32(names.encode(errors='surrogatepass')):08x}",
+            "epoch": self._epoch + finished,
+            "position": 0 if finished else self._position,
+            "fingerprint": f"{self._length}:{_digest(names)}",
         }
+        if self._recipe:
+            state["view"] = _digest(self._recipe)
         if self._mode == "blocks":
+            self._find_ranks()
             state |= {"run_length": self._run_length, "world_size": self._world_size}
         return state
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next loop continue from `state`, under any batch size and world size.
 
-        The seed is taken from the state. A block shuffle needs the same world size.
+        Parameters
+        ----------
+        state : mapping
+            What `state_dict` returned. The seed and the epoch are taken from it. A block shuffle
+            needs the same world size.
 
+        Examples
+        --------
         >>> ds = fl.open(np.arange(6))
         >>> before, after = ds.batches(2), ds.batches(3)
         >>> first = next(iter(before))
@@ -138,9 +228,10 @@ class Batches:
         if not isinstance(state, Mapping):
             raise ValueError(f"the state must be what state_dict returned, not {state!r:.60}")
         own = self.state_dict()
-        for key in ("version", "shuffle", "fingerprint", "world_size"):
+        if "view" not in state and set(re.findall(r"(\w+)\(", self._recipe)) == {"windows"}:
+            del own["view"]  # Release 0.1.0 had windows, and its states don't mention them.
+        for key, hint in MUST_MATCH.items():
             if state.get(key) != own.get(key):
-                hint = " (the dataset's length and field names)" if key == "fingerprint" else ""
                 raise ValueError(
                     f"the state's {key}{hint} is {state.get(key)!r}, but ours is {own.get(key)!r}"
                 )
@@ -151,59 +242,58 @@ class Batches:
             raise ValueError(f"the state's position, {position}, doesn't exist in this dataset")
         if self._mode == "blocks":
             self._run_length = whole_number("the state's run_length", state.get("run_length"), 1)
-        self._seed = seed
         self._move_to(epoch, position)
+        self._seed, self._just_loaded = seed, True
 
     def _move_to(self, epoch: int, position: int) -> None:
-        self._epoch, self._position, self._resuming, self._loop = (
-            epoch,
-            position,
-            position > 0,
-            None,
-        )
+        self._epoch, self._position, self._resuming = epoch, position, position > 0
+        self._attempts = 0
+        # Only the newest loop moves the position.
+        self._loop: object = None
 
     def __iter__(self) -> Iterator[Any]:
         self._dataset._require_open()
+        return self._deliver()
+
+    def _begin(self) -> object:
+        """Start a loop, and return what tells it from the others."""
+        self._dataset._require_open()
+        self._find_ranks()
+        if self._attempts >= 2 and self._mode != "none":
+            self._warn_once(mistakes.SAME_EPOCH)
+        if self._world_size == 1 and mistakes.among_several_workers():
+            self._warn_once(mistakes.SAME_IN_EACH_WORKER)
         self._position = self._position if self._resuming else 0
-        self._loop = object()
-        return self._deliver(self._loop, self._starts(self._position), self._seed, self._epoch)
+        self._loop, self._just_loaded, self._attempts = object(), False, self._attempts + 1
+        return self._loop
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned += (message,)
+            warn(message)
 
     def _starts(self, position: int) -> range:
         """The position of each step from `position` on."""
-        return range(position, self._length - (self._step - 1) * self._drop_last, self._step)
+        return range(position, self._length - (self._step - 1) * bool(self._drop_last), self._step)
 
-    def _deliver(self, loop: object, starts: range, seed: int, epoch: int) -> Iterator[Any]:
-        if not starts and self._loop is loop:
+    def _deliver(self) -> Iterator[Any]:
+        # This runs at the first `next`, since trainers call `iter` before they set the epoch.
+        loop, dataset = self._begin(), self._dataset
+        starts, seed, epoch = self._starts(self._position), self._seed, self._epoch
+        position, stop, stride = starts.start, starts.stop, starts.step
+        if not starts:
             self._move_to(epoch + 1, 0)
-        dataset, transform, recycler = self._dataset, self._transform, self._recycler
-
-        def make(step: Step, _: object) -> Any:
-            position, rows, held = step
-            batch = dataset._read(rows, None, 1, recycler, held)
-            if not transform:
-                return batch
-            # Words of a fixed width, since numpy would let a large seed run into the epoch.
-            key = np.array([seed, epoch, position], "<u8").view("<u4")
-            return transform(batch, np.random.default_rng(key))
-
-        threads, depth = dataset._settings.threads or default_threads(), self._prefetch
-        # A consumer that would only wait makes a batch instead. That takes the place of a thread,
-        # and saves putting the consumer to sleep and waking it for every batch.
-        helps = threads > 1 and not transform
-        workers = min(threads - helps, depth)
-        while starts:
+        while position < stop:
             # A forked child has no prefetch threads, so it starts its own.
-            process, steps = os.getpid(), self._steps(starts, seed, epoch)
-            # With one to spare, a thread goes on to the next batch without waiting to be woken.
-            made = Executor(steps, make, workers, depth + (workers + helps > 1), helps)
-            del steps
+            process, made = os.getpid(), self._prefetched(range(position, stop, stride), seed, epoch)
             try:
-                while starts and process == os.getpid():
+                while position < stop and process == os.getpid():
                     if dataset._closed:
                         dataset._require_open()
-                    batch, starts = next(made), starts[1:]
-                    if self._loop is loop and starts:
-                        self._position, self._resuming = starts[0], False
+                    batch = next(made)
+                    position += stride
+                    if self._loop is loop and position < stop:
+                        self._position, self._resuming = position, False
                     elif self._loop is loop:
                         self._move_to(epoch + 1, 0)
                     yield batch
@@ -211,12 +301,57 @@ class Batches:
             finally:
                 made.close()
 
+    def _prefetched(self, starts: range, seed: int, epoch: int) -> Executor:
+        """The batches of these steps, made on threads."""
+        threads, depth = self._dataset._settings.threads or default_threads(), self._prefetch
+        if self._transform and depth > 1:
+            depth = max(depth, threads)  # Each thread needs a batch to work on.
+        recycler = self._recycler = self._recycler or Recycler(depth + 2)
+        read, transform = self._reader._read, self._thread_work()
+
+        def make(step: Step, _: object) -> Any:
+            position, rows, held = step
+            batch = read(rows, None, 1, recycler, held)
+            if not transform:
+                return batch
+            # Words of a fixed width, since numpy would let a large seed run into the epoch.
+            key = np.array([seed, epoch, position], "<u8").view("<u4")
+            return transform(batch, np.random.default_rng(key))
+
+        # A consumer that would only wait makes a batch instead. That takes the place of a thread,
+        # and saves putting the consumer to sleep and waking it for every batch.
+        helps = threads > 1 and not transform
+        workers = min(threads - helps, depth)
+        # With one to spare, a thread goes on to the next batch without waiting to be woken.
+        ahead = depth + (workers + helps > 1)
+        return Executor(self._steps(starts, seed, epoch), make, workers, ahead, helps)
+
+    def _thread_work(self) -> Transform | None:
+        """What the prefetch threads do to a batch once they have read it."""
+        return self._transform
+
     def _steps(self, starts: range, seed: int, number: int) -> Iterator[Step]:
-        ranks = (self._rank, self._world_size)
-        epoch = Epoch(self._dataset._source, starts, *ranks, ahead=self._prefetch > 0)
-        if self._mode == "blocks":
-            return epoch.in_blocks(Blocks(self._length, self._run_length, seed, number, *ranks))
-        return epoch.shuffled(seed, number) if self._mode == "global" else epoch.in_order()
+        source, length, mode = self._dataset._source, self._length, self._mode
+        rank, world_size, ahead = self._rank, self._world_size, self._prefetch > 0
+        run = self._run_length if mode == "blocks" else 0
+
+        def ordered(epoch: Epoch) -> Iterator[Step]:
+            if mode == "blocks":
+                return epoch.in_blocks(Blocks(length, run, seed, number, epoch.rank, world_size))
+            return epoch.shuffled(seed, number) if mode == "global" else epoch.in_order()
+
+        if not self._pad_last:
+            return ordered(Epoch(source, starts, rank, world_size, ahead))
+        # In a block shuffle each rank has a stretch of its own, and borrows from that one's start.
+        kind = Epoch if mode == "blocks" else PaddedEpoch
+        lender = (rank % length, world_size) if mode == "blocks" else (0, 1)
+        whole = Epoch(source, range(0, length, starts.step), *lender, ahead=False)
+        steps = ordered(kind(source, starts, rank, world_size, ahead))
+        return filled(steps, starts.step // world_size, length, lambda: next(ordered(whole)))
+
+
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
 
 
 def _word(name: str, value: Any) -> int:

@@ -1,4 +1,4 @@
-"""Warning that data may be missing."""
+"""Warnings that point at the caller's line, however deep in the package they arise."""
 
 import os
 import sys
@@ -7,9 +7,12 @@ import warnings
 from fastload._values.errors import DataLossWarning, printable
 
 
-def warn_of_loss(message: str) -> None:
-    """The warning points at the caller's line, however deep in the package it arises."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     package, frame, level = os.path.dirname(os.path.dirname(__file__)), sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), DataLossWarning, stacklevel=level)
+    warnings.warn(printable(message), category, stacklevel=level)
+
+
+def warn_of_loss(message: str) -> None:
+    warn(message, DataLossWarning)
