@@ -94,6 +94,16 @@ class Loader(Batches):
         """
         return SimpleNamespace(set_epoch=self.set_epoch)
 
+    @property
+    def batch_sampler(self) -> SimpleNamespace:
+        """An object with this loader's `batch_size`. Lightning expects it beside `sampler`.
+
+        >>> from fastload.torch import Loader
+        >>> Loader(fl.open(np.arange(4)), 2).batch_sampler.batch_size
+        2
+        """
+        return SimpleNamespace(batch_size=self._step // self._world_size)
+
     def __iter__(self) -> Iterator[Any]:
         device, pinned = self._device, self._pin_memory
 

@@ -285,7 +285,10 @@ class Batches:
             self._move_to(epoch + 1, 0)
         while position < stop:
             # A forked child has no prefetch threads, so it starts its own.
-            process, made = os.getpid(), self._prefetched(range(position, stop, stride), seed, epoch)
+            process, made = (
+                os.getpid(),
+                self._prefetched(range(position, stop, stride), seed, epoch),
+            )
             try:
                 while position < stop and process == os.getpid():
                     if dataset._closed:

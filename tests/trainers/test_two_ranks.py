@@ -1,0 +1,120 @@
+"""Real Lightning and Accelerate jobs on two ranks, judged by the rows that their steps saw."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastload as fl
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the jobs fork, and use the interface lo"),
+]
+
+
+def launch(tmp_path_factory, package, *arguments):
+    if not find_spec(package):
+        pytest.skip(f"needs {package}")
+    folder = tmp_path_factory.mktemp(package)
+    np.save(folder / "rows.npy", np.arange(40))
+    script = Path(__file__).with_name(f"{package}_jobs.py")
+    # With a port given, Lightning doesn't look for one. The ranks meet in a file and never use it.
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    settings |= {"OMP_NUM_THREADS": "1", "FASTLOAD_CACHE": str(folder / "cache")}
+    command = [sys.executable, script, *arguments]
+    with subprocess.Popen(command, cwd=folder, env=os.environ | settings, process_group=0) as job:
+        try:
+            assert job.wait(500) == 0
+        finally:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGKILL)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def lightning(tmp_path_factory):
+    return launch(tmp_path_factory, "lightning", "fork and spawn")
+
+
+@pytest.fixture(scope="module")
+def lightning_subprocess(tmp_path_factory):
+    return launch(tmp_path_factory, "lightning", "popen")
+
+
+@pytest.fixture(scope="module")
+def accelerate(tmp_path_factory):
+    return launch(tmp_path_factory, "accelerate")
+
+
+def notes(folder, job, what, rank):
+    return [*map(json.loads, (folder / f"{job}.{what}.{rank}").read_text().splitlines())]
+
+
+def trained_on(folder, job):
+    """Each step's epoch, and the rows of both ranks."""
+    steps = zip(*(notes(folder, job, "train", rank) for rank in range(2)), strict=True)
+    return [(epoch, left + right) for (epoch, left), (_, right) in steps]
+
+
+def expected(limit=5):
+    """The same, from one rank with twice the batch size and no trainer."""
+    batches = fl.open(np.arange(40)).batches(8, shuffle=True, seed=1)
+    return [(epoch, rows.tolist()) for epoch in range(3) for rows in list(batches)[:limit]]
+
+
+WHOLE_JOBS = [
+    ("lightning", "fork"),
+    ("lightning", "spawn"),
+    ("lightning_subprocess", "popen"),
+    ("accelerate", "whole"),
+]
+
+
+@pytest.mark.case(41)
+@pytest.mark.parametrize(("trainer", "job"), WHOLE_JOBS)
+def test_loader_made_before_the_group_gives_each_record_once_an_epoch(request, trainer, job):
+    steps = trained_on(request.getfixturevalue(trainer), job)
+    for number in range(3):
+        assert sorted(row for e, rows in steps if e == number for row in rows) == list(range(40))
+    assert steps == expected()
+
+
+@pytest.mark.case(43)
+@pytest.mark.parametrize(("trainer", "job"), WHOLE_JOBS)
+def test_padded_validation_gathers_each_record_once(request, trainer, job):
+    for rank in range(2):
+        gathered = notes(request.getfixturevalue(trainer), job, "validation", rank)
+        assert gathered == [list(range(8)), [8]] * 3
+
+
+@pytest.mark.case(40)
+def test_limit_train_batches_gives_new_records_in_each_epoch(lightning):
+    steps = trained_on(lightning, "limited")
+    assert len({frozenset(rows) for _, rows in steps}) == 6
+    assert steps == expected(limit=2)
+
+
+@pytest.mark.case(42)
+@pytest.mark.parametrize(
+    ("trainer", "job", "step", "limit"),
+    [
+        ("lightning", "middle", 7, 5),
+        ("lightning", "last-step", 10, 5),
+        ("lightning", "validation-end", 10, 5),
+        ("lightning", "epoch-end", 10, 5),
+        ("lightning", "limited", 4, 2),
+        ("accelerate", "middle", 7, 5),
+        ("accelerate", "last-step", 10, 5),
+    ],
+)
+def test_killed_job_resumes_with_no_record_repeated_or_lost(request, trainer, job, step, limit):
+    folder, steps = request.getfixturevalue(trainer), expected(limit)
+    assert trained_on(folder, f"{job}-killed") == steps[:step]
+    assert trained_on(folder, f"{job}-resumed") == steps[step:]
