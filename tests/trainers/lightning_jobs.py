@@ -1,7 +1,7 @@
-"""Lightning jobs on two ranks. Those that fork share one launch, since the imports are slow."""
+"""Lightning jobs on two ranks. They share one launch, since the imports are slow."""
 
 import contextlib
-import sys
+import os
 
 import lightning
 import torch
@@ -60,9 +60,7 @@ def kill_and_resume(job, step, saves, **options):
     fit(f"{job}-resumed", resume=f"{job}-killed/step={step}.ckpt", **options)
 
 
-if __name__ == "__main__" and sys.argv[1] == "popen":
-    fit("popen", "popen")
-elif __name__ == "__main__":
+def fork_and_spawn():
     fit("fork")
     fit("limited", limit_train_batches=2)
     kill_and_resume("middle", 7, {"every_n_train_steps": 1})
@@ -71,3 +69,10 @@ elif __name__ == "__main__":
     kill_and_resume("epoch-end", 10, {"save_on_train_epoch_end": True})
     kill_and_resume("limited", 4, {"save_on_train_epoch_end": False}, limit_train_batches=2)
     fit("spawn", "spawn")
+
+
+if __name__ == "__main__":
+    # The last job starts this script again as its second rank.
+    if "LOCAL_RANK" not in os.environ:
+        fork_and_spawn()
+    fit("popen", "popen")

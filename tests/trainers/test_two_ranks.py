@@ -19,7 +19,7 @@ pytestmark = [
 ]
 
 
-def launch(tmp_path_factory, package, *arguments):
+def launch(tmp_path_factory, package):
     if not find_spec(package):
         pytest.skip(f"needs {package}")
     folder = tmp_path_factory.mktemp(package)
@@ -28,7 +28,7 @@ def launch(tmp_path_factory, package, *arguments):
     # With a port given, Lightning doesn't look for one. The ranks meet in a file and never use it.
     settings = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
     settings |= {"OMP_NUM_THREADS": "1", "FASTLOAD_CACHE": str(folder / "cache")}
-    command = [sys.executable, script, *arguments]
+    command = [sys.executable, script]
     with subprocess.Popen(command, cwd=folder, env=os.environ | settings, process_group=0) as job:
         try:
             assert job.wait(500) == 0
@@ -40,12 +40,7 @@ def launch(tmp_path_factory, package, *arguments):
 
 @pytest.fixture(scope="module")
 def lightning(tmp_path_factory):
-    return launch(tmp_path_factory, "lightning", "fork and spawn")
-
-
-@pytest.fixture(scope="module")
-def lightning_subprocess(tmp_path_factory):
-    return launch(tmp_path_factory, "lightning", "popen")
+    return launch(tmp_path_factory, "lightning")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +67,7 @@ def expected(limit=5):
 WHOLE_JOBS = [
     ("lightning", "fork"),
     ("lightning", "spawn"),
-    ("lightning_subprocess", "popen"),
+    ("lightning", "popen"),
     ("accelerate", "whole"),
 ]
 
