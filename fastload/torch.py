@@ -46,7 +46,7 @@ class Loader(Batches):
     # Whichever of rank and world_size the caller gave, or None if that leaves nothing to look up.
     _given: dict[str, int] | None = None
     # What the process group last said. It still holds after the group has been destroyed.
-    _group: dict[str, int] | None = None
+    _group: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Loader(Batches):
         device: torch.device | str | int | None = None,
         **batches_options: Any,
     ) -> None:
-        given = {k: batches_options[k] for k in ("rank", "world_size") if k in batches_options}
+        given = {k: each for k, each in batches_options.items() if k in ("rank", "world_size")}
         if len(given) < 2 and given.get("world_size") != 1:
             self._given, self._group = given, _process_group()
         super().__init__(ds, batch_size, **((self._group or {}) | batches_options))
