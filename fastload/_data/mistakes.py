@@ -2,7 +2,7 @@
 
 import sys
 
-from fastload._data.views import Windows
+from fastload._data.views import Packed, Windows
 from fastload._engine.rows import RowSource
 
 SAME_EPOCH = (
@@ -29,6 +29,6 @@ def among_several_workers() -> bool:
 
 def has_overlapping_windows(source: RowSource) -> bool:
     # Sharing one value, as a language model's inputs and targets do, does no harm.
-    if isinstance(source, Windows) and source.size > source.step + 1:
+    if isinstance(source, Windows | Packed) and source.size > source.step + 1:
         return True
     return any(map(has_overlapping_windows, source.parents))

@@ -172,3 +172,17 @@ def test_block_shuffle_of_overlapping_windows_warns(step, shuffle, count):
     with warnings.catch_warnings(record=True, action="always") as caught:
         list(fl.open(np.arange(400)).windows(129, step).batches(100, shuffle=shuffle))
     assert ["overlap" in str(each.message) for each in caught] == [True] * count
+
+
+def test_block_shuffle_of_overlapping_packed_rows_warns():
+    documents = fl.open(fl.Ragged(np.arange(40), [0, 15, 40]))
+    with pytest.warns(UserWarning, match="overlap"):
+        documents.pack(8, step=2).batches(2, shuffle="blocks")
+
+
+def test_only_windows_take_a_state_that_names_no_view():
+    ds = fl.open(np.arange(400))
+    state = ds.windows(129).batches(1).state_dict()
+    del state["view"]
+    with pytest.raises(ValueError, match="state's view"):
+        ds.shuffled().windows(129).batches(1).load_state_dict(state)
