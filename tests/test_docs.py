@@ -19,7 +19,9 @@ FENCE = re.compile(r"^ *```(?P<language>\S*)[^\n]*\n(?P<code>.*?)^ *```$", re.MU
 # Each optional package, and what shows that an example needs it.
 OPTIONAL = {
     "PIL": r"\bPIL\b",
+    "accelerate": r"\baccelerate\b",
     "dask": r"\bdask\b",
+    "lightning": r"\blightning\b",
     "pyarrow": r"\bpyarrow\b|\.to_arrow\(",
     "tensorflow": r"\btensorflow\b|\btf\.",
     "torch": r"\btorch\b",

@@ -9,8 +9,8 @@ import fastload as fl
 
 PINNED = {
     "fastload": """
-Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, rank=0, world_size=1,
-    transform=None, prefetch=2)
+Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=0,
+    world_size=1, transform=None, prefetch=2)
 Batches.__iter__()
 Batches.__len__()
 Batches.epoch
@@ -25,8 +25,8 @@ Dataset.__enter__()
 Dataset.__getitem__(key)
 Dataset.__iter__()
 Dataset.__len__()
-Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, rank=0, world_size=1,
-    transform=None, prefetch=2)
+Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=0,
+    world_size=1, transform=None, prefetch=2)
 Dataset.close()
 Dataset.format
 Dataset.numbered(name='row')
@@ -106,8 +106,10 @@ encode(strings, *, layout='c_api')
 Loader(ds, batch_size, *, pin_memory=False, device=None, **batches_options)
 Loader.__iter__()
 Loader.__len__()
+Loader.batch_sampler
 Loader.epoch
 Loader.load_state_dict(state)
+Loader.sampler
 Loader.set_epoch(epoch)
 Loader.state_dict()
 """,

@@ -292,6 +292,7 @@ class Dataset(Readable):
         shuffle: Shuffle = False,
         seed: int = 0,
         drop_last: bool | None = None,
+        pad_last: bool = False,
         rank: int = 0,
         world_size: int = 1,
         transform: Callable[[Any, np.random.Generator], object] | None = None,
@@ -302,6 +303,8 @@ class Dataset(Readable):
         shuffle: False, True for a global shuffle, or "blocks" for data that is larger than memory.
         drop_last: Whether to drop a last step that isn't full. With several ranks it must be
             given: True to train, False to evaluate every record once.
+        pad_last: Whether to fill the last step with records from the epoch's start, in place of
+            `drop_last`. Every batch then has a bool field "valid" that marks the real ones.
         transform: `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
         prefetch: How many batches are prepared ahead. 0 uses no threads.
 
@@ -314,6 +317,7 @@ class Dataset(Readable):
             shuffle=shuffle,
             seed=seed,
             drop_last=drop_last,
+            pad_last=pad_last,
             rank=rank,
             world_size=world_size,
             transform=transform,

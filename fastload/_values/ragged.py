@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastload._kernels.compare import mark_equal
 from fastload._values.arrays import (
     BYTE,
     Array,
@@ -167,6 +168,21 @@ class Strings(Ragged):
 
     def _row(self, row: int) -> Any:
         return super()._row(row).tobytes()
+
+    def __eq__(self, other: object) -> Any:
+        """Compared with bytes, or with a str as UTF-8, a bool array with an entry for each row."""
+        text = other.encode() if isinstance(other, str) else other
+        if not isinstance(text, bytes | bytearray):
+            return NotImplemented
+        equal = np.empty(len(self), bool)
+        mark_equal(raw_bytes(self.values), self.offsets, text, equal.view(BYTE))
+        return equal
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    __hash__ = Ragged.__hash__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         # numpy would pick a fixed width, and drop each string's trailing NULs.

@@ -81,7 +81,7 @@ def test_world_size_without_a_process_group_is_an_error_unless_ranks_are_given(m
     monkeypatch.setenv("WORLD_SIZE", "2")
     ds = fl.open(np.arange(4))
     with pytest.raises((ValueError, RuntimeError), match=r"process.group"):
-        Loader(ds, 2, drop_last=True)
+        next(iter(Loader(ds, 2, drop_last=True)))
     (tensor,) = Loader(ds, 2, drop_last=True, rank=1, world_size=2)
     assert tensor.tolist() == [2, 3]
 
