@@ -1,0 +1,1 @@
+"""Image decoders, and the `Renderer` that turns their pixels into what an `Image` asks for."""

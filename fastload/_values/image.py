@@ -1,0 +1,165 @@
+"""`Image`: how a field of images is decoded, cropped, scaled and flipped while it is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastload._kernels.pixels import MOST_PIXELS
+from fastload._values.arrays import whole_number
+from fastload._values.convert import Convert
+
+Crop = Literal["center", "random", "random-resized"] | None
+USUAL_SCALE = (0.08, 1.0)
+USUAL_RATIO = (3 / 4, 4 / 3)
+
+
+@dataclass(frozen=True, init=False)
+class Image:
+    """Decode, crop, scale, flip and normalise images, in the same pass as the read.
+
+    An `Image` goes wherever a `Convert` does. It takes encoded images (JPEG, PNG or WebP, told
+    apart by their content), or uint8 arrays shaped (H, W), (C, H, W) or (H, W, C) with 1 or 3
+    channels. Scaling is bilinear with antialiasing. EXIF orientation is not applied.
+
+    Parameters
+    ----------
+    size : int or (int, int), optional
+        The height and width of the result. `None` only decodes, and every image must then have
+        the same size.
+    crop : {"center", "random", "random-resized", None}
+        `"center"` scales the shorter side to `resize` and takes the middle. `"random"` scales if
+        `resize` is given, adds `pad`, and takes a random window. `"random-resized"` scales a
+        random box to `size`, as torchvision's `RandomResizedCrop` does. `None` stretches the
+        whole image to `size`.
+    resize : int, optional
+        The length of the shorter side before a `"center"` or `"random"` crop. For `"center"`, the
+        default is just enough to cover `size`.
+    pad : int
+        The black pixels to add on each side before a `"random"` crop.
+    scale : (float, float)
+        The least and greatest share of the image's area in a `"random-resized"` box.
+    ratio : (float, float)
+        The least and greatest width of a `"random-resized"` box, as a multiple of its height.
+    flip : bool
+        Whether to mirror half of the images, chosen at random.
+    mode : {"RGB", "L"}
+        Three channels, or one of grey. Images of other kinds are converted as Pillow does it.
+    channels_last : bool
+        Whether a result has the shape `(*size, C)` rather than `(C, *size)`. A stored shape that
+        could be read either way, such as (3, 8, 3), is read this way too.
+    convert : dtype or Convert, optional
+        What the uint8 pixels become. A `Convert` may have a mean and std for each channel.
+
+    Examples
+    --------
+    >>> fl.Image(224, crop="random-resized", flip=True).size
+    (224, 224)
+    """
+
+    size: tuple[int, int] | None
+    crop: Crop
+    resize: int | None
+    pad: int
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    flip: bool
+    mode: Literal["RGB", "L"]
+    channels_last: bool
+    convert: Convert | None
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None = None,
+        *,
+        crop: Crop = "center",
+        resize: int | None = None,
+        pad: int = 0,
+        scale: Sequence[float] = USUAL_SCALE,
+        ratio: Sequence[float] = USUAL_RATIO,
+        flip: bool = False,
+        mode: Literal["RGB", "L"] = "RGB",
+        channels_last: bool = False,
+        convert: Convert | DTypeLike | None = None,
+    ) -> None:
+        _check_choice("crop", crop, "center", "random", "random-resized", None)
+        _check_choice("mode", mode, "RGB", "L")
+        _check_choice("flip", flip, False, True)
+        _check_choice("channels_last", channels_last, False, True)
+        vars(self).update(
+            size=None if size is None else _height_and_width(size),
+            crop=crop,
+            resize=None if resize is None else _pixels("resize", resize, 1),
+            pad=_pixels("pad", pad, 0),
+            scale=_interval("scale", scale),
+            ratio=_interval("ratio", ratio),
+            flip=bool(flip),
+            mode=mode,
+            channels_last=bool(channels_last),
+            convert=None if convert is None else _for_pixels(convert, mode, channels_last),
+        )
+        _check_crop_options(self)
+
+
+def _check_choice(name: str, value: object, *choices: object) -> None:
+    if not (value is None or np.isscalar(value)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _pixels(name: str, value: object, least: int) -> int:
+    if (number := whole_number(name, value, least)) > MOST_PIXELS:
+        raise ValueError(f"{name} must be at most {MOST_PIXELS:,}, not {number:,}")
+    return number
+
+
+def _height_and_width(size: object) -> tuple[int, int]:
+    sides = np.array(size, object)
+    if sides.shape not in ((), (2,)):
+        raise ValueError(f"size must be an integer or (height, width), not {size!r}")
+    height, width = (whole_number("size", side, 1) for side in np.broadcast_to(sides, 2))
+    if height * width > MOST_PIXELS:
+        raise ValueError(f"size must have at most {MOST_PIXELS:,} pixels, unlike {size!r}")
+    return height, width
+
+
+def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
+    ends = np.asarray(value)
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < ends[0] <= ends[1] < np.inf:
+        raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {value!r}")
+    return float(ends[0]), float(ends[1])
+
+
+def _for_pixels(value: Convert | DTypeLike, mode: str, channels_last: bool) -> Convert:
+    convert = value if isinstance(value, Convert) else Convert(value)
+    if not np.can_cast(np.uint8, convert.dtype) or convert.dtype.kind not in "iuf":
+        raise ValueError(f"convert needs a type of number that holds 0 to 255, not {convert.dtype}")
+    if convert.dtype.itemsize > 8:
+        raise ValueError(f"convert works on numbers of up to 64 bits, not {convert.dtype}")
+    channels = max(np.size(convert.mean), np.size(convert.std))
+    if channels not in (1, len(mode)):
+        raise ValueError(f"mean and std have {channels} channels, and mode {mode} has {len(mode)}")
+    # The default axis, 0, means the channels wherever they are.
+    if channels > 1 and convert.axis not in ((0, 2, -1) if channels_last else (0, -3)):
+        raise ValueError(f"mean and std go by channel, and axis {convert.axis} is not the channels")
+    return convert
+
+
+def _check_crop_options(image: Image) -> None:
+    """Refuse an option that the crop would ignore."""
+    options = [
+        ("resize", image.resize is not None, ["center", "random"]),
+        ("pad", image.pad != 0, ["random"]),
+        ("scale", image.scale != USUAL_SCALE, ["random-resized"]),
+        ("ratio", image.ratio != USUAL_RATIO, ["random-resized"]),
+    ]
+    for name, is_given, crops in options:
+        if is_given and image.crop not in crops:
+            needed = " or ".join(f"crop={crop!r}" for crop in crops)
+            raise ValueError(f"{name} has no meaning with crop={image.crop!r}; it needs {needed}")
+    if image.size is None and (image.resize or image.crop not in ("center", None)):
+        option = "resize" if image.resize else f"crop={image.crop!r}"
+        raise ValueError(f"{option} needs a size, since size=None only decodes")
+    if image.scale[0] > 1:
+        raise ValueError(f"scale is a share of the area, so it can't start at {image.scale[0]}")
