@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastload._codecs import png
 from fastload._kernels.pixels import FUNCTIONS, JpegLibrary
 from fastload._values.arrays import Bytes
 from fastload._values.errors import printable
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
-
-PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 class BadImageError(ValueError):
@@ -69,8 +68,12 @@ def read_header(data: bytes) -> "ImageFile":
         reader = JpegImagePlugin.JpegImageFile
     elif data.startswith(b"\x89PNG"):
         reader = PngImagePlugin.PngImageFile
-        if data.rfind(PNG_END) < 0:
-            raise cut_off("PNG", len(data))
+        try:
+            png.check_chunks(data)
+        except EOFError:
+            raise cut_off("PNG", len(data)) from None
+        except ValueError as error:
+            raise undecodable(str(error)) from None
     elif data.startswith(b"RIFF") and data[8:12] == b"WEBP":
         reader = WebPImagePlugin.WebPImageFile
         if len(data) < 8 + int.from_bytes(data[4:8], "little"):
@@ -83,23 +86,33 @@ def read_header(data: bytes) -> "ImageFile":
         return reader(io.BytesIO(data))
 
 
-def decode(file: "ImageFile") -> Bytes:
-    """The pixels, shaped (H, W, 1) or (H, W, 3)."""
+def decode(file: "ImageFile", data: bytes) -> Bytes:
+    """The pixels, shaped (H, W, 1) or (H, W, 3). `file` is what `read_header` made of `data`."""
     with _blaming_the_image():
         file.load()
+        pixels = np.asarray(file)
+        # Rows that a PNG lacks are left as zeros, and the last row is the first to go.
+        if file.format == "PNG" and (file.info.get("interlace") or not pixels[-1].any()):
+            png.check_rows(data)
         if file.mode.startswith("I"):
             # Pillow would clip 16-bit grey, although it scales 16-bit colour in this way.
-            return np.atleast_3d((np.asarray(file) >> 8).astype(np.uint8))
-        # Transparency is dropped in any case, and Pillow warns about a palette's.
-        file.info.pop("transparency", None)
-        return np.atleast_3d(np.asarray(file if file.mode in ("L", "RGB") else file.convert("RGB")))
+            pixels = (pixels >> 8).astype(np.uint8)
+        elif file.mode not in ("L", "RGB"):
+            # Transparency is dropped in any case, and Pillow warns about a palette's.
+            file.info.pop("transparency", None)
+            pixels = np.asarray(file.convert("RGB"))
+    return np.atleast_3d(pixels)
 
 
 @contextmanager
 def _blaming_the_image() -> Iterator[None]:
+    from PIL.Image import DecompressionBombError
+
     try:
         yield
     except MemoryError:
         raise
+    except DecompressionBombError as error:
+        raise BadImageError(f"the image is too large for Pillow ({error})", True) from error
     except Exception as error:  # Pillow's parsers raise errors of many unrelated types.
         raise undecodable(str(error) or type(error).__name__) from error

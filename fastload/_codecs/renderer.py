@@ -113,7 +113,7 @@ class Renderer:
     def _decode(self, data: bytes) -> Bytes:
         file = decoders.read_header(data)
         self._check_size(file.height, file.width)
-        return decoders.decode(file)
+        return decoders.decode(file, data)
 
     def _check_size(self, height: int, width: int) -> None:
         if height * width > MOST_PIXELS:

@@ -12,7 +12,7 @@
 #include "resample.h"
 
 #define FL_JPEG_MESSAGE 200
-enum { FL_JPEG_GREY = 1, FL_JPEG_RGB = 2 };
+enum { FL_JPEG_GREY = 1, FL_JPEG_RGB = 2, FL_JPEG_CMYK = 4 };
 
 typedef struct fl_jpeg fl_jpeg;
 
@@ -140,7 +140,7 @@ static inline fl_jpeg_outline fl_outline_jpeg(const uint8_t *data, int64_t size)
         if (is_frame && length >= 8 && !outline.width) {
             outline.height = found[5] << 8 | found[6];
             outline.width = found[7] << 8 | found[8];
-            outline.is_ordinary = marker <= 0xc2 && found[4] == 8 && (found[9] == 1 || found[9] == 3);
+            outline.is_ordinary = marker <= 0xc2 && found[4] == 8;
             /* Huffman codes take at least a bit for each block, even of a subsampled channel. */
             if (marker < 0xc8) least_size = outline.height * outline.width / (8 * 256);
         }
@@ -151,10 +151,12 @@ static inline fl_jpeg_outline fl_outline_jpeg(const uint8_t *data, int64_t size)
 }
 
 /* Decoding at 1/2, 1/4 or 1/8 of the size averages square blocks, which is a coarser filter than
- * the triangle. Leaving the triangle this much to do keeps photographs within 2 levels of Pillow. */
-#ifndef FL_LEAST_PITCH
-#define FL_LEAST_PITCH 1.5
-#endif
+ * the triangle. These bounds leave the triangle enough to do that even photographs of fine texture
+ * stay within 2 grey levels of Pillow's result. */
+static inline int fl_allowed_shrink(const fl_crop *crop) {
+    double y = fl_pitch(&crop->y), x = fl_pitch(&crop->x), pitch = y < x ? y : x;
+    return pitch >= 16 ? 8 : pitch >= 8 ? 4 : pitch >= 3 ? 2 : 1;
+}
 
 typedef struct {
     const uint8_t *data;
@@ -164,15 +166,21 @@ typedef struct {
     fl_scratch *scratch;
 } fl_jpeg_job;
 
+/* Turns the first three bytes of each CMYK pixel into RGB, as Pillow does. JPEG files store inks
+ * inverted, so 255 means none. */
+static inline void fl_mix_inks(uint8_t *pixel, int64_t count) {
+    for (; count--; pixel += 4)
+        for (int c = 0; c < 3; c++) pixel[c] = (uint8_t)((pixel[c] * pixel[3] + 127) / 255);
+}
+
 static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *argument) {
     const fl_jpeg_job *job = (const fl_jpeg_job *)argument;
     fl_axis *y = &job->crop->y, *x = &job->crop->x;
     call->mem_src(jpeg, job->data, (unsigned long)job->size);
     call->read_header(jpeg, 1);
-    int channels = jpeg->channels == 1 ? 1 : 3;
-    while (x->shrink < 8 && fl_pitch(x) >= 2 * FL_LEAST_PITCH && fl_pitch(y) >= 2 * FL_LEAST_PITCH)
-        y->shrink = x->shrink *= 2;
-    jpeg->wanted_colours = channels == 1 ? FL_JPEG_GREY : FL_JPEG_RGB;
+    int channels = jpeg->channels == 1 || jpeg->channels == 4 ? jpeg->channels : 3;
+    y->shrink = x->shrink = fl_allowed_shrink(job->crop);
+    jpeg->wanted_colours = channels == 1 ? FL_JPEG_GREY : channels == 3 ? FL_JPEG_RGB : FL_JPEG_CMYK;
     jpeg->scale_above = 1;
     jpeg->scale_below = (unsigned)x->shrink;
     if (jpeg->height != job->height || jpeg->width != job->width) {
@@ -198,7 +206,8 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
         if (!got) fl_jpeg_fail(jpeg);
         done += got;
     }
-    fl_picture picture = {pixels, rows.first, left, step, channels, channels == 3};
+    if (channels == 4) fl_mix_inks(pixels, width * count);
+    fl_picture picture = {pixels, rows.first, left, step, channels, channels > 1};
     *job->picture = picture;
     return 1;
 }

@@ -82,13 +82,7 @@ FL_INLINE double fl_pitch(const fl_axis *axis) {
     return (double)axis->length / (double)axis->scaled / (double)axis->shrink;
 }
 
-/* Half the triangle's width. A decoder that reduces an image has averaged square blocks, so the
- * triangle is narrowed until the two blurs together have the variance that it alone would have. */
-FL_INLINE double fl_radius(const fl_axis *axis) {
-    double pitch = fl_pitch(axis), blocks = (double)(axis->shrink * axis->shrink);
-    if (axis->shrink > 1) pitch = sqrt(pitch * pitch - (1 - 1 / blocks) / 2);
-    return pitch > 1 ? pitch : 1;
-}
+FL_INLINE double fl_radius(const fl_axis *axis) { return fl_pitch(axis) > 1 ? fl_pitch(axis) : 1; }
 
 FL_INLINE double fl_centre(const fl_axis *axis, int64_t i) {
     return (double)axis->start / (double)axis->shrink +
