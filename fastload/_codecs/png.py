@@ -45,7 +45,7 @@ def check_rows(data: bytes) -> None:
     for top, left, down, across in PASSES if interlaced else [(0, 0, 1, 1)]:
         if bits := len(range(left, width, across)) * SAMPLES[colour] * depth:
             missing += len(range(top, height, down)) * (1 + (bits + 7) // 8)
-    stream = b"".join(chunk[4:] for chunk in rest if chunk[:4] == b"IDAT")
+    stream = b"".join(chunk[4:] for chunk in rest if bytes(chunk[:4]) == b"IDAT")
     inflater = zlib.decompressobj()
     for at in range(0, len(stream), PIECE):
         missing -= len(inflater.decompress(stream[at : at + PIECE]))

@@ -76,8 +76,7 @@ cdef inline bint take_window(fl_axis* axis, int64_t pad, uint64_t* state) noexce
 cdef inline void take_box(fl_crop* crop, const CropRule* rule, uint64_t* state) noexcept nogil:
     cdef int64_t height = crop.y.length, width = crop.x.length
     cdef double area, aspect, box_height, box_width
-    cdef int _attempt
-    for _attempt in range(10):
+    for _ in range(10):
         area = height * width * draw_between(state, rule.scale)
         aspect = exp(draw_between(state, rule.log_ratio))
         box_height, box_width = rint(sqrt(area / aspect)), rint(sqrt(area * aspect))

@@ -53,7 +53,7 @@ cdef enum Outcome:
     TOO_MANY_PIXELS
     TOO_MANY_SCANS
 
-cdef struct Report:
+cdef struct Verdict:
     Outcome outcome
     int64_t height, width
     char message[FL_JPEG_MESSAGE]
@@ -161,52 +161,52 @@ cdef class Painter:
         cdef const fl_jpeg_library* library = NULL if decoder is None else &decoder.library
         cdef fl_canvas canvas = self.canvas_of(target)
         cdef Workspace workspace = Workspace(count)
-        cdef Report* report
+        cdef Verdict* verdict
         with nogil:
             for i in range(count):
-                report, size = &workspace.reports[i], offsets[i + 1] - offsets[i]
+                verdict, size = &workspace.verdicts[i], offsets[i + 1] - offsets[i]
                 if size < 2 or data[offsets[i]] != 0xff or data[offsets[i] + 1] != 0xd8:
-                    report.outcome = UNDECODED
+                    verdict.outcome = UNDECODED
                     continue
                 canvas.data = <char*>&target[places[i], 0, 0, 0, 0]
-                report.outcome = draw_jpeg(
+                verdict.outcome = draw_jpeg(
                     library, &data[offsets[i]], size, &self.rule, first_state(seed, epoch, rows[i]),
-                    &canvas, workspace.scratch, report)
+                    &canvas, workspace.scratch, verdict)
         left = []
         for i in range(count):
-            report = &workspace.reports[i]
-            if report.outcome == NO_MEMORY:
+            verdict = &workspace.verdicts[i]
+            if verdict.outcome == NO_MEMORY:
                 raise MemoryError
-            if report.outcome != DRAWN:
-                message = report.message.decode("ascii", "replace")
-                left.append((i, OUTCOMES[report.outcome], report.height, report.width, message))
+            if verdict.outcome != DRAWN:
+                message = verdict.message.decode("ascii", "replace")
+                left.append((i, OUTCOMES[verdict.outcome], verdict.height, verdict.width, message))
         return left
 
 
 cdef class Workspace:
-    """The memory of one run: two pieces for resampling, one for decoding, and the reports."""
+    """The memory of one run: two pieces for resampling, one for decoding, and the verdicts."""
 
     cdef fl_scratch scratch[3]
-    cdef Report* reports
+    cdef Verdict* verdicts
 
-    def __cinit__(self, int64_t reports):
-        self.reports = <Report*>calloc(reports + 1, sizeof(Report))
-        if not self.reports:
+    def __cinit__(self, int64_t verdicts):
+        self.verdicts = <Verdict*>calloc(verdicts + 1, sizeof(Verdict))
+        if not self.verdicts:
             raise MemoryError
 
     def __dealloc__(self):
-        free(self.reports)
+        free(self.verdicts)
         for i in range(3):
             free(self.scratch[i].data)
 
 
 cdef Outcome draw_jpeg(const fl_jpeg_library* library, const uint8_t* data, int64_t size,
                        const CropRule* rule, uint64_t state, const fl_canvas* canvas,
-                       fl_scratch* scratch, Report* report) noexcept nogil:
+                       fl_scratch* scratch, Verdict* verdict) noexcept nogil:
     cdef fl_jpeg_outline outline = fl_outline_jpeg(data, size)
     cdef fl_picture picture
     cdef fl_crop crop
-    report.height, report.width = outline.height, outline.width
+    verdict.height, verdict.width = outline.height, outline.width
     if outline.height * outline.width > most_pixels:
         return TOO_MANY_PIXELS
     if not outline.is_whole:
@@ -218,7 +218,7 @@ cdef Outcome draw_jpeg(const fl_jpeg_library* library, const uint8_t* data, int6
     if not choose_crop(&crop, rule, outline.height, outline.width, state):
         return MISFIT
     cdef int decoded = fl_decode_jpeg(
-        library, data, size, &outline, &crop, &picture, scratch + 2, report.message)
+        library, data, size, &outline, &crop, &picture, scratch + 2, verdict.message)
     if decoded < 0:
         return DAMAGED
     return DRAWN if decoded and fl_resample(canvas, &picture, &crop, scratch, avx2) else NO_MEMORY

@@ -136,11 +136,11 @@ def test_decoding_only_a_crop_gives_the_pixels_of_the_whole_decode(options):
         assert np.array_equal(render(image, [data] * 100), render(image, whole))
 
 
-@pytest.mark.parametrize("name", ["astronaut.png", "motorcycle_left.png", "grass.png", "brick.png"])
+@pytest.mark.parametrize("name", ["astronaut.png", "motorcycle_left.png", "grass.png", "page.png"])
 def test_reduced_decoding_stays_within_two_levels_of_pillow(name):
     data = encode(photograph(name), quality=90)
     photo = opened(data)
-    for factor in (0.9, 2.9, 3, 5, 8, 16):
+    for factor in (0.9, 3, 3.5, 5, 8, 16):
         width, height = (int(side / factor) for side in photo.size)
         result = render(Image((height, width), crop=None), [data])[0]
         assert difference(result, photo.resize((width, height), BILINEAR)).mean() < 2

@@ -155,7 +155,7 @@ static inline fl_jpeg_outline fl_outline_jpeg(const uint8_t *data, int64_t size)
  * stay within 2 grey levels of Pillow's result. */
 static inline int fl_allowed_shrink(const fl_crop *crop) {
     double y = fl_pitch(&crop->y), x = fl_pitch(&crop->x), pitch = y < x ? y : x;
-    return pitch >= 16 ? 8 : pitch >= 8 ? 4 : pitch >= 3 ? 2 : 1;
+    return pitch >= 16 ? 8 : pitch >= 8 ? 4 : pitch >= 3.5 ? 2 : 1;
 }
 
 typedef struct {
@@ -180,7 +180,8 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     call->read_header(jpeg, 1);
     int channels = jpeg->channels == 1 || jpeg->channels == 4 ? jpeg->channels : 3;
     y->shrink = x->shrink = fl_allowed_shrink(job->crop);
-    jpeg->wanted_colours = channels == 1 ? FL_JPEG_GREY : channels == 3 ? FL_JPEG_RGB : FL_JPEG_CMYK;
+    jpeg->wanted_colours =
+        channels == 1 ? FL_JPEG_GREY : channels == 3 ? FL_JPEG_RGB : FL_JPEG_CMYK;
     jpeg->scale_above = 1;
     jpeg->scale_below = (unsigned)x->shrink;
     if (jpeg->height != job->height || jpeg->width != job->width) {

@@ -298,7 +298,8 @@ FL_INLINE void fl_write_pixels(char *FL_RESTRICT to, const uint32_t *FL_RESTRICT
     if (interleaved && canvas->factors) {
         float by[9];
         memcpy(by, canvas->factors, sizeof by);
-        FL_EACH_PIXEL(for (int c = 0; c < 3; c++) fl_put_f32(to, 3 * i + c, FL_SCALED(c, by + 3 * c)))
+        FL_EACH_PIXEL(
+            for (int c = 0; c < 3; c++) fl_put_f32(to, 3 * i + c, FL_SCALED(c, by + 3 * c)))
     } else if (interleaved && canvas->keeps_bytes) {
         FL_EACH_PIXEL(for (int c = 0; c < 3; c++) fl_put_u8(to, 3 * i + c, (uint8_t)FL_LEVEL(c)))
     } else {
@@ -355,7 +356,8 @@ FL_INLINE int fl_plan_scaling(fl_scaling *plan, const fl_picture *picture, const
         fl_reserve(scratch, tables + (in_place ? 0 : row_size * (rows.stop - rows.first)));
     if (!memory) return 0;
     memset(memory, 0, (size_t)tables);
-    plan->picture = in_place ? *picture : fl_interleave(memory + tables, picture, rows, reach, channels);
+    plan->picture =
+        in_place ? *picture : fl_interleave(memory + tables, picture, rows, reach, channels);
     plan->reach = reach;
     plan->channels = channels;
     plan->taps = taps;
