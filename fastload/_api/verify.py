@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from fastload._api.bad_images import bad_images, read_through
 from fastload._data.empties import without_blanks
-from fastload._data.opening import all_sources, resolve
+from fastload._data.opening import Resolved, all_sources, open_source, resolve
 from fastload._engine.damage import Losses
 from fastload._engine.fixed import FixedTable
 from fastload._engine.grouped import Documents, Grouped
@@ -13,11 +14,16 @@ from fastload._engine.options import Settings
 from fastload._engine.shards import Description, Unreadable, Variable
 from fastload._engine.variable import VariableTable
 from fastload._formats.detect import describe, format_for
+from fastload._io.find import Folder
 from fastload._io.source import ByteSource
+from fastload._io.unpack import unpack
 from fastload._values import types
 from fastload._values.errors import FormatError
 
 ENTRIES_AT_ONCE = 1 << 17
+Progress = Callable[[float], object]
+# When images are decoded, everything else is about this share of the work.
+BEFORE_IMAGES = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,54 +47,101 @@ class Report:
         return not self.problems
 
 
-def verify(source: types.Source, *, format: types.Formats = None) -> Report:
+def verify(source: types.Source, *, format: types.Formats = None, images: bool = False) -> Report:
     """Check each file of `source` from end to end, in bounded memory.
 
     Bad data never raises: an unrecognised file is a problem like any other.
 
+    Parameters
+    ----------
+    source, format
+        As for `load`.
+    images
+        Whether to decode every image too, in each field that holds JPEGs, PNGs or WebPs.
+
+    Examples
+    --------
     >>> fl.save("whole.npy", np.arange(10))
     >>> fl.verify("whole.npy")
     Report(records=10, problems=[])
     """
-    resolved = resolve(source)
+    resolved = resolve(source, format=format)
     if isinstance(resolved, dict):
         formats = format if isinstance(format, Mapping) else dict.fromkeys(resolved, format)
         if formats.keys() - resolved.keys():
             raise ValueError(f"format names {list(formats)}, but the sources are {list(resolved)}")
-        parts = [_joined(all_sources(part), formats.get(name)) for name, part in resolved.items()]
+        parts = [_joined(part, formats.get(name), images) for name, part in resolved.items()]
         problems = [problem for part in parts for problem in part.problems]
         counts = {name: part.records for name, part in zip(resolved, parts, strict=True)}
         if not problems and len(set(counts.values())) > 1:
             problems.append(FormatError(f"the columns differ in length: {counts}."))
         return Report(min(counts.values()), problems)
-    return _joined(all_sources(resolved), format)
+    return _joined(resolved, format, images)
 
 
-def _joined(sources: list[ByteSource], format: object) -> Report:
-    reports = [verify_source(each, format) for each in without_blanks(sources, format_for(format))]
+def _joined(sources: Resolved, format: object, images: bool) -> Report:
+    files = without_blanks(all_sources(sources), format_for(format))
+    reports = [verify_source(each, format, None, images) for each in files]
     return Report(sum(r.records for r in reports), [p for r in reports for p in r.problems])
 
 
 def verify_source(
-    source: ByteSource, format: object, progress: Callable[[float], object] | None = None
+    source: ByteSource, format: object, progress: Progress | None = None, images: bool = False
 ) -> Report:
     """`progress` hears what share of the source has been read, perhaps on another thread."""
 
-    def tell(part: int, share: float) -> None:
+    def tell(start: float, stop: float, share: float) -> None:
         if progress:
-            progress((part + share) / len(parts))
+            progress(start + (stop - start) * share)
 
+    split = BEFORE_IMAGES if images else 1
     try:
-        _, _, parts = describe(source, format_for(format), "auto", None)
-        # Each member of a container is checked alone, so that one's damage doesn't hide another's.
-        reports = [
-            _verify_part(part, Settings(skip=True, verifying=True, progress=partial(tell, k)))
-            for k, part in enumerate(parts)
-        ]
+        if isinstance(source, Folder):
+            report = _verify_folder(source, format, partial(tell, 0, split))
+        else:
+            # The images take a second pass, which a pipe doesn't allow.
+            source = unpack(source, damaged=True) if images and not source.repeatable else source
+            report = _verify_file(source, format, partial(tell, 0, split))
+        if images and report.records:
+            return _with_images(report, source, format, partial(tell, split, 1))
+        return report
     except FormatError as error:
         return Report(0, [error])
     finally:
         source.close()
+
+
+def _verify_folder(folder: Folder, format: object, progress: Progress) -> Report:
+    """A folder has no structure to check, so it is enough that each file can be read."""
+    source = open_source([folder], format, "auto", Settings()).plan().joined()
+    for done, _ in read_through(source):
+        progress(done)
+    return Report(source.index(), [])
+
+
+def _with_images(report: Report, source: ByteSource, format: object, progress: Progress) -> Report:
+    losses, bad_records = Losses(skip=True), set()
+    try:
+        for error in bad_images(source, format, progress):
+            losses.report(error, 0)
+            bad_records.add((error.path, error.offset))
+    except FormatError as error:
+        # What keeps the records from being read has usually been reported already.
+        if report.ok:
+            losses.report(error, 0)
+    return Report(report.records - len(bad_records), report.problems + _listed(losses, source))
+
+
+def _verify_file(source: ByteSource, format: object, progress: Progress) -> Report:
+    def tell(part: int, share: float) -> None:
+        progress((part + share) / len(parts))
+
+    _, _, parts = describe(source, format_for(format), "auto", None)
+    # Each member of a container is checked alone, so that one's damage doesn't hide another's.
+    reports = [
+        _verify_part(part, Settings(skip=True, verifying=True, progress=partial(tell, k)))
+        for k, part in enumerate(parts)
+    ]
     records = max((report.records for report in reports), default=0)
     return Report(records, [problem for report in reports for problem in report.problems])
 

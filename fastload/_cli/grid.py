@@ -52,7 +52,7 @@ def _decoded(image: Any, path: str | None, record: int) -> Image.Image:
                 decoded = Image.fromarray((np.asarray(decoded) >> 8).astype(np.uint8))
             return decoded.convert("RGBA")
     except UnidentifiedImageError:
-        raise FormatError("its image is no valid PNG or JPEG.", path, record) from None
+        raise FormatError("its image is no valid PNG, JPEG or WebP.", path, record) from None
     except Exception as error:  # pillow's decoders raise many kinds.
         raise FormatError(f"its image can't be decoded ({error}).", path, record) from None
 

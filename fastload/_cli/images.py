@@ -1,5 +1,6 @@
 """Telling which field holds images, and turning its records into pixels."""
 
+import re
 from math import isqrt
 from typing import Any
 
@@ -9,14 +10,14 @@ from fastload import Strings
 from fastload._cli.terminal import UsageError
 
 Array = np.ndarray[Any, Any]
-MAGIC = {"PNG": b"\x89PNG\r\n\x1a\n", "JPEG": b"\xff\xd8\xff"}
+MAGIC = {"PNG": rb"\x89PNG\r\n\x1a\n", "JPEG": rb"\xff\xd8\xff", "WEBP": rb"(?s)RIFF....WEBP"}
 CHANNELS = (1, 3, 4)
 # A shorter vector is a square number long too often by chance.
 SHORTEST_FLAT = 64
 
 
 def encoding_of(data: bytes) -> str | None:
-    return next((name for name, magic in MAGIC.items() if data.startswith(magic)), None)
+    return next((name for name, magic in MAGIC.items() if re.match(magic, data)), None)
 
 
 def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
@@ -28,7 +29,7 @@ def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
             return name, images
     raise UsageError(
         "no field looks like images: --png takes HW, CHW or HWC arrays, flattened square images, "
-        "and PNG or JPEG bytes"
+        "and PNG, JPEG or WebP bytes"
     )
 
 

@@ -16,7 +16,7 @@ HELP = """\
 Print the first records as a table, or draw them as a grid of images.
 
 Only the start of the file is read. --png takes HW, CHW and HWC arrays, flattened
-square images, and PNG or JPEG bytes; it needs pillow.
+square images, and PNG, JPEG or WebP bytes; it needs pillow.
 
 examples:
   fastload show train.tfrecord -n 5 --fields label,text
@@ -26,7 +26,7 @@ examples:
 ROWS, IMAGES = 10, 40
 # A column gets its share of the terminal's width, but no less than this.
 NARROWEST = 24
-LABEL_NAMES = ("label", "labels", "target", "targets", "class", "y")
+LABEL_NAMES = ("label", "labels", "target", "targets", "class", "cls", "y")
 Columns = dict[str | None, Any]
 
 
@@ -50,7 +50,7 @@ def run(arguments: Namespace) -> int:
     if out and os.path.lexists(out) and not out.lower().endswith(".png"):
         raise UsageError(f"{out} exists, and isn't named as a PNG file, so it won't be replaced")
     count = arguments.count or (IMAGES if out else ROWS)
-    file = named_by(arguments.file)[0]
+    file = named_by(arguments.file, arguments.format)[0]
     columns = files.head(file, count, format=arguments.format, fields=arguments.fields)
     if arguments.labels:
         columns["label"] = _labels_in(arguments.labels, _length(columns))

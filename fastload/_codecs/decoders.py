@@ -31,6 +31,11 @@ class BadImageError(ValueError):
         self.is_limit = is_limit
 
 
+def is_encoded(data: bytes) -> bool:
+    """Whether these bytes start as a JPEG, a PNG or a WebP does."""
+    return data.startswith((b"\xff\xd8\xff", b"\x89PNG")) or data[:4] + data[8:12] == b"RIFFWEBP"
+
+
 def cut_off(kind: str, size: int) -> BadImageError:
     return BadImageError(f"the image is a {kind} that is cut off after {size:,} bytes")
 

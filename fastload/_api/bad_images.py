@@ -1,0 +1,60 @@
+"""Decoding every image of a file or a folder, to find those that a training run would fail on."""
+
+from collections.abc import Callable, Iterator
+
+from fastload._codecs.decoders import is_encoded
+from fastload._data.epochs import Epoch
+from fastload._data.opening import Opened, open_source
+from fastload._engine.fetch import Forward
+from fastload._engine.folders import FolderRows
+from fastload._engine.images import BadImage, ImageContext
+from fastload._engine.options import Budget, Settings
+from fastload._engine.rows import Context, RowSource, take
+from fastload._engine.schema import Name
+from fastload._formats.imagefolder import EXTENSIONS
+from fastload._io.source import ByteSource
+from fastload._values.errors import FormatError
+from fastload._values.image import Image
+
+# Damage shows only where decoding reaches it, and stretching needs every part of an image.
+WHOLE = Image(16, crop=None)
+# A field holds images if one of its first records is one. This many are looked at.
+SAMPLES = 16
+STEP_SIZE, LONGEST_STEP = 32 << 20, 4096
+
+
+def bad_images(
+    source: ByteSource, format: object, progress: Callable[[float], object]
+) -> Iterator[FormatError]:
+    """An error for each image that can't be decoded. Records that are damaged are passed over."""
+    settings = Settings(skip=True)
+    opened = open_source([source], format, "auto", settings)
+    names = [name for name in opened.fields if _holds_images(opened, name)]
+    for k, name in enumerate(names):
+        images = opened.plan([name], WHOLE, None, settings).joined()
+        for done, lost in read_through(images):
+            yield from (error for _, error, _ in lost)
+            progress((k + done) / len(names))
+    progress(1)
+
+
+def _holds_images(opened: Opened, name: Name) -> bool:
+    tables, field = opened.fields[name]
+    column = tables[0].columns[field]
+    if not column.is_bytes or column.depth > 1:
+        return False
+    if isinstance(tables[0], FolderRows) or f".{name}".lower().endswith(EXTENSIONS):
+        return True
+    source = opened.plan([name]).joined()
+    context = Context(Budget(Settings().limit), forward=Forward())
+    return any(map(is_encoded, take(source, range(min(SAMPLES, source.index())), context)[name]))
+
+
+def read_through(source: RowSource) -> Iterator[tuple[float, list[BadImage]]]:
+    """Read each record and keep none. After each step, give the share done and its bad images."""
+    count = source.index()
+    step = min(LONGEST_STEP, 1 + STEP_SIZE // max(1, source.record_size()))
+    for start, rows, held in Epoch(source, range(0, count, step), ahead=False).in_order():
+        images = ImageContext(may_shrink=True)
+        take(source, rows, Context(Budget(Settings().limit), held=held, images=images))
+        yield (start + len(rows)) / count, images.lost
