@@ -233,8 +233,9 @@ def _renderer(source: RowSource, name: Name, image: Image, settings: Settings) -
 def _blamed(source: RowSource, row: int, name: Name, problem: str, is_limit: bool) -> FormatError:
     """The error for a bad image, which says where it is stored."""
     kind, where = LimitError if is_limit else FormatError, [] if name is None else [label(name)]
-    if key_of := getattr(source, "key_of", None):
-        where.append(f"key {key_of(row)!r}")
+    key_of = getattr(source, "key_of", None)
+    if key := key_of and key_of(row):
+        where.append(f"key {key!r}")
     problem = f"in {' of '.join(where)}, {problem}." if where else f"{problem}."
     place = source.place(row)
     return place.error(problem, kind) if place else kind(problem, None, row)

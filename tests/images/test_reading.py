@@ -71,7 +71,7 @@ def test_load_decodes_one_field_and_keeps_the_others_in_step(put, kind, threads)
         "gzip": lambda: put("a.tfrecord.gz", gzip.compress(RECORDS)),
         "two gzips": lambda: [put(f"{k}.gz", gzip.compress(h)) for k, h in enumerate(halves)],
         "bytes": lambda: RECORDS,
-        "pipe": lambda: gzip.open(io.BytesIO(gzip.compress(RECORDS))),  # noqa: SIM115
+        "pipe": lambda: gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(RECORDS))),
     }[kind]()
     data = fl.load(source, convert={"image": DECODE, "id": "uint8"}, threads=threads)
     assert np.array_equal(data["image"], PIXELS)
@@ -260,7 +260,7 @@ def test_verify_finds_damage_that_a_crop_would_miss(put):
     assert fl.verify(records) == fl.Report(5, [])
     for source in (
         put("a.gz", gzip.compress(records)),
-        gzip.open(io.BytesIO(gzip.compress(records))),
+        gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(records))),
     ):
         report = fl.verify(source, images=True)
         assert (report.records, [each.record for each in report.problems]) == (2, [1, 3, 4])

@@ -1,0 +1,124 @@
+"""DALI, torchvision and webdataset at their best, as a program that runs epochs on request.
+
+They may need an environment of their own, so this imports nothing of fastload. The argument is
+JSON that names a peer and its options. Each line of input asks for an epoch, and gets one line back.
+"""
+
+import importlib
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from image_epochs import MEAN, SIZE, STD, Pair, summary
+
+Epochs = Callable[[], Iterator[Pair]]
+
+
+def dali(paths: list[str], count: int, batch: int, threads: int) -> Epochs:
+    """Decoding is fused with the crop, and flipping with normalising."""
+    nvidia: Any = importlib.import_module("nvidia.dali")
+    fn, types = nvidia.fn, nvidia.types
+    # Running ahead would do part of an epoch while another contender is being timed. On the CPU
+    # alone there is no second stage to overlap with, and each step still uses every thread.
+    pipeline = nvidia.Pipeline(
+        batch, threads, None, seed=0, exec_async=False, exec_pipelined=False, exec_dynamic=False
+    )
+    with pipeline:
+        jpeg, label = fn.readers.webdataset(paths=paths, ext=["jpg", "cls"], pad_last_batch=True)
+        image = fn.decoders.image_random_crop(
+            jpeg, random_area=[0.08, 1], random_aspect_ratio=[3 / 4, 4 / 3], use_fast_idct=True
+        )
+        image = fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR)
+        image = fn.crop_mirror_normalize(
+            image,
+            mean=[255 * each for each in MEAN],
+            std=[255 * each for each in STD],
+            mirror=fn.random.coin_flip(),
+            dtype=types.FLOAT,
+            output_layout="CHW",
+        )
+        pipeline.set_outputs(image, label)
+    pipeline.build()
+
+    def epoch() -> Iterator[Pair]:
+        for _ in range(count // batch):
+            images, digits = pipeline.run()
+            # The batch is left in DALI's own buffer, since its framework plugins need no copy.
+            yield images.as_tensor(), digits.as_array() - ord("0")
+
+    return epoch
+
+
+def _loader(dataset: Any, threads: int, **options: Any) -> Epochs:
+    data: Any = importlib.import_module("torch.utils.data")
+    loader = data.DataLoader(
+        dataset,
+        num_workers=threads,
+        persistent_workers=True,
+        multiprocessing_context="fork",
+        **options,
+    )
+    return lambda: iter(loader)
+
+
+def _normalising(images: Any) -> Any:
+    std = images.new_tensor(STD, dtype=float).float()[:, None, None]
+    mean = std.new_tensor(MEAN)[:, None, None]
+    return images.float().mul_(1 / (255 * std)).sub_(mean / std)
+
+
+def webdataset(paths: list[str], count: int, batch: int, threads: int) -> Epochs:
+    """Images stay uint8 tensors, for which torchvision has its fastest resize, until the end."""
+    torch, wds, io, v2 = map(
+        importlib.import_module,
+        ["torch", "webdataset", "torchvision.io", "torchvision.transforms.v2"],
+    )
+    augment = v2.Compose([v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()])
+
+    def decoded(sample: dict[str, bytes]) -> Pair:
+        image = io.decode_jpeg(torch.frombuffer(bytearray(sample["jpg"]), dtype=torch.uint8))
+        return _normalising(augment(image)), int(sample["cls"])
+
+    samples = wds.WebDataset(paths, shardshuffle=False, empty_check=False).map(decoded)
+    return _loader(samples, threads, batch_size=batch)
+
+
+def cifar(paths: list[str], count: int, batch: int, threads: int) -> Epochs:
+    """The images are tensors in memory, and a whole batch is normalised at once."""
+    torch, v2 = map(importlib.import_module, ["torch", "torchvision.transforms.v2"])
+    records = np.concatenate([np.fromfile(path, np.uint8) for path in paths]).reshape(count, -1)
+    images = torch.from_numpy(records[:, 1:].reshape(-1, 3, 32, 32).copy())
+    augment = v2.Compose([v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()])
+
+    def collated(rows: list[int]) -> Pair:
+        stacked = torch.stack([augment(images[row]) for row in rows])
+        return _normalising(stacked), torch.from_numpy(records[rows, 0]).long()
+
+    return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
+
+
+def serve(peer: str, **options: Any) -> None:
+    # Whatever the libraries print must stay out of the answers.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    try:
+        epoch = {each.__name__: each for each in (dali, webdataset, cifar)}[peer](**options)
+    except ModuleNotFoundError as error:
+        print(json.dumps({"missing": error.name}), file=answers)
+        return
+    print("{}", file=answers)
+    for request in sys.stdin:
+        if request.strip() == "summary":
+            print(json.dumps({k: v.tolist() for k, v in summary(epoch()).items()}), file=answers)
+        else:
+            deque(epoch(), maxlen=0)
+            print("{}", file=answers)
+
+
+if __name__ == "__main__":
+    serve(**json.loads(sys.argv[1]))
