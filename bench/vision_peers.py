@@ -1,7 +1,7 @@
 """DALI, torchvision and webdataset at their best, as a program that runs epochs on request.
 
 They may need an environment of their own, so this imports nothing of fastload. The argument is
-JSON that names a peer and its options. Each line of input asks for an epoch, and gets one line back.
+JSON that names a peer and its options. Each line of input asks for an epoch, and gets a line back.
 """
 
 import importlib

@@ -138,6 +138,25 @@ def test_choices_depend_only_on_seed_epoch_and_row(put):
         assert sum(other[k] == expected[k] for k in expected) < 5
 
 
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_choices_in_a_view_go_by_the_views_own_rows(put, shuffle):
+    ds = fl.open(put("a.tfrecord", RECORDS), convert={"image": AUGMENT})
+    view = fl.mix([fl.concat(ds.split([20, 30])[::-1]), ds.shuffled()], [1, 2], length=70)
+    ids = view[:]["id"]
+    plain = fl.open({"image": PIXELS[ids], "id": np.arange(70)}, convert={"image": AUGMENT})
+    batches = view.numbered().batches(9, shuffle=shuffle)
+    assert by_id(batch | {"id": batch["row"]} for batch in batches) == by_id(plain.batches(70))
+
+
+@pytest.mark.case(47)
+def test_view_leaves_a_bad_image_out_of_its_own_fields_too():
+    ds = fl.open(as_strings(damaged(7)), convert=DECODE, on_error="skip")
+    with pytest.warns(fl.DataLossWarning, match="record 7"):
+        [batch] = ds.select([9, 7, 1, 7, 2]).numbered().batches(5)
+    assert batch["row"].tolist() == [0, 2, 4]
+    assert np.array_equal(batch["data"], PIXELS[[9, 1, 2]])
+
+
 def test_resumed_epoch_has_the_same_crops():
     ds = fl.open({"image": PIXELS, "id": np.arange(COUNT)}, convert={"image": AUGMENT})
     before, after = ds.batches(8, shuffle=True, seed=5), ds.batches(3, shuffle=True)
