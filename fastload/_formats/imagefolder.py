@@ -120,6 +120,8 @@ def _checked(classes: Any) -> list[str] | None:
 
 def folder_tables(sources: list[ByteSource], settings: Settings) -> list[FolderRows]:
     """The records of these folders. Those that aren't listed yet are replaced by ones that are."""
+    if settings.stack:
+        raise ValueError("stack=True has no meaning for an image folder, where a file is a record")
     tables: list[FolderRows] = []
     for k, each in enumerate(sources):
         if not isinstance(each, Folder):
