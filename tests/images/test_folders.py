@@ -117,7 +117,7 @@ def test_folders_without_images_are_errors(root, tmp_path):
     other = make(tmp_path / "other", ["a/x.npy"])
     with pytest.raises(fl.FormatError, match="no class folders with images"):
         fl.open(other, format="imagefolder")
-    with pytest.raises(IsADirectoryError, match="glob"):
+    with pytest.raises(IsADirectoryError, match="only subfolders"):
         fl.open(other)
 
 
