@@ -19,7 +19,7 @@ from fastload._io.find import Folder, find_sources
 from fastload._io.probe import Probe
 from fastload._io.source import ByteSource
 from fastload._values.errors import ChangedError, printable
-from fastload._values.warn import warn_of_loss
+from fastload._values.warn import warn
 
 NAME = "imagefolder"
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -86,7 +86,7 @@ class ImageFolder(Folder):
                         f"of their names as text, so folder {name} gets label {label}. To choose "
                         "the labels, list the folders' names in that order as classes=."
                     )
-                    return warn_of_loss(message, UserWarning)
+                    return warn(message)
 
 
 def _raise(error: OSError) -> NoReturn:

@@ -157,6 +157,14 @@ def test_view_leaves_a_bad_image_out_of_its_own_fields_too():
     assert np.array_equal(batch["data"], PIXELS[[9, 1, 2]])
 
 
+def test_padded_batch_loses_a_bad_image_with_its_mark():
+    ds = fl.open(as_strings(damaged(1)[:3]), convert=DECODE, on_error="skip")
+    with pytest.warns(fl.DataLossWarning):
+        [batch] = ds.batches(4, pad_last=True)
+    assert batch["valid"].tolist() == [True, True, False]
+    assert np.array_equal(batch["data"], PIXELS[[0, 2, 0]])
+
+
 def test_resumed_epoch_has_the_same_crops():
     ds = fl.open({"image": PIXELS, "id": np.arange(COUNT)}, convert={"image": AUGMENT})
     before, after = ds.batches(8, shuffle=True, seed=5), ds.batches(3, shuffle=True)
