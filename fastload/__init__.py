@@ -8,6 +8,7 @@ import typing as _typing
 from fastload._values.convert import Convert
 from fastload._values.errors import CheckError, DataLossWarning, FormatError, LimitError
 from fastload._values.example import Example, Feature
+from fastload._values.image import Image
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged, Strings
 
@@ -32,6 +33,7 @@ __all__ = [
     "Example",
     "Feature",
     "FormatError",
+    "Image",
     "Layout",
     "LimitError",
     "Ragged",

@@ -14,7 +14,7 @@ PACKAGE = Path(fastload.__file__).parent
 LAYERS = [
     ["_kernels"],
     ["_values"],
-    ["_io"],
+    ["_io", "_codecs"],
     ["_engine"],
     ["_formats"],
     ["_data"],

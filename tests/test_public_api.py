@@ -27,6 +27,7 @@ Dataset.__iter__()
 Dataset.__len__()
 Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=0,
     world_size=1, transform=None, prefetch=2)
+Dataset.classes
 Dataset.close()
 Dataset.format
 Dataset.numbered(name='row')
@@ -40,6 +41,8 @@ Dataset.windows(size, step=None)
 Example(features=None, *, lists=None)
 Feature(dtype, shape=(), *, default=None, raw=False)
 FormatError(problem, path=None, record=None, offset=None) extends ValueError
+Image(size=None, *, crop='center', resize=None, pad=0, scale=(0.08, 1.0),
+    ratio=(0.75, 1.3333333333333333), flip=False, mode='RGB', channels_last=False, convert=None)
 Layout(fields, *, header=0, count=None, align=False)
 LimitError(problem, path=None, record=None, offset=None) extends FormatError
 Ragged(values, offsets)
@@ -71,13 +74,13 @@ module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
     compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False,
-    stack=False)
+    stack=False, classes=None)
 mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
-    on_error='raise', mmap=None, cache_dir=None, threads=None, stack=False)
+    on_error='raise', mmap=None, cache_dir=None, threads=None, stack=False, classes=None)
 save(path, data, *, format=None, compression='auto')
 module tf_string
-verify(source, *, format=None)
+verify(source, *, format=None, images=False)
 """,
     "fastload.datasets": """
 CIFAR10(root, train=True)
@@ -92,7 +95,7 @@ MNIST.__len__()
 """,
     "fastload.files": """
 FORMATS
-check(file, *, format=None, progress=None)
+check(file, *, format=None, progress=None, images=False)
 convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None)
 describe(file, *, format=None, exact=False)
 find(pattern)

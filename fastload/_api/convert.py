@@ -52,7 +52,7 @@ def convert(
     >>> fl.files.convert("base.fvecs", "base.npy.gz")
     ('npy', [3])
     """
-    target, resolved = _target(os.fsdecode(path), to), resolve(source)
+    target, resolved = _target(os.fsdecode(path), to), resolve(source, format=format)
     try:
         if not (fields or format) and _copies_payloads(resolved, target):
             format = "tfrecord-raw"

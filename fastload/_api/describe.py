@@ -8,9 +8,17 @@ from typing import Any, NoReturn
 
 from fastload._api.verify import Report, verify_source
 from fastload._data.empties import without_blanks
-from fastload._data.opening import Opened, open_description, readable
+from fastload._data.opening import (
+    Opened,
+    all_sources,
+    open_description,
+    open_source,
+    readable,
+    resolve,
+)
 from fastload._engine import cutting, extent
 from fastload._engine.damage import STRICT
+from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, take
@@ -20,7 +28,7 @@ from fastload._engine.variable import MOST_RECORDS
 from fastload._formats import FORMATS as KNOWN
 from fastload._formats import detect
 from fastload._io.cache import Cache
-from fastload._io.find import find_sources
+from fastload._io.find import Folder, find_sources
 from fastload._io.source import ByteSource, Memory, Seekable
 from fastload._values import types
 
@@ -50,8 +58,8 @@ def find(pattern: types.Path) -> list[str]:
     return [str(each.path) for each in without_blanks(find_sources(pattern))]
 
 
-def _one(file: types.OneSource) -> "closing[ByteSource]":
-    return closing(find_sources(file)[0])
+def _one(file: types.OneSource, format: types.OneFormat) -> "closing[ByteSource]":
+    return closing(all_sources(resolve(file, format=format))[0])
 
 
 def check(
@@ -59,6 +67,7 @@ def check(
     *,
     format: types.OneFormat = None,
     progress: Callable[[float], object] | None = None,
+    images: bool = False,
 ) -> Report:
     """As `verify`, for one file and with news of how far it has got.
 
@@ -68,6 +77,8 @@ def check(
         As for `describe`.
     progress
         Hears what share of the file has been read, perhaps on another thread.
+    images
+        As for `verify`.
 
     Examples
     --------
@@ -75,7 +86,8 @@ def check(
     1.0
     True
     """
-    return verify_source(find_sources(file)[0], format, progress)
+    with _one(file, format) as source:
+        return verify_source(source, format, progress, images)
 
 
 def describe(
@@ -98,8 +110,18 @@ def describe(
     >>> fl.files.describe("numbers.npy")["records"]
     6
     """
-    with _one(file) as source:
+    with _one(file, format) as source:
+        if isinstance(source, Folder):
+            return _of_folder(open_source([source], format, "auto", Settings()), source.path)
         return _facts(source, format, exact)
+
+
+def _of_folder(opened: Opened, path: str) -> Facts:
+    table = opened.fields["image"][0][0]
+    assert isinstance(table, FolderRows)
+    facts: Facts = {"path": path, "bytes": None, "format": opened.format, "compression": None}
+    facts |= {"records": table.count, "exact": True, "fields": _fields(table, table.count)}
+    return facts | {"classes": table.classes}
 
 
 def _facts(source: ByteSource, format: types.OneFormat, exact: bool) -> Facts:
@@ -159,7 +181,7 @@ class _ExistingEntries(Cache):
         return super().get(source, kind, refuse) or refuse()
 
 
-def _fields(table: Table, count: int | None) -> list[Facts]:
+def _fields(table: Table | FolderRows, count: int | None) -> list[Facts]:
     fields = []
     for name, column in table.columns.items():
         dtype, shape = "bytes" if column.is_bytes else str(column.dtype), column.schema[1]
@@ -194,8 +216,11 @@ def head(
     {None: array([5, 6], dtype=uint8)}
     """
     settings, opened, columns = Settings(), Opened({}), dict[str | None, Any]()
-    with _one(file) as source:
-        parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
+    with _one(file, format) as source:
+        if isinstance(source, Folder):
+            opened, parts = open_source([source], format, "auto", settings), []
+        else:
+            parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
         for part in readable(parts, fields):
             opened.fields |= open_description(_start_of(part, count), settings, fields)[1].fields
         planned = opened.plan(fields)

@@ -1,11 +1,13 @@
 """`load`: a whole source, or some rows of it, into arrays."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from fastload._data.arguments import checked_out, with_out
 from fastload._data.opening import Planned, all_sources, open_source, resolve
 from fastload._engine.fetch import Forward
+from fastload._engine.images import ImageContext
 from fastload._engine.joins import equal_length
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, take
@@ -32,6 +34,7 @@ def load(
     threads: int | None = None,
     progress: bool = False,
     stack: bool = False,
+    classes: Sequence[str] | None = None,
 ) -> Any:
     """Read records into an array, or a dict of them if the format has named fields.
 
@@ -47,7 +50,7 @@ def load(
     rows
         A slice, an integer array or a mask.
     convert
-        A dtype or a `Convert`, or a dict of them by field.
+        A dtype, a `Convert` or an `Image`, or a dict of them by field.
     bounds
         `(low, high)`, inclusive, or a dict of them. A stored value outside is a `CheckError`.
     out
@@ -65,6 +68,8 @@ def load(
     stack
         Whether each file is one record. Equal shapes give an array, and a first axis that differs
         a `Ragged`.
+    classes
+        For an image folder, the names of the class folders in the order of their labels.
 
     Examples
     --------
@@ -75,7 +80,7 @@ def load(
     """
     settings = Settings.of(threads, on_error, max_bytes)
     settings.share, settings.stack = _least_share(rows, convert, out), stack
-    resolved = resolve(source, Allowance())
+    resolved = resolve(source, Allowance(), format=format, classes=classes)
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
 
     def read(guess: bool) -> Any:
@@ -83,18 +88,20 @@ def load(
         if not opened.fields and fields is None:
             return {}
         try:
-            planned = opened.plan(fields, convert, bounds)
+            planned = opened.plan(fields, convert, bounds, settings)
         except ValueError:
             if guess and format in (None, "tfrecord") and not isinstance(opened.format, str | dict):
                 raise WrongGuess from None
             raise
         context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
+        context.images = ImageContext(may_shrink=True) if settings.skip and out is None else None
         if rows is None:
             columns = _whole(planned, out, context, bar, isinstance(resolved, dict))
         else:
             columns = _some(planned, rows, out, context, bar)
         if settings.skip:
             planned.warn_of_losses()
+            columns = context.images.without_lost(columns) if context.images else columns
         result = columns[planned.names[0]] if planned.bare else columns
         return result if out is None else with_out(result, out)
 

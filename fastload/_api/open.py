@@ -1,6 +1,6 @@
 """`open`: files as a dataset."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 
 from fastload._data.batches import Batches
@@ -27,6 +27,7 @@ def open(
     cache_dir: types.Path | None = None,
     threads: int | None = None,
     stack: bool = False,
+    classes: Sequence[str] | None = None,
 ) -> Dataset:
     """Open files for random access and batches, without loading them.
 
@@ -34,7 +35,7 @@ def open(
     ----------
     source
         As for `load`. It may also be what `load` returns, which makes a dataset in memory.
-    format, fields, convert, bounds, compression, on_error, threads, stack
+    format, fields, convert, bounds, compression, on_error, threads, stack, classes
         As for `load`.
     mmap
         By default, up to 256 MiB of files are mapped in a process, where that is safe and saves
@@ -52,7 +53,7 @@ def open(
     """
     settings = Settings.of(threads, on_error)
     settings.cache, settings.stack = Cache(cache_dir), bool(stack)
-    resolved = resolve(source, arrays=True)
+    resolved = resolve(source, arrays=True, format=format, classes=classes)
     for each in all_sources(resolved):
         if each.inode and mmap is not None:
             each.inode.mmap = bool(mmap)

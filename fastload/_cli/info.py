@@ -6,7 +6,16 @@ from typing import Any
 
 from fastload import files
 from fastload._cli.sources import for_each_file
-from fastload._cli.terminal import BAD_DATA, FINE, counted, explain, say, say_table
+from fastload._cli.terminal import (
+    BAD_DATA,
+    FINE,
+    counted,
+    explain,
+    printable,
+    say,
+    say_table,
+    shortened,
+)
 
 HELP = """\
 Name each file's format, and list its records and fields.
@@ -40,7 +49,7 @@ def run(arguments: Namespace) -> int:
         described.append(facts)
         return BAD_DATA if any("error" in field for field in facts["fields"]) else FINE
 
-    status = for_each_file(arguments.files, work)
+    status = for_each_file(arguments.files, work, arguments.format)
     for line in json.dumps(described, indent=2).splitlines() if arguments.json else ():
         say(line)
     return status
@@ -49,12 +58,17 @@ def run(arguments: Namespace) -> int:
 def _say_facts(facts: Facts) -> None:
     rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
     rows += [] if facts["bytes"] is None else [("size", counted(facts["bytes"], "byte"))]
+    rows += [("classes", _spell_classes(facts["classes"]))] if "classes" in facts else []
     say(facts["path"])
     say_table([*rows, ("records", _spell_records(facts)), ("fields", "")], "  ")
     say_table([_spell_field(field) for field in facts["fields"]], "    ")
     if "sampled_records" in facts:
         sample = counted(facts["sampled_records"], "record")
         say(f"  This comes from a sample of the first {sample}; --exact reads them all.")
+
+
+def _spell_classes(names: list[str]) -> str:
+    return f"{len(names):,} ({shortened(printable(', '.join(names[:30])), 60)})"
 
 
 def _spell_records(facts: Facts) -> str:

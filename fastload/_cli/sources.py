@@ -9,7 +9,9 @@ from fastload import files
 from fastload._cli.terminal import EXPECTED, FINE, complain, explain, fail
 
 
-def named_by(argument: str) -> Sequence[str | BinaryIO]:
+def named_by(argument: str, format: object = None) -> Sequence[str | BinaryIO]:
+    if format == "imagefolder":
+        return [argument]  # It doesn't stand for the files that lie beside its class folders.
     if argument == "-":
         return [sys.stdin.buffer]
     with warnings.catch_warnings(record=True, action="always") as gaps:
@@ -27,7 +29,9 @@ def field_names(text: str) -> list[str]:
     return text.split(",")
 
 
-def for_each_file(arguments: Sequence[str], work: Callable[[Any], int]) -> int:
+def for_each_file(
+    arguments: Sequence[str], work: Callable[[Any], int], format: object = None
+) -> int:
     """Return the worst exit status. One file's failure doesn't stop the others."""
 
     def attempt(job: Callable[[Any], int], item: Any) -> int:
@@ -39,6 +43,6 @@ def for_each_file(arguments: Sequence[str], work: Callable[[Any], int]) -> int:
             return fail(error)
 
     def one_argument(argument: str) -> int:
-        return max(attempt(work, file) for file in named_by(argument))
+        return max(attempt(work, file) for file in named_by(argument, format))
 
     return max((attempt(one_argument, argument) for argument in arguments), default=FINE)

@@ -15,6 +15,7 @@ from fastload._data.epochs import Epoch, Step, run_length
 from fastload._data.order import Blocks
 from fastload._data.padding import PaddedEpoch, filled, marked
 from fastload._data.readable import Readable
+from fastload._engine.images import ImageContext
 from fastload._io.machine import default_threads
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
@@ -314,7 +315,8 @@ class Batches:
 
         def make(step: Step, _: object) -> Any:
             position, rows, held = step
-            batch = read(rows, None, 1, recycler, held)
+            images = ImageContext(seed, epoch, rows, image_threads, may_shrink=True)
+            batch = read(rows, None, 1, recycler, held, images)
             if not transform:
                 return batch
             # Words of a fixed width, since numpy would let a large seed run into the epoch.
@@ -325,6 +327,8 @@ class Batches:
         # and saves putting the consumer to sleep and waking it for every batch.
         helps = threads > 1 and not transform
         workers = min(threads - helps, depth)
+        # The threads that make no batch of their own share in rendering the images of these.
+        image_threads = -(-threads // (workers + helps)) if workers else 1
         # With one to spare, a thread goes on to the next batch without waiting to be woken.
         ahead = depth + (workers + helps > 1)
         return Executor(self._steps(starts, seed, epoch), make, workers, ahead, helps)

@@ -14,10 +14,12 @@ from fastload._data.collation import items_for
 from fastload._data.opening import Resolved, open_source
 from fastload._data.readable import Readable
 from fastload._data.views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
+from fastload._engine.folders import classes_of
 from fastload._engine.joins import Beside
 from fastload._engine.options import Settings
 from fastload._engine.rows import RowSource
 from fastload._engine.schema import Name, spell
+from fastload._formats.imagefolder import ImageFolder
 from fastload._io.cache import Cache
 from fastload._io.local import File
 from fastload._io.source import ByteSource, Memory
@@ -114,6 +116,15 @@ class Dataset(Readable):
         Example(features={'label': Feature('int64')}, lists={})
         """
         return self._format
+
+    @property
+    def classes(self) -> list[str] | None:
+        """For an image folder, the name of each label. For any other format, None.
+
+        >>> fl.open(np.arange(3)).classes is None
+        True
+        """
+        return classes_of(self._source)
 
     @property
     def schema(self) -> Any:
@@ -418,7 +429,8 @@ def opened_again(
     opened = open_source(source, format, compression, settings, selection[0])
     if not opened.fields:
         raise ValueError("the source has no fields, and so no records")
-    planned, dataset = opened.plan(*selection), Dataset.__new__(Dataset)
+    fields, convert, bounds = selection
+    planned, dataset = opened.plan(fields, convert, bounds, settings), Dataset.__new__(Dataset)
     tables = [table for part in planned.parts for table in part.tables()]
     for table in tables:
         table.make_repeatable()
@@ -442,6 +454,8 @@ def _plain(source: Resolved | ByteSource) -> Any:
         return "file", inode.location, source.path, source.size, inode.modified, inode.mmap
     if isinstance(source, Memory):
         return "bytes", source.read(source.size, 0), source.path
+    if isinstance(source, ImageFolder):
+        return "imagefolder", source.location, source.path, source.classes, source.fingerprint
     if isinstance(source, ByteSource):
         raise TypeError("a dataset over a pipe or a file object can't be pickled; open it by path")
     return source
@@ -452,7 +466,8 @@ def _restored(plain: Any) -> Any:
         return {name: _restored(each) for name, each in plain.items()}
     if not isinstance(plain, list):
         return plain
-    return [(reopened_file if kind == "file" else Memory)(*rest) for kind, *rest in plain]
+    kinds: Any = {"file": reopened_file, "bytes": Memory, "imagefolder": ImageFolder}
+    return [kinds[kind](*rest) for kind, *rest in plain]
 
 
 def reopened_file(location: str, path: str, size: int, modified: int, mmap: bool | None) -> File:

@@ -14,7 +14,9 @@ from fastload._data.matching import agree, tables_of, warn_if_out_of_step
 from fastload._data.stacking import stacked
 from fastload._engine.arrays import RaggedRows, table_of
 from fastload._engine.fixed import FixedTable
+from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents, Grouped
+from fastload._engine.images import rendered
 from fastload._engine.joins import Beside, Chain
 from fastload._engine.options import Settings
 from fastload._engine.plan import Output
@@ -23,13 +25,15 @@ from fastload._engine.schema import Name, label, spell
 from fastload._engine.shards import Description, Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
 from fastload._engine.variable import VariableTable
+from fastload._formats import imagefolder
 from fastload._formats.detect import describe, format_for
 from fastload._io.compression import check_choice
-from fastload._io.find import find_sources
+from fastload._io.find import Folder, find_sources
 from fastload._io.local import Allowance
 from fastload._io.source import ByteSource
 from fastload._kernels.origin import heed_environment
 from fastload._values.errors import FormatError
+from fastload._values.image import Image
 from fastload._values.ragged import Ragged
 
 # A source of more files than this keeps none open, which leaves descriptors for the others.
@@ -38,20 +42,33 @@ CROWD = 64
 # A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
 Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
 # Tables that hold the same fields, end to end. There are several if files store them differently.
-Group = Sequence[Table | RaggedRows | Grouped]
+Group = Sequence[Table | RaggedRows | Grouped | FolderRows]
 Wanted = Collection[Name] | None
 
 
-def resolve(source: Any, allowance: Allowance | None = None, *, arrays: bool = False) -> Resolved:
+def resolve(
+    source: Any,
+    allowance: Allowance | None = None,
+    *,
+    arrays: bool = False,
+    format: Any = None,
+    classes: Any = None,
+) -> Resolved:
     heed_environment()
     if not isinstance(source, str | list) and isinstance(source, Mapping):
         if not source or not all(isinstance(name, str) for name in source):
             raise ValueError("a dict of sources needs at least one, and strings for keys")
         if any(isinstance(each, Mapping) for each in source.values()):
             raise ValueError("a dict of sources can't hold another dict")
-        return {name: resolve(each, allowance, arrays=arrays) for name, each in source.items()}
+        formats = format if isinstance(format, Mapping) else dict.fromkeys(source, format)
+        return {
+            name: resolve(each, allowance, arrays=arrays, format=formats.get(name), classes=classes)
+            for name, each in source.items()
+        }
     if arrays and isinstance(source, np.ndarray | Ragged):
         return source
+    if classes is not None or (isinstance(format, str) and format == imagefolder.NAME):
+        return imagefolder.image_folders(source, classes)
     return find_sources(source, allowance)
 
 
@@ -69,9 +86,17 @@ class Opened:
     # What to pass as `format=` to read other files the same way.
     format: Any = None
 
-    def plan(self, fields: Any = None, convert: Any = None, bounds: Any = None) -> "Planned":
+    def plan(
+        self,
+        fields: Any = None,
+        convert: Any = None,
+        bounds: Any = None,
+        settings: Settings | None = None,
+    ) -> "Planned":
         names = chosen_fields(self.fields, fields)
         converts = by_field("convert", convert, names, self.fields)
+        images = {name: each for name, each in converts.items() if isinstance(each, Image)}
+        converts = {name: each for name, each in converts.items() if name not in images}
         limits = by_field("bounds", bounds, names, self.fields)
         chosen: dict[int, list[Name]] = {}
         for name in names:
@@ -89,6 +114,8 @@ class Opened:
                     )
                 tables.append(table.plan(outputs))
             parts.append(tables[0] if len(tables) == 1 else _chained(tables))
+            if images and (own := {name: images[name] for name in some if name in images}):
+                parts[-1] = rendered(parts[-1], own, settings or Settings())
         return Planned(parts, names, isinstance(fields, str) or names == [None])
 
 
@@ -136,6 +163,8 @@ def open_source(
             raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
         return Opened({None: ([table_of(source, settings)], None)})
 
+    if isinstance(source[0], Folder) and format in (None, imagefolder.NAME):
+        return Opened(_fields_of(imagefolder.folder_tables(source, settings)), imagefolder.NAME)
     chosen, joins = format_for(format), len(source) > 1 and not settings.stack
     source = without_blanks(source, chosen, compression) if joins else source
     wanted = [fields] if isinstance(fields, str) else fields

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fastload._engine.fetch import Held
+from fastload._engine.images import ImageContext
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, Rows, RowSource, Targets, take
 from fastload._engine.tables import Table
@@ -35,9 +36,13 @@ class Readable:
         threads: int | None = None,
         recycler: Recycler | None = None,
         held: Collection[dict[Table, Held]] = (),
+        images: ImageContext | None = None,
     ) -> Any:
         if self._closed:
             self._require_open()
         budget = Budget(self._settings.limit, self._path)
-        columns = take(self._source, rows, Context(budget, threads, recycler, bool(out), held), out)
+        context = Context(budget, threads, recycler, bool(out), held, images=images)
+        columns = take(self._source, rows, context, out)
+        if images and images.lost:
+            columns = images.without_lost(columns)
         return columns.popitem()[1] if self._bare else columns

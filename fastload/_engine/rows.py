@@ -15,6 +15,7 @@ from fastload._values.runs import copy_runs, expand_runs
 
 if TYPE_CHECKING:
     from fastload._engine.fetch import Forward, Held
+    from fastload._engine.images import ImageContext
     from fastload._engine.tables import Table
 
 
@@ -58,6 +59,7 @@ class Context:
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
     forward: "Forward | None" = None
     progress: Callable[[float], object] | None = None
+    images: "ImageContext | None" = None
 
 
 class RowSource:

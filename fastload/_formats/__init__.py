@@ -4,6 +4,7 @@ from fastload._formats import (
     cifar,
     cifar_pickle,
     idx,
+    imagefolder,
     llmc,
     megatron,
     npy,
@@ -29,6 +30,7 @@ FORMATS: dict[str, Format] = {
         cifar,
         vecs,
         vector_bin,
+        imagefolder,
     )
     for each in module.FORMATS
 }

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastload._values.convert import Convert
 from fastload._values.example import Example
+from fastload._values.image import Image
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged
 
@@ -34,7 +35,7 @@ OneFormat: TypeAlias = str | Layout | Example | None
 Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]
 FieldNames: TypeAlias = str | Iterable[str] | None
 Selection: TypeAlias = slice | range | ArrayLike
-Conversion: TypeAlias = Convert | DTypeLike
+Conversion: TypeAlias = Convert | Image | DTypeLike
 Conversions: TypeAlias = Conversion | Mapping[str, Conversion] | None
 Interval: TypeAlias = tuple[float, float] | Sequence[float]
 Intervals: TypeAlias = Interval | Mapping[str, Interval] | None

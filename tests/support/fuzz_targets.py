@@ -225,9 +225,40 @@ def pickle_seeds():
     yield b"\0\0(dp1\nS'labels'\np2\n(lp3\nI1\naL2L\nasS'da\\x74a'\ng3\ns."
 
 
+# Images
+
+IMAGES = [
+    fl.Image((5, 9), crop=None, convert="float32"),
+    fl.Image(7, crop="random-resized", scale=(0.001, 1), flip=True, channels_last=True),
+    fl.Image(17, crop="random", resize=12, pad=3, mode="L", convert="float16"),
+    fl.Image((33, 2), resize=40),
+]
+
+
+def images(data):
+    """A pair of copies gives two images or an error, and the crop stays inside its own place."""
+    image = IMAGES[data[0] % len(IMAGES) if data else 0]
+    ds = fl.open(fl.Strings(data[2:] * 2, np.arange(3) * len(data[2:])), convert=image)
+    dtype, shape = ds.schema
+    out = np.full((5, *shape), 7, dtype)
+    with suppress(fl.FormatError):
+        ds.take([0, 1], out=out[1::2])
+    assert (out[::2] == 7).all()
+
+
+def image_seeds():
+    from pictures import encode, random_pixels
+
+    kinds = [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("WEBP", {})]
+    for which in range(len(IMAGES)):
+        for kind, options in kinds:
+            yield bytes([which, 0]) + encode(random_pixels(20, 35, 3), kind, **options)
+
+
 TARGETS = {
     "files": (files, file_seeds),
     "examples": (examples, example_seeds),
     "layouts": (layouts, layout_seeds),
     "pickles": (pickles, pickle_seeds),
+    "images": (images, image_seeds),
 }
