@@ -16,7 +16,7 @@
 
 /* Odd, and longer than a block, so that vector loops leave tails. */
 enum { RECORDS = 7, WIDTH = 201, COUNT = RECORDS * WIDTH, CHANNELS = 3 };
-static const int SIZES[FL_OTHER] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8};
+static const int SIZES[FL_OTHER] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 static uint64_t digest;
 
 static uint64_t noise(void) {
@@ -60,6 +60,43 @@ static void check_halves(void) {
     CHECK(isinf(fl_from_half(0x7c00)) && isnan(fl_from_half(0x7c01)) && fl_to_half(NAN) == 0x7e00);
 }
 
+static void check_narrow_floats(void) {
+    for (int half = 0; half < 0x7c00; half++) {
+        float tie = fl_from_half((uint16_t)half) + ldexpf(0.5f, half >> 10 ? (half >> 10) - 25 : -24);
+        float values[] = {fl_from_half((uint16_t)half), nextafterf(tie, 0), tie, nextafterf(tie, 1e9f)};
+        for (int k = 0; k < 4; k++) CHECK(fl_single_to_half(-values[k], 0) == fl_to_half(-values[k]));
+    }
+    for (int bits = 0; bits < 0x7f80; bits++) {
+        int exponent = bits >> 7 ? (bits >> 7) - 134 : -133;
+        float value = ldexpf((float)((bits & 0x7f) + (bits >> 7 ? 128 : 0)), exponent);
+        float tie = value + ldexpf(0.5f, exponent);
+        CHECK(fl_from_bfloat((uint16_t)bits) == value && fl_to_bfloat(-value, 0) == (bits | 0x8000));
+        CHECK(fl_to_bfloat(tie, 0) == bits + (bits & 1) && fl_to_bfloat(nextafterf(tie, 0), 0) == bits);
+        CHECK(fl_to_bfloat(nextafterf(tie, INFINITY), 0) == bits + 1);
+    }
+    for (int byte = 0; byte < 0x7f; byte++) {
+        double value = ldexp((byte & 7) + (byte >> 3 ? 8 : 0), byte >> 3 ? (byte >> 3) - 10 : -9);
+        CHECK(fl_from_e4m3((uint8_t)byte) == value && fl_from_e4m3((uint8_t)(byte | 0x80)) == -value);
+    }
+    CHECK(isnan(fl_from_e4m3(0x7f)) && isnan(fl_from_e5m2(0x7d)) && isinf(fl_from_e5m2(0x7c)));
+    CHECK(fl_from_e5m2(0xfb) == -57344 && fl_to_bfloat(NAN, 0x7fc0) == 0x7fc0);
+}
+
+/* Every 16-bit pattern, NaNs too, as it is and as the upper half of a float. */
+static void cast_every_pattern(int stored, int wanted) {
+    static uint32_t from[1 << 16], to[1 << 16];
+    fl_recipe recipe = {stored, wanted, SIZES[stored], SIZES[wanted], 0, 0, 0, {0}, {0}, 0, 0, 0, 0,
+                        0, 0, {0, 0}};
+    fl_move state = {&recipe, 0, -1, {0}, 0};
+    for (uint32_t i = 0; i < 1 << 16; i++)
+        if (stored == FL_F32) from[i] = i << 16 | (uint32_t)(noise() % 16) << 12;
+        else fl_put_u16(from, i, (uint16_t)i);
+    fl_move_run(&state, (char *)to, (const char *)from, 1 << 16, 0);
+    digest = 0;
+    absorb(to, (size_t)SIZES[wanted] << 16);
+    printf("patterns of %d to %d: %016llx\n", stored, wanted, (unsigned long long)digest);
+}
+
 static void check_varints(void) {
     static uint8_t bytes[10 * COUNT], copied[10 * COUNT];
     static uint64_t values[COUNT], decoded[COUNT];
@@ -87,6 +124,10 @@ static void put_value(char *at, int type, int wide, int swap) {
     uint64_t bits = wide ? noise() : noise() % 128;
     if (type == FL_BOOL) bits &= 1;
     if (type == FL_F16) bits = wide ? bits & ~(uint64_t)0x400 : fl_to_half((double)bits);
+    if (type == FL_BF16) bits = wide ? bits & ~(uint64_t)0x80 : fl_to_bfloat((float)bits, 0);
+    /* The small values of 8 bits are those from 8 to 112, which are all whole. */
+    if (type == FL_F8_E4M3) bits = wide ? bits & ~(uint64_t)8 : 0x50 + bits % 31;
+    if (type == FL_F8_E5M2) bits = wide ? bits & ~(uint64_t)4 : 0x48 + bits % 16;
     if (type == FL_F32 && wide) bits &= ~(uint64_t)0x800000;
     if (type == FL_F32 && !wide) fl_put_f32(&bits, 0, (float)bits);
     if (type == FL_F64) fl_put_f64(&bits, 0, wide ? ldexp((double)(int64_t)bits, (int)(bits % 99) - 99)
@@ -131,13 +172,18 @@ int main(void) {
     printf("avx2=%d crc=%d\n", avx2, crc);
     check_crc();
     check_halves();
+    check_narrow_floats();
     fl_choose_varints();
     check_varints();
     CHECK(fl_multiply_high(~(uint64_t)0, ~(uint64_t)0) == ~(uint64_t)1);
+    for (int stored = FL_F16; stored < FL_OTHER; stored++)
+        for (int wanted = FL_F16; wanted <= FL_BF16; wanted++)
+            if (stored != FL_F64 && wanted != FL_F64) cast_every_pattern(stored, wanted);
     for (int stored = 0; stored < FL_OTHER; stored++)
         for (int wanted = 0; wanted < FL_OTHER; wanted++)
             for (int scaling = 0; scaling <= (wanted >= FL_F16 ? FL_AFFINE64 : 0); scaling++) {
                 if (scaling == FL_AFFINE32 && wanted != FL_F32) continue;
+                if (wanted > FL_BF16 && (wanted != stored || scaling)) continue;
                 digest = 0;
                 for (int swap = 0; swap <= (SIZES[stored] > 1); swap++)
                     for (int layout = 0; layout < 4; layout++, moves += 2) {

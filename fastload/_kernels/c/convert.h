@@ -31,7 +31,7 @@ FL_INLINE void fl_swap(char *FL_RESTRICT to, const char *FL_RESTRICT from, int64
     }
 }
 
-/* Widening to one of five types first takes 60 casting loops instead of 144. */
+/* Widening to one of five types first takes 65 casting loops instead of 195. */
 FL_INLINE int fl_widen(char *FL_RESTRICT to, const char *FL_RESTRICT from, int64_t n, int type) {
     switch (type) {
     case FL_BOOL: FL_EACH(fl_put_i32(to, i, from[i] != 0)) return FL_I32;
@@ -41,6 +41,9 @@ FL_INLINE int fl_widen(char *FL_RESTRICT to, const char *FL_RESTRICT from, int64
     case FL_I16: FL_EACH(fl_put_i32(to, i, fl_get_i16(from, i))) return FL_I32;
     case FL_U32: FL_EACH(fl_put_i64(to, i, fl_get_u32(from, i))) return FL_I64;
     case FL_F16: FL_EACH(fl_put_f32(to, i, fl_from_half(fl_get_u16(from, i)))) return FL_F32;
+    case FL_BF16: FL_EACH(fl_put_f32(to, i, fl_from_bfloat(fl_get_u16(from, i)))) return FL_F32;
+    case FL_F8_E4M3: FL_EACH(fl_put_f32(to, i, fl_from_e4m3(fl_get_u8(from, i)))) return FL_F32;
+    case FL_F8_E5M2: FL_EACH(fl_put_f32(to, i, fl_from_e5m2(fl_get_u8(from, i)))) return FL_F32;
     default: return type;
     }
 }
@@ -83,11 +86,23 @@ FL_INLINE int64_t fl_check(const fl_recipe *recipe, const char *from, int64_t n,
     case FL_I64: FL_EACH(fl_put_i64(to, i, (int64_t)fl_get_##name(from, i))) break; \
     case FL_F16: FL_EACH(fl_put_u16(to, i, fl_to_half((double)fl_get_##name(from, i)))) break; \
     case FL_F32: FL_EACH(fl_put_f32(to, i, (float)fl_get_##name(from, i))) break; \
-    default: FL_EACH(fl_put_f64(to, i, (double)fl_get_##name(from, i))) \
+    case FL_F64: FL_EACH(fl_put_f64(to, i, (double)fl_get_##name(from, i))) break; \
+    case FL_BF16: FL_EACH(fl_put_u16(to, i, fl_to_bfloat((float)fl_get_##name(from, i), nan))) break; \
 }
 
+/* Casts values of `type`, which were `stored` before they were widened.
+ *
+ * The bits are torch's. It reaches bfloat16 by way of float32, so wider values are rounded twice,
+ * and the NaN that it gives on x86-64 depends on the stored type. The one difference is that a
+ * float32 or float64 NaN loses its payload on the way to float16. */
 FL_INLINE void fl_cast(char *FL_RESTRICT to, int wanted, const char *FL_RESTRICT from, int type,
-                       int64_t n) {
+                       int64_t n, int stored) {
+    uint32_t nan = stored == FL_F32 || stored == FL_F64 ? 0xffff : 0x7fc0;
+    uint32_t payload = stored == FL_F32 ? 0 : 0x1ff;
+    if (type == FL_F32 && wanted == FL_F16) {
+        FL_EACH(fl_put_u16(to, i, fl_single_to_half(fl_get_f32(from, i), payload)))
+        return;
+    }
     switch (type) {
     case FL_I32: FL_CAST_FROM(i32) break;
     case FL_I64: FL_CAST_FROM(i64) break;
@@ -103,7 +118,9 @@ FL_INLINE void fl_divide(char *x, int type, int64_t n, double divisor) {
     switch (type) {
     case FL_F16: FL_EACH(fl_put_u16(x, i, fl_to_half(fl_from_half(fl_get_u16(x, i)) / single))) break;
     case FL_F32: FL_EACH(fl_put_f32(x, i, fl_get_f32(x, i) / single)) break;
-    default: FL_EACH(fl_put_f64(x, i, fl_get_f64(x, i) / divisor))
+    case FL_F64: FL_EACH(fl_put_f64(x, i, fl_get_f64(x, i) / divisor)) break;
+    case FL_BF16:
+        FL_EACH(fl_put_u16(x, i, fl_to_bfloat(fl_from_bfloat(fl_get_u16(x, i)) / single, 0x7fc0)))
     }
 }
 
@@ -156,7 +173,7 @@ FL_INLINE int64_t fl_steps(const fl_recipe *recipe, char *to, const char *from, 
     /* Scaling in double precision takes two casts. The loop keeps one copy of their code. */
     for (int detour = recipe->scaling == FL_AFFINE64; detour >= 0; detour--) {
         char *target = !detour ? to : from == wide ? narrow : wide;
-        fl_cast(target, detour ? FL_F64 : recipe->wanted, from, type, n);
+        fl_cast(target, detour ? FL_F64 : recipe->wanted, from, type, n, recipe->stored);
         if (detour) FL_AFFINE(f64, double, target)
         from = target;
         type = FL_F64;
@@ -177,6 +194,8 @@ static int64_t fl_convert_portable(const fl_recipe *recipe, char *to, const char
     fl_prefetch_block(from, n * recipe->stored_size, ahead);
     return fl_steps(recipe, to, from, n, by, value);
 }
+
+static int fl_uses_f16c;
 
 #ifdef FL_X86
 #define FL_EIGHT_PIXELS(store, result) { \
@@ -233,6 +252,43 @@ static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *fro
     return done;
 }
 
+#define FL_EIGHT_HALVES _mm_loadu_si128((const __m128i *)(from + 2 * done))
+#define FL_LOAD_F32 _mm256_loadu_ps((const float *)(from + 4 * done))
+#define FL_LOAD_F16 _mm256_cvtph_ps(FL_EIGHT_HALVES)
+#define FL_LOAD_BF16 _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(FL_EIGHT_HALVES), 16))
+#define FL_STORE_HALVES(halves) \
+    if (stream) _mm_stream_si128((__m128i *)(to + 2 * done), halves); \
+    else _mm_storeu_si128((__m128i *)(to + 2 * done), halves)
+#define FL_STORE_F16 FL_STORE_HALVES(_mm256_cvtps_ph(y, _MM_FROUND_TO_NEAREST_INT))
+#define FL_STORE_BF16 FL_STORE_HALVES(fl_eight_to_bfloat(y))
+#define FL_STORE_F32 \
+    float *at = (float *)(to + 4 * done); \
+    if (stream) { FL_STREAM; } else _mm256_storeu_ps(at, y)
+#define FL_WEIGHTS(source, target) \
+    if (recipe->stored == FL_##source && recipe->wanted == FL_##target) \
+        for (; done + 8 <= n; done += 8) { \
+            __m256 y = FL_LOAD_##source; \
+            if (_mm256_movemask_ps(_mm256_cmp_ps(y, y, _CMP_UNORD_Q))) break; \
+            fl_prefetch(from + size * done + ahead); \
+            { FL_STORE_##target; } \
+        }
+
+/* Casts among float32, float16 and bfloat16, as a model's weights need. Returns the elements done.
+ * It stops short of a NaN, so that the plain steps alone decide what becomes of one. */
+FL_TARGET("avx2,f16c")
+static int64_t fl_weights_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
+                               int stream, int64_t ahead) {
+    int64_t done = 0, size = recipe->stored_size;
+    stream = stream && (uintptr_t)to % 16 == 0;
+    FL_WEIGHTS(F32, BF16)
+    FL_WEIGHTS(F32, F16)
+    FL_WEIGHTS(F16, F32)
+    FL_WEIGHTS(F16, BF16)
+    FL_WEIGHTS(BF16, F32)
+    FL_WEIGHTS(BF16, F16)
+    return done;
+}
+
 FL_TARGET("avx2")
 static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *from, int64_t n,
                                fl_factors by, int stream, int64_t ahead, fl_number *value) {
@@ -257,6 +313,14 @@ static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *fr
                                                            (const __m128i *)(from + 8 * k))));
         }
     }
+    if (fl_uses_f16c && recipe->stored >= FL_F16 && to &&
+        !(recipe->swap | recipe->checked | recipe->scaling)) {
+        int64_t done = fl_weights_avx2(recipe, to, from, n, stream, ahead);
+        if (done == n) return -1;
+        to += done * recipe->wanted_size;
+        from += done * recipe->stored_size;
+        n -= done;
+    }
     fl_prefetch_block(from, n * recipe->stored_size, ahead);
     return fl_steps(recipe, to, from, n, by, value);
 }
@@ -271,6 +335,7 @@ static int64_t (*fl_convert)(const fl_recipe *, char *, const char *, int64_t, f
 static int fl_choose_conversion(void) {
     int avx2 = fl_simd_allowed() && FL_HAS_AVX2;
     if (avx2) fl_convert = fl_convert_avx2;
+    fl_uses_f16c = avx2 && fl_has_f16c();
     return avx2;
 }
 

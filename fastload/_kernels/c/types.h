@@ -4,9 +4,10 @@
 
 #include <stdint.h>
 
-/* In the order of TYPES in route.pyx. Other dtypes are only ever copied or swapped. */
+/* In the order of TYPES in route.pyx. Other dtypes are only ever copied or swapped, and nothing
+ * is converted to an 8-bit float. */
 enum { FL_BOOL, FL_U8, FL_I8, FL_U16, FL_I16, FL_U32, FL_I32, FL_U64, FL_I64, FL_F16, FL_F32,
-       FL_F64, FL_OTHER };
+       FL_F64, FL_BF16, FL_F8_E4M3, FL_F8_E5M2, FL_OTHER };
 enum { FL_UNSCALED, FL_DIVIDE, FL_AFFINE32, FL_AFFINE64 };
 
 typedef union {
