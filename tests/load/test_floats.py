@@ -9,6 +9,7 @@ import pytest
 from handmade import NUMBERS, npy
 
 import fastload as fl
+from fastload._formats.columns import cast
 from fastload._kernels.route import TYPES
 from fastload._values import floats
 
@@ -199,6 +200,16 @@ def test_stand_ins_differ_from_each_other_and_from_plain_bytes():
     assert [dtype.itemsize for dtype in dtypes] == [2, 1, 1]
     assert all(map(floats.is_stand_in, dtypes)) and all(map(floats.is_float, dtypes))
     assert len({*dtypes, np.dtype("V1"), np.dtype("V2")}) == 5
+
+
+@pytest.mark.parametrize("stored", NARROW)
+def test_stand_in_is_converted_as_the_float_that_it_stands_for(stored):
+    bits = PATTERNS[dtype_of(stored).itemsize]
+    bits = bits[np.isfinite(torch_bits(bits, stored, "float32").view("f4"))]
+    values = torch_bits(bits, stored, "float32").view("f4")
+    whole = (values == values.round()) & (abs(values) < 2**31)
+    got = cast(bits[whole].view(floats.STAND_INS[stored]), np.dtype("i4"), None)
+    np.testing.assert_array_equal(got, values[whole])
 
 
 def test_element_types_are_those_of_the_kernels():

@@ -280,6 +280,8 @@ static int64_t fl_weights_avx2(const fl_recipe *recipe, char *to, const char *fr
                                int stream, int64_t ahead) {
     int64_t done = 0, size = recipe->stored_size;
     stream = stream && (uintptr_t)to % 16 == 0;
+    /* The processor's own prefetching stops at the end of each page. */
+    if (!ahead) ahead = 2048;
     FL_WEIGHTS(F32, BF16)
     FL_WEIGHTS(F32, F16)
     FL_WEIGHTS(F16, F32)
