@@ -20,7 +20,7 @@ from fastload._values import types
 
 BATCH_SIZE = 4 << 20
 # The other formats hold one unnamed array.
-WITH_FIELDS = {"npz", "tfrecord", "cifar10", "cifar100", "rsv", "groundtruth"}
+WITH_FIELDS = {"npz", "safetensors", "tfrecord", "cifar10", "cifar100", "rsv", "groundtruth"}
 
 
 def convert(
@@ -97,7 +97,9 @@ def _require_fit(planned: Planned, aligned: bool, target: Format) -> None:
     if len(planned.names) > 1 and target.name not in WITH_FIELDS:
         raise ValueError(f"{target.name} holds one array; choose one of {names} with fields=")
     if len(planned.parts) > 1 and not aligned and not target.holds_any_arrays:
-        raise ValueError(f"{names} differ in length, which only npz can hold; choose with fields=")
+        raise ValueError(
+            f"{names} differ in length, which {target.name} can't hold; choose with fields="
+        )
     unnamed = planned.names == [None] and not planned.parts[0].schema[None].is_bytes
     if unnamed and target.name in WITH_FIELDS - {"npz"}:
         raise ValueError(f"{target.name} holds named fields; name the array with a dict of sources")

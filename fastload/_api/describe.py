@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
+from math import prod
 from typing import Any, NoReturn
 
 from fastload._api.verify import Report, verify_source
@@ -19,6 +20,8 @@ from fastload._engine.tables import Table
 from fastload._engine.variable import MOST_RECORDS
 from fastload._formats import FORMATS as KNOWN
 from fastload._formats import detect
+from fastload._formats.safetensors import Catalog
+from fastload._formats.safetensors_header import CODES
 from fastload._io.cache import Cache
 from fastload._io.find import find_sources
 from fastload._io.source import ByteSource, Memory, Seekable
@@ -108,6 +111,8 @@ def _facts(source: ByteSource, format: types.OneFormat, exact: bool) -> Facts:
     small = (source.size or 0) <= (SMALL_COMPRESSED if codec else SMALL)
     facts: Facts = {"path": source.path, "bytes": source.size, "format": found.name}
     facts |= {"compression": codec, "records": None, "exact": True, "fields": []}
+    if isinstance(parts, Catalog):
+        facts, parts = facts | _of_checkpoint(parts), []
     for part in parts:
         if isinstance(part, Unreadable):
             facts["fields"].append({"name": part.name, "error": str(part.error)})
@@ -123,6 +128,22 @@ def _facts(source: ByteSource, format: types.OneFormat, exact: bool) -> Facts:
     facts["exact"] = None not in counts
     facts["records"] = counts.pop() if len(counts) == 1 else None
     return facts
+
+
+def _of_checkpoint(catalog: Catalog) -> Facts:
+    fields, metadata, parameters = [], dict[str, str](), 0
+    with closing(catalog):
+        for file, names in catalog.by_file(catalog.names):
+            metadata |= file.header.metadata
+            for name in names:
+                code, shape = file.header.codes[k := file.numbers[name]], file.header.shapes[k]
+                field: Facts = {"name": name, "dtype": CODES[code][1] or code}
+                field |= {"records": shape[0] if shape else None, "shape": shape[1:]}
+                fields.append(field | {"rank": len(shape)})
+                parameters += prod(shape)
+    size = sum(file.source.size for file in catalog.files.values())
+    facts = {"fields": fields, "parameters": parameters, "metadata": metadata}
+    return facts if "" in catalog.files else facts | {"shards": len(catalog.files), "bytes": size}
 
 
 def _of_large_fixed(part: Fixed) -> list[Facts]:
@@ -193,12 +214,12 @@ def head(
     >>> fl.files.head(bytes([5, 6, 7]), 2, format=fl.Layout("u1"))
     {None: array([5, 6], dtype=uint8)}
     """
-    settings, opened, columns = Settings(), Opened({}), dict[str | None, Any]()
+    settings, found, columns = Settings(), dict[str | None, Any](), dict[str | None, Any]()
     with _one(file) as source:
         parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
         for part in readable(parts, fields):
-            opened.fields |= open_description(_start_of(part, count), settings, fields)[1].fields
-        planned = opened.plan(fields)
+            found |= open_description(_start_of(part, count), settings, fields)[1].fields
+        planned = Opened(found).plan(fields)
         for each in planned.parts:
             rows = range(min(count, each.index()))
             columns |= take(each, rows, Context(Budget(settings.limit, source.path)))

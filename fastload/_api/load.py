@@ -1,11 +1,15 @@
 """`load`: a whole source, or some rows of it, into arrays."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fastload._data.arguments import checked_out, with_out
+from fastload._data.arguments import by_field, checked_out, with_out
+from fastload._data.checkpoint import Checkpoint
 from fastload._data.opening import Planned, all_sources, open_source, resolve
-from fastload._engine.fetch import Forward
+from fastload._data.slabs import forward_for
+from fastload._data.targets import require_usable
+from fastload._data.weights import FieldLoad, needs_slabs
 from fastload._engine.joins import equal_length
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, take
@@ -15,6 +19,7 @@ from fastload._io.local import Allowance
 from fastload._values import types
 from fastload._values.arrays import select_rows
 from fastload._values.errors import LimitError
+from fastload._values.slices import Slices
 
 
 def load(
@@ -22,7 +27,7 @@ def load(
     *,
     format: types.Formats = None,
     fields: types.FieldNames = None,
-    rows: types.Selection | None = None,
+    rows: types.Selection | Slices | Mapping[str, types.Selection | Slices] | None = None,
     convert: types.Conversions = None,
     bounds: types.Intervals = None,
     out: types.Out = None,
@@ -45,13 +50,16 @@ def load(
     fields
         One name, to get that column, or a list of names, to get a dict.
     rows
-        A slice, an integer array or a mask.
+        A slice, an integer array or a mask; a tuple of slices, for a sub-tensor; or a dict of those
+        by field, which leaves the other fields whole.
     convert
-        A dtype or a `Convert`, or a dict of them by field.
+        A dtype or a `Convert`, or a dict of them by field. For a checkpoint, one float dtype
+        applies to all the float tensors.
     bounds
         `(low, high)`, inclusive, or a dict of them. A stored value outside is a `CheckError`.
     out
-        An array or CPU tensor with any strides, or a dict of them, to fill and return.
+        An array or tensor with any strides, or a dict of them, to fill and return. For a
+        checkpoint, its keys choose the tensors unless `fields` does.
     compression
         The codec, or None. By default it is told from the content.
     on_error
@@ -77,9 +85,14 @@ def load(
     settings.share, settings.stack = _least_share(rows, convert, out), stack
     resolved = resolve(source, Allowance())
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
+    plain = rows is out is None
 
     def read(guess: bool) -> Any:
         opened = open_source(resolved, format, compression, settings, fields, guess)
+        context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
+        if type(opened.fields) is Checkpoint or (not plain and needs_slabs(rows, out)):
+            planning = FieldLoad(opened, fields, rows, convert, bounds, out)
+            return planning.run(sources, settings, context, bar)
         if not opened.fields and fields is None:
             return {}
         try:
@@ -88,7 +101,9 @@ def load(
             if guess and format in (None, "tfrecord") and not isinstance(opened.format, str | dict):
                 raise WrongGuess from None
             raise
-        context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
+        for part in planned.parts if convert is not None or isinstance(resolved, dict) else ():
+            for name in part.schema.keys() - by_field("out", out, planned.names, planned.names):
+                require_usable(name, part.schema[name].dtype)
         if rows is None:
             columns = _whole(planned, out, context, bar, isinstance(resolved, dict))
         else:
@@ -100,7 +115,7 @@ def load(
 
     try:
         # A wrong guess means a second read, which a pipe doesn't allow.
-        if rows is out is None and not settings.skip and all(s.repeatable for s in sources):
+        if plain and not settings.skip and all(s.repeatable for s in sources):
             with suppress(WrongGuess):
                 return read(guess=True)
         return read(guess=False)
@@ -147,11 +162,7 @@ def _some(planned: Planned, key: Any, out: Any, context: Context, bar: Any) -> C
     if bar is not None:
         bar.reset(len(rows) * len(planned.parts))
         context.progress = bar.update
-    # A stream is unpacked only if the order of the rows needs it.
-    if any(table.streams() for table in source.tables()) and (
-        rows.step > 0 if isinstance(rows, range) else (rows[1:] >= rows[:-1]).all()
-    ):
-        context.forward = Forward()
+    context.forward = forward_for(source, rows)
     columns = take(source, rows, context, arrays)
     if context.forward:
         context.forward.finish()

@@ -9,7 +9,7 @@ from fastload._cli.sources import for_each_file
 from fastload._cli.terminal import BAD_DATA, FINE, counted, explain, say, say_table
 
 HELP = """\
-Name each file's format, and list its records and fields.
+Name each file's format, and list its records and fields, or its tensors.
 
 It reads headers, so it is quick but misses most damage: use verify for that.
 A large file that doesn't state its length is only sampled, and the output says
@@ -50,7 +50,14 @@ def _say_facts(facts: Facts) -> None:
     rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
     rows += [] if facts["bytes"] is None else [("size", counted(facts["bytes"], "byte"))]
     say(facts["path"])
-    say_table([*rows, ("records", _spell_records(facts)), ("fields", "")], "  ")
+    if "parameters" in facts:
+        rows += [(key, f"{facts[key]:,}") for key in ("shards", "parameters") if key in facts]
+        say_table([*rows, *[("metadata", "")] * bool(facts["metadata"])], "  ")
+        for key, value in facts["metadata"].items():
+            say(f"    {key}: {value[:200]}{'...' * (len(value) > 200)}")
+        say(f"  {counted(len(facts['fields']), 'tensor')}")
+    else:
+        say_table([*rows, ("records", _spell_records(facts)), ("fields", "")], "  ")
     say_table([_spell_field(field) for field in facts["fields"]], "    ")
     if "sampled_records" in facts:
         sample = counted(facts["sampled_records"], "record")

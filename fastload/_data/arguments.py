@@ -18,7 +18,7 @@ def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
     names = (
         list(fields) if hasattr(fields, "__iter__") and not isinstance(fields, str) else [fields]
     )
-    _require_known("fields", names, source)
+    require_known("fields", names, source)
     if not names or len(set(names)) < len(names):
         raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")
     return names
@@ -28,13 +28,13 @@ def by_field(argument: str, value: Any, names: list[Name], known: Any) -> Mappin
     if value is None:
         return {}
     if isinstance(value, Mapping):
-        _require_known(argument, value, known)
+        require_known(argument, value, known)
         return value
     if len(names) > 1:
         raise ValueError(
             f"{argument} must be a dict by field, since several are selected: {_spell(names)}"
         )
-    return {names[0]: value}
+    return dict.fromkeys(names, value)
 
 
 def checked_out(out: Any, names: list[Name], parts: list[RowSource], count: int | None) -> Targets:
@@ -74,7 +74,7 @@ def with_out(result: Any, out: Any) -> Any:
     return result | dict(out if isinstance(out, Mapping) else {next(iter(result)): out})
 
 
-def _require_known(argument: str, names: Any, known: Any) -> None:
+def require_known(argument: str, names: Any, known: Any) -> None:
     for name in names:
         if not isinstance(name, str | None) or name not in known:
             there = (

@@ -8,10 +8,11 @@ import numpy as np
 
 from fastload._engine.schema import Column, Name, label
 from fastload._engine.shards import Place
-from fastload._kernels.route import BLOCK, TYPES, Recipe
+from fastload._kernels.route import BLOCK, Recipe
 from fastload._values.arrays import DType, native
 from fastload._values.convert import Convert
 from fastload._values.errors import CheckError, printable
+from fastload._values.floats import element_type, is_float, is_numpy_number, is_target
 
 Bounds = tuple[Any, Any]
 # A channel shorter than this gets a table with an entry for each element, so that it vectorises.
@@ -19,7 +20,7 @@ SHORT_CHANNEL = 128
 
 
 def is_number(dtype: DType) -> bool:
-    return f"{dtype.kind}{dtype.itemsize}" in TYPES
+    return element_type(dtype) is not None
 
 
 def swap_width(dtype: DType) -> int:
@@ -53,6 +54,8 @@ class Output:
                 f"{self} is {column}, but convert and bounds work on bool, integers and floats "
                 "of up to 64 bits"
             )
+        if self.convert and not is_target(self.dtype) and self.convert != Convert(column.dtype):
+            raise ValueError(f"{self} is {column}, and nothing can be converted to an 8-bit float")
         self.recipe(column.dtype)  # A bad argument is refused before anything is read.
 
     def __str__(self) -> str:
@@ -65,7 +68,8 @@ class Output:
     def recipe(self, stored: DType) -> Recipe:
         recipe = self._recipes.get(stored)
         if recipe is None:
-            recipe = Recipe(stored, self.dtype, swap_width(stored))
+            types = element_type(stored), element_type(self.dtype)
+            recipe = Recipe(stored, self.dtype, swap_width(stored), types)
             if self.bounds or (stored != self.dtype and is_number(stored)):
                 _require(recipe, native(stored), self.dtype, self.bounds)
             if self.convert:
@@ -124,7 +128,7 @@ def _checked_bounds(bounds: Any) -> Bounds:
 
 
 def integer_range(dtype: DType) -> Bounds:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -math.inf, math.inf
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -134,10 +138,12 @@ def _require(recipe: Recipe, stored: DType, wanted: DType, bounds: Bounds | None
     low, high = integer_range(wanted)
     if bounds:
         low, high = max(low, bounds[0]), min(high, bounds[1])
-    if stored.kind == "f":
-        if bounds or wanted.kind != "f":
+    if is_float(stored):
+        if bounds or not is_float(wanted):
+            # The kernel compares the floats that numpy lacks as float32, which holds them exactly.
+            stored = stored if is_numpy_number(stored) else np.dtype(np.float32)
             low, high = -float_at_most(-low, stored), float_at_most(high, stored)
-            recipe.require(low, high, wanted.kind != "f")
+            recipe.require(low, high, not is_float(wanted))
         return
     least, greatest = integer_range(stored)
     if low > greatest or high < least:

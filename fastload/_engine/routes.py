@@ -18,7 +18,8 @@ WIDEST_ROUTE = 4 << 20
 Sized = tuple[Part, int]
 
 
-def routes_of(record: Record, outputs: Sequence[Output]) -> list[Route]:
+def routes_of(record: Record, outputs: Sequence[Output], gap: int = WIDEST_ROUTE) -> list[Route]:
+    """The routes that fill `outputs`. None of them reads across more than `gap` unwanted bytes."""
     fields = {field.name: field for field in record.fields}
     parts = [part for output in outputs for part in _parts(fields[output.field], output)]
     if record.guard:
@@ -30,7 +31,7 @@ def routes_of(record: Record, outputs: Sequence[Output]) -> list[Route]:
     if not parts:
         return []
     route = Route([part for part, _ in parts], record.stride)
-    return [route] if route.extent <= WIDEST_ROUTE else _tiled(parts, record.stride)
+    return [route] if route.extent <= min(gap, WIDEST_ROUTE) else _tiled(parts, record.stride, gap)
 
 
 def item_route(output: Output, stored: DType) -> Route:
@@ -79,31 +80,38 @@ def _members(struct: DType) -> Iterator[tuple[DType, int]]:
         end = max(end, offset + member.itemsize)
 
 
-def _tiles(part: Part, itemsize: int) -> Iterator[Part]:
+def _tiles(part: Part, itemsize: int, gap: int) -> Iterator[Part]:
     """Split a part along its slowest axes until each tile can be read at once."""
     axes = [axis for axis, length in enumerate(part.shape) if length > 1]
     extent = _reach(part.shape, part.strides, itemsize)
-    if extent <= WIDEST_ROUTE or not axes:
+    # What lies between the elements along each axis, once those of the faster axes are counted.
+    reach, widest = itemsize, 0
+    for axis in sorted(axes, key=lambda axis: part.strides[axis]):
+        widest = max(widest, part.strides[axis] - reach)
+        reach += (part.shape[axis] - 1) * part.strides[axis]
+    if (extent <= WIDEST_ROUTE and widest <= gap) or not axes:
         yield part
         return
     axis = max(axes, key=lambda axis: part.strides[axis])
     length, stride = part.shape[axis], part.strides[axis]
-    step = max(1, (WIDEST_ROUTE - extent) // stride + length)
+    step = 1 if widest > gap else max(1, (WIDEST_ROUTE - extent) // stride + length)
     for start in range(0, length, step):
         shape, corner = list(part.shape), list(part.corner)
         shape[axis], corner[axis] = min(step, length - start), corner[axis] + start
         offset = part.offset + start * stride
         tile = part._replace(offset=offset, shape=tuple(shape), corner=tuple(corner))
-        yield from _tiles(tile, itemsize)
+        yield from _tiles(tile, itemsize, gap)
 
 
-def _tiled(parts: list[Sized], stride: int) -> list[Route]:
+def _tiled(parts: list[Sized], stride: int, gap: int) -> list[Route]:
     """Routes for the tiles that lie close enough together to share a read."""
-    tiles = [(tile, size) for part, size in parts for tile in _tiles(part, size)]
+    tiles = [(tile, size) for part, size in parts for tile in _tiles(part, size, gap)]
     groups: list[list[Part]] = []
+    reached = 0
     for tile, size in sorted(tiles, key=lambda each: each[0].offset):
         end = tile.offset + _reach(tile.shape, tile.strides, size)
-        if not groups or end - groups[-1][0].offset > WIDEST_ROUTE:
+        if not groups or end - groups[-1][0].offset > WIDEST_ROUTE or tile.offset - reached > gap:
             groups.append([])
+        reached = max(reached, end)
         groups[-1].append(tile)
     return [Route(group, stride) for group in groups]

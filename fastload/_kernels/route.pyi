@@ -11,7 +11,13 @@ TYPES: tuple[str, ...]
 
 @disjoint_base
 class Recipe:
-    def __init__(self, stored: np.dtype[Any], wanted: np.dtype[Any], swap: int = 0) -> None: ...
+    def __init__(
+        self,
+        stored: np.dtype[Any],
+        wanted: np.dtype[Any],
+        swap: int = 0,
+        types: tuple[str | None, str | None] | None = None,
+    ) -> None: ...
     def require(self, low: float, high: float, whole: bool) -> None: ...
     def divide(self, divisor: float) -> None: ...
     def scale_and_shift(

@@ -22,8 +22,9 @@ cdef extern from "c/move.h" nogil:
 
 USES_AVX2 = fl_choose_conversion()
 BLOCK = FL_BLOCK
-TYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
-cdef dict CODES = {(name[0], int(name[1])): code for code, name in enumerate(TYPES)}
+TYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8",
+         "bf16", "f8e4m3", "f8e5m2")
+cdef dict CODES = {name: code for code, name in enumerate(TYPES)}
 
 # Stores go past the cache into a used target this large. A fresh one is better off without: the
 # system has just zeroed each page, which left it in the cache.
@@ -59,9 +60,10 @@ cdef bint overlap(Leg* one, Leg* other) noexcept:
 cdef class Recipe:
     """How to turn one stored element into a wanted one. `_engine/plan.py` works them out."""
 
-    def __init__(self, stored, wanted, int swap=0):
-        self.c.stored = CODES.get((stored.kind, stored.itemsize), FL_OTHER)
-        self.c.wanted = CODES.get((wanted.kind, wanted.itemsize), FL_OTHER)
+    def __init__(self, stored, wanted, int swap=0, types=None):
+        """`types` are the names of both dtypes in TYPES. numpy's own numbers need none."""
+        types = types or [f"{dtype.kind}{dtype.itemsize}" for dtype in (stored, wanted)]
+        self.c.stored, self.c.wanted = CODES.get(types[0], FL_OTHER), CODES.get(types[1], FL_OTHER)
         self.c.stored_size, self.c.wanted_size = stored.itemsize, wanted.itemsize
         self.c.swap = swap
 

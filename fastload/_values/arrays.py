@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._values.floats import NARROW_FLOATS, float_dtype
+from fastload._values.tensors import array_of, mark_changed, torch_name
+
 Array = NDArray[Any]
 Int64s = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
@@ -16,6 +19,10 @@ BYTE: DType = np.dtype(np.uint8)
 
 
 def as_dtype(value: Any) -> DType:
+    if type(value).__module__ == "torch":
+        value = torch_name(value)
+    if isinstance(value, str) and value in NARROW_FLOATS:
+        return float_dtype(value)
     try:
         dtype: DType = np.dtype(value)
     except (TypeError, SyntaxError) as error:
@@ -128,7 +135,7 @@ def writable_array(out: Any) -> Array:
     array = out
     if hasattr(out, "detach"):
         try:
-            array = out.detach().numpy()
+            array = array_of(out)
         except (TypeError, RuntimeError) as error:
             raise ValueError(f"out must be a CPU tensor that numpy can view: {error}") from error
     if not isinstance(array, np.ndarray):
@@ -136,8 +143,13 @@ def writable_array(out: Any) -> Array:
     if not array.flags.writeable:
         raise ValueError("out is read-only")
     reach = array.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+    axes = (
+        () if array.flags.c_contiguous else zip(map(abs, array.strides), array.shape, strict=True)
+    )
+    for stride, length in sorted(axes):
         if length > 1 and stride < reach and array.size:
             raise ValueError("out overlaps itself, so its elements can't all be written")
         reach += stride * (length - 1)
+    if array is not out:
+        mark_changed(out)
     return np.asarray(array)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastload._values.arrays import DType, as_dtype, native
+from fastload._values.floats import is_float, nearest
 
 
 @dataclass(frozen=True, init=False)
@@ -39,10 +40,9 @@ class Convert:
         if not hasattr(axis, "__index__"):
             raise ValueError(f"axis must be an integer, not {axis!r}")
         if (divisor, means, stds) != (1, 0, 1):
-            if dtype.kind != "f":
-                raise ValueError(f"scaling needs a float dtype, not {dtype}")
-            with np.errstate(over="ignore"):
-                divisor = float(dtype.type(divisor))
+            if not is_float(dtype) or dtype.itemsize == 1:
+                raise ValueError(f"scaling needs a float dtype of 16 bits or more, not {dtype}")
+            divisor = nearest(divisor, dtype)
             if not 0 < abs(divisor) < np.inf or not np.all(stds):
                 raise ValueError(f"divide and std must be non-zero numbers that fit {dtype}")
         if isinstance(means, tuple) and isinstance(stds, tuple) and len(means) != len(stds):

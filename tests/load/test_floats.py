@@ -189,8 +189,10 @@ def test_nothing_is_converted_to_eight_bits(wanted):
 
 @pytest.mark.usefixtures("without_ml_dtypes")
 def test_bfloat16_is_a_target_without_ml_dtypes():
-    got = fl.load(npy(np.array([1, -2.5])), convert="bfloat16")
-    assert floats.is_stand_in(got.dtype) and bits_of(got).tolist() == [0x3F80, 0xC020]
+    source, out = npy(np.array([1, -2.5])), np.empty(2, floats.float_dtype("bfloat16"))
+    assert bits_of(fl.load(source, convert="bfloat16", out=out)).tolist() == [0x3F80, 0xC020]
+    with pytest.raises(ImportError, match="pip install ml_dtypes"):
+        fl.load(source, convert="bfloat16")
 
 
 @pytest.mark.usefixtures("without_ml_dtypes")

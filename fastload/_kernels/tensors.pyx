@@ -1,0 +1,45 @@
+"""The loops over a checkpoint's tensors, of which there can be very many."""
+
+from numpy import zeros
+
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from fastload._kernels.gather cimport Job, run_all
+from fastload._kernels.locate cimport Ranges, ranges_of
+
+
+def gather_pieces(list routes, list targets, origin, int64_t base, const int64_t[:, ::1] pieces,
+                  bint used):
+    """Do a job for each piece: (tensor, byte position, number of elements, first element).
+
+    A tensor's route takes single elements for records, and its target is contiguous. `origin` is at
+    byte `base` of the file. Return (tensor, flat index, value) for each failed check.
+    """
+    cdef list jobs = []
+    cdef Ranges ranges
+    cdef Py_ssize_t i
+    for i in range(pieces.shape[0]):
+        ranges = ranges_of(0, pieces[i, 1] - base, pieces[i, 2], pieces[i, 3])
+        ranges.scans, tensor = True, pieces[i, 0]
+        jobs.append(Job(routes[tensor], {None: targets[tensor].ravel()}, origin, ranges, used))
+    return [(pieces[i, 0], failure[2], failure[3])
+            for i, failures in enumerate(run_all(jobs)) for failure in failures]
+
+
+def addresses(list arrays):
+    """The address of each array's lowest byte, and of the one after its highest. Empty ones get 0."""
+    cdef Py_buffer view
+    cdef Py_ssize_t i, reach
+    cdef int axis
+    result = zeros((2, len(arrays)), "u8")
+    cdef uint64_t[:, ::1] bounds = result
+    for i in range(len(arrays)):
+        PyObject_GetBuffer(arrays[i], &view, PyBUF_STRIDES)
+        if view.len:
+            bounds[0, i], bounds[1, i] = <uintptr_t>view.buf, <uintptr_t>view.buf + view.itemsize
+            for axis in range(view.ndim):
+                reach = (view.shape[axis] - 1) * view.strides[axis]
+                bounds[<int>(reach > 0), i] += reach
+        PyBuffer_Release(&view)
+    return result

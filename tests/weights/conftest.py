@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+
+from fastload._values import floats
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """Makes a source that has no native handle out of bytes, and lets `load` take it."""
+    from checkpoints import Fetched
+
+    monkeypatch.setattr("fastload._data.opening.find_sources", lambda source, _: [source])
+    return Fetched
+
+
+@pytest.fixture
+def without_ml_dtypes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    floats.float_dtype.cache_clear()
+    yield
+    floats.float_dtype.cache_clear()
