@@ -22,7 +22,7 @@ from fastload._engine.routes import item_route
 from fastload._engine.rows import Context, pieces
 from fastload._engine.schema import Column, Columns, Name, label
 from fastload._engine.shards import Place
-from fastload._engine.tensors import Errand, Misfit, errands_of, task_size
+from fastload._engine.tensors import LARGEST_TASK, Errand, Misfit, errands_of, task_size
 from fastload._formats.safetensors import TensorFile
 from fastload._io.source import ByteSource, Memory
 from fastload._kernels.executor import for_each
@@ -56,8 +56,9 @@ class FieldLoad:
     def __init__(
         self, opened: Opened, fields: Any, rows: Any, convert: Any, bounds: Any, out: Any
     ) -> None:
-        known = self.known = opened.fields
-        self.opened, self.checkpoint = opened, known if isinstance(known, Checkpoint) else None
+        self.opened = opened
+        self.checkpoint = opened.fields if isinstance(opened.fields, Checkpoint) else None
+        known: Mapping[Name, Any] = getattr(opened.fields, "owners", opened.fields)
         by_keys = self.checkpoint is not None and isinstance(out, Mapping)
         chosen = [name for name in out if name in known] if by_keys and fields is None else None
         self.names = chosen_fields(known, fields) if chosen is None else chosen
@@ -115,7 +116,7 @@ class FieldLoad:
             self.shares = [self._share(*pair) for pair in self.checkpoint.by_file(names)]
             return
         for name in names if len(names) > 1 else ():
-            for table in self.known[name][0]:
+            for table in self.opened.fields[name][0]:
                 for each in table.tables():
                     each.make_repeatable()
         self.slabs = [self._slab(name, self.converts.get(name)) for name in names]
@@ -224,15 +225,10 @@ class FieldLoad:
         file, header = share.file, share.file.header
         starts, stops = header.starts[share.numbers], header.stops[share.numbers]
         targets = [self.targets[name] for name in share.names]
-        yield from errands_of(
-            file.source,
-            file.start + starts,
-            stops - starts,
-            share.routes,
-            targets,
-            step,
-            context.used,
-        )
+        starts, sizes = file.start + starts, stops - starts
+        # Memory that has been used before is written past the cache, unless it would fit there.
+        streams = context.used and bool(sizes.sum() >= LARGEST_TASK)
+        yield from errands_of(file.source, starts, sizes, share.routes, targets, step, streams)
         alone = replace(context, threads=1)
 
         def read(slab: Slab, rows: Any, place: Any) -> list[Misfit]:

@@ -71,7 +71,7 @@ def errands_of(
     routes: list[Route],
     targets: list[Array],
     step: int,
-    used: bool,
+    streams: bool,
 ) -> Iterator[Errand]:
     """The tasks that move one file's tensors, each along its route of elements, to its target."""
     itemsizes = np.array([route.stride for route in routes], np.int64)
@@ -93,7 +93,7 @@ def errands_of(
             misfit
             for at in range(0, len(some), MOST_JOBS)
             for misfit in gather_pieces(
-                routes, targets, origin, base, some[at : at + MOST_JOBS], used
+                routes, targets, origin, base, some[at : at + MOST_JOBS], streams
             )
         ]
 

@@ -12,6 +12,6 @@ def gather_pieces(
     origin: Origin,
     base: int,
     pieces: NDArray[np.int64],
-    used: bool,
+    streams: bool,
 ) -> list[tuple[int, int, float]]: ...
 def addresses(arrays: list[NDArray[Any]]) -> NDArray[np.uint64]: ...

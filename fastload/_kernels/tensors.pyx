@@ -10,19 +10,23 @@ from fastload._kernels.locate cimport Ranges, ranges_of
 
 
 def gather_pieces(list routes, list targets, origin, int64_t base, const int64_t[:, ::1] pieces,
-                  bint used):
+                  bint streams):
     """Do a job for each piece: (tensor, byte position, number of elements, first element).
 
     A tensor's route takes single elements for records, and its target is contiguous. `origin` is at
-    byte `base` of the file. Return (tensor, flat index, value) for each failed check.
+    byte `base` of the file, and `streams` says to write past the cache. Return (tensor, flat index,
+    value) for each failed check.
     """
     cdef list jobs = []
     cdef Ranges ranges
+    cdef Job job
     cdef Py_ssize_t i
     for i in range(pieces.shape[0]):
         ranges = ranges_of(0, pieces[i, 1] - base, pieces[i, 2], pieces[i, 3])
         ranges.scans, tensor = True, pieces[i, 0]
-        jobs.append(Job(routes[tensor], {None: targets[tensor].ravel()}, origin, ranges, used))
+        job = Job(routes[tensor], {None: targets[tensor].ravel()}, origin, ranges)
+        job.mover.moves.stream = streams
+        jobs.append(job)
     return [(pieces[i, 0], failure[2], failure[3])
             for i, failures in enumerate(run_all(jobs)) for failure in failures]
 

@@ -55,6 +55,13 @@ def test_tensors_are_right_however_tasks_cut_them(tmp_path, monkeypatch, threads
     assert_equal(got, {name: stored[name] for name in names} | cast)
 
 
+def test_large_out_is_cast_at_any_alignment():
+    stored, memory = {"a": values(4 << 20), "b": values(1001)}, np.zeros((4 << 20) + 1003, "f2")
+    got = fl.load(packed(stored), convert="f2", out={"a": memory[:-1003], "b": memory[-1002:-1]})
+    assert_equal(got, {name: array.astype("f2") for name, array in stored.items()})
+    assert memory[-1003] == memory[-1] == 0
+
+
 def test_whole_tensors_get_no_table_and_share_routes(monkeypatch):
     from fastload._data import checkpoint, weights
 
