@@ -19,6 +19,8 @@ from numpy_peers import fresh_floor
 from report import Report
 
 SLACK_MIB = 32
+# The inputs and outputs of each matrix in a layer, in widths of the model.
+LAYER = {"qkv": (1, 3), "mix": (1, 1), "up": (1, 4), "down": (4, 1)}
 Shapes = dict[str, tuple[int, ...]]
 needs_linux = pytest.mark.skipif(not machine.LINUX, reason="needs posix_fadvise and /proc")
 
@@ -28,7 +30,7 @@ def gpt2_shapes(inputs: Inputs) -> Shapes:
     width = 24 if inputs.shrink > 1 else 768
     shapes: Shapes = {"wte": (inputs.size(50_257), width), "wpe": (1024, width)}
     for layer in range(12):
-        for name, (ins, outs) in dict(qkv=(1, 3), mix=(1, 1), up=(1, 4), down=(4, 1)).items():
+        for name, (ins, outs) in LAYER.items():
             shapes[f"h.{layer}.{name}.weight"] = (ins * width, outs * width)
             shapes[f"h.{layer}.{name}.bias"] = (outs * width,)
         shapes |= {f"h.{layer}.norm.{k}": (width,) for k in range(4)}

@@ -45,7 +45,8 @@ class Slab:
         scalar = getattr(group[0], "scalar", False)
         if isinstance(key, tuple):
             rank = 0 if scalar else 1 + len(group[0].columns[field].schema[1])
-            key, *inner = for_each_axis(key, rank, label(name)) or [None]
+            slices = for_each_axis(key, rank, label(name))
+            key, inner = slices[0] if slices else None, slices[1:]
             if any(each != WHOLE for each in inner):
                 fixed = [table for table in group if isinstance(table, FixedTable)]
                 if len(fixed) < len(group):

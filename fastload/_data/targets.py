@@ -91,4 +91,5 @@ def _covers(whole: Array, part: Array) -> bool:
     if _view(whole) == _view(part):
         return True
     lows, highs = addresses([whole, part]).tolist()
-    return highs[0] - lows[0] == whole.nbytes and lows[0] <= lows[1] and highs[1] <= highs[0]
+    inside = lows[0] <= lows[1] and highs[1] <= highs[0]
+    return bool(inside and highs[0] - lows[0] == whole.nbytes)
