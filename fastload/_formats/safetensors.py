@@ -109,6 +109,9 @@ class Catalog(Sequence[Description]):
     def _open(self, home: str) -> TensorFile:
         try:
             source = self.source.beside(home)
+            # Opening a pipe would wait for ever.
+            if source.inode and source.inode.kind != "file":
+                raise source.error("a shard has to be a regular file.")
             probe = Probe(source, self.limit)
         except (FileNotFoundError, NotADirectoryError):
             problem = f"the shard {home!r:.200} is missing. Did a download stop early?"

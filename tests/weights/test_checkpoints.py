@@ -31,7 +31,7 @@ def test_every_kind_of_source_gives_the_tensors(index, tmp_path):
     (tmp_path / "unnamed").write_bytes(data)
     shards = [packed(FIRST), tmp_path / "model-1.safetensors"]
     glob, streams = tmp_path / "*.safetensors", [gzip.compress(data, 1), io.BytesIO(data)]
-    for source in data, tmp_path / "unnamed", index, glob, shards, *streams:
+    for source in data, tmp_path / "unnamed", index, tmp_path, glob, shards, *streams:
         got = fl.load(source)
         assert_equal(got, ALL)
         assert all(a.flags.carray for a in got.values())
@@ -151,6 +151,12 @@ def test_arrays_in_out_may_be_tied_or_interleaved_but_not_overlap():
         fl.load(own, out={"a": np.frombuffer(own, "f4", 4)})
 
 
+def test_folder_without_an_index_is_its_shards(index, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    index.unlink()
+    assert_equal(fl.load(tmp_path), ALL)
+
+
 def test_bad_shard_is_refused_before_out_is_touched(index, tmp_path):
     (tmp_path / "model-1.safetensors").write_bytes(packed(SECOND)[:-1])
     out = {name: np.zeros_like(array) for name, array in ALL.items()}
@@ -167,7 +173,7 @@ def test_shards_that_do_not_belong_together_are_refused(index, tmp_path):
     np.save(tmp_path / "x.npy", np.ones(2))
     with pytest.raises(fl.FormatError, match="isn't a safetensors file"):
         fl.load([index, tmp_path / "x.npy"])
-    with pytest.raises(fl.FormatError, match="has no folder"):
+    with pytest.raises(fl.FormatError, match="given by its path"):
         fl.load(index.read_bytes())
     (tmp_path / "model-1.safetensors").write_bytes(packed(FIRST))
     with pytest.raises(fl.FormatError, match="has no tensor 'b'"):
@@ -242,6 +248,7 @@ def test_open_treats_tensors_as_columns(tmp_path):
         assert_equal(ds[[4, 1]], want)
         assert_equal(pickle.loads(pickle.dumps(ds))[[4, 1]], want)
     assert fl.open([packed(columns)] * 2)[4:8]["y"].tolist() == [4, 5, 0, 1]
+    assert np.array_equal(fl.load([packed(columns)] * 2, stack=True)["x"], [columns["x"]] * 2)
     assert_equal(fl.load({"x": index}), {"x": columns["x"]})
     with pytest.raises(fl.FormatError, match="equal lengths"):
         fl.open(packed(SECOND))
