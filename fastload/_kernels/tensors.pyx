@@ -32,7 +32,7 @@ def gather_pieces(list routes, list targets, origin, int64_t base, const int64_t
 
 
 def addresses(list arrays):
-    """The address of each array's lowest byte, and of the one after its highest. Empty ones get 0."""
+    """The address of each array's lowest byte, and of the one after its highest; or 0 if empty."""
     cdef Py_buffer view
     cdef Py_ssize_t i, reach
     cdef int axis
