@@ -48,10 +48,10 @@ class Slab:
             slices = for_each_axis(key, rank, label(name))
             key, inner = slices[0] if slices else None, slices[1:]
             if any(each != WHOLE for each in inner):
-                fixed = [table for table in group if isinstance(table, FixedTable)]
+                fixed = [table for table in group if type(table) is FixedTable]
                 if len(fixed) < len(group):
                     raise ValueError(
-                        f"{label(name)} lies in records that vary in length, so rows can only "
+                        f"{label(name)} lies in records that vary in size, so rows can only "
                         "choose among whole records"
                     )
                 for table in fixed:

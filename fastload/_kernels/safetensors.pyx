@@ -1,4 +1,4 @@
-"""Parser the JSON of a safetensors header into a table with a row for each tensor."""
+"""HeaderScan the JSON of a safetensors header into a table with a row for each tensor."""
 
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t
@@ -30,7 +30,7 @@ cdef enum Problem:
 cdef struct Entry:
     int64_t name_start, name_stop, shape_start, shape_stop, dtype, elements, start, stop
 
-cdef struct Parser:
+cdef struct HeaderScan:
     Cursor text
     const uint8_t* base
     const char* codes
@@ -53,7 +53,7 @@ cdef Problem skip_value(Cursor* text, int depth) noexcept nogil:
     return NONE if valid > 0 else TOO_DEEP if valid < 0 else NOT_JSON
 
 
-cdef Problem read_dtype(Parser* scan) noexcept nogil:
+cdef Problem read_dtype(HeaderScan* scan) noexcept nogil:
     cdef Cursor code, start = scan.text
     cdef int64_t k
     if string(&scan.text, &code):
@@ -65,7 +65,7 @@ cdef Problem read_dtype(Parser* scan) noexcept nogil:
     return BAD_DTYPE
 
 
-cdef Problem read_shape(Parser* scan) noexcept nogil:
+cdef Problem read_shape(HeaderScan* scan) noexcept nogil:
     cdef int64_t length, product = 1, rank = 0
     cdef bint empty = False
     cdef int found
@@ -92,7 +92,7 @@ cdef Problem read_shape(Parser* scan) noexcept nogil:
     return NONE
 
 
-cdef Problem read_offsets(Parser* scan) noexcept nogil:
+cdef Problem read_offsets(HeaderScan* scan) noexcept nogil:
     if not mark(&scan.text, c"["):
         return BAD_OFFSETS
     scan.entry.start = count(&scan.text)
@@ -102,7 +102,7 @@ cdef Problem read_offsets(Parser* scan) noexcept nogil:
     return NONE if scan.entry.stop >= 0 and mark(&scan.text, c"]") else BAD_OFFSETS
 
 
-cdef Problem read_entry(Parser* scan) noexcept nogil:
+cdef Problem read_entry(HeaderScan* scan) noexcept nogil:
     cdef Entry* entry = &scan.entry
     cdef Problem problem = NONE
     cdef int64_t seen = 0
@@ -129,7 +129,7 @@ cdef Problem read_entry(Parser* scan) noexcept nogil:
     return problem
 
 
-cdef Problem read_metadata(Parser* scan) noexcept nogil:
+cdef Problem read_metadata(HeaderScan* scan) noexcept nogil:
     cdef Cursor part
     cdef int found
     if scan.metadata_stop:
@@ -145,7 +145,7 @@ cdef Problem read_metadata(Parser* scan) noexcept nogil:
     return NONE
 
 
-cdef Problem read_header(Parser* scan, Entry* table, int64_t room) noexcept nogil:
+cdef Problem read_header(HeaderScan* scan, Entry* table, int64_t room) noexcept nogil:
     cdef Problem problem = NONE
     cdef int64_t seen = 0
     cdef Cursor key
@@ -176,7 +176,7 @@ def scan_header(uint8_t[::1] text, const uint8_t[:, ::1] codes, int64_t[:, ::1] 
     Return the problem or 0, the place reached, the span of the last name, the number of
     tensors, and the span of the metadata.
     """
-    cdef Parser scan
+    cdef HeaderScan scan
     cdef Problem problem
     if table.shape[1] != FIELDS or not table.shape[0] or not codes.shape[0]:
         raise ValueError("the table or the codes have the wrong shape")

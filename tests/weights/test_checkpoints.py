@@ -155,6 +155,9 @@ def test_folder_without_an_index_is_its_shards(index, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     index.unlink()
     assert_equal(fl.load(tmp_path), ALL)
+    (tmp_path / "model-1.safetensors").write_bytes(b"")
+    with pytest.raises(fl.FormatError, match="empty"):
+        fl.load(tmp_path)
 
 
 def test_bad_shard_is_refused_before_out_is_touched(index, tmp_path):

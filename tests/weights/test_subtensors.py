@@ -118,6 +118,8 @@ def test_bad_tuple_is_refused(key, message):
 def test_files_that_disagree_are_refused_even_if_their_sub_tensors_agree():
     with pytest.raises(fl.FormatError, match="must agree"):
         fl.load([npy(values(2, 3)), npy(values(2, 4))], rows=np.s_[:, :2])
+    with pytest.raises(ValueError, match="vary in size"):
+        fl.load([npy(np.array([["a", "b"]])), npy(np.array([["cd", "e"]]))], rows=np.s_[:, :1])
 
 
 @pytest.mark.parametrize("key", [np.s_[2:4], np.s_[:, 3:5], np.s_[:, :, 256:512], np.s_[::2, ::3]])
