@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
+from fastload._api.torch_load import load
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "load"]
 
 
 class Loader(Batches):

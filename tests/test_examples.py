@@ -35,6 +35,10 @@ OUTPUT = {
         r"rows 1000 to 1249: \(250, 128\) float32",
         r"the last 100 of 5000: \(100, 128\) float32",
     ],
+    "load_weights.py": [
+        r"filled 4 tensors in place; the outputs are equal",
+        r"the second of two ranks read \(64, 32\) float32",
+    ],
     "token_windows.py": [
         r"50000 tokens give 49872 windows",
         r"inputs \(8, 128\) and targets \(8, 128\), int64",
@@ -67,6 +71,8 @@ def run(name: str, folder: Path) -> str:
 
 @pytest.mark.parametrize("name", OUTPUT)
 def test_example(name: str, tmp_path: Path) -> None:
+    if name == "load_weights.py":
+        pytest.importorskip("torch")
     if name == "tfrecord_png.py":
         pytest.importorskip("PIL")
     for line, pattern in zip(run(name, tmp_path).splitlines(), OUTPUT[name], strict=True):

@@ -112,6 +112,7 @@ Loader.load_state_dict(state)
 Loader.sampler
 Loader.set_epoch(epoch)
 Loader.state_dict()
+load(source, *, device=None, **load_options)
 """,
     "fastload.dask": """
 to_array(ds, *, field=None, chunks='auto')

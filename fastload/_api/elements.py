@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastload._engine.options import Settings
-from fastload._engine.plan import float_at_most, integer_range, is_number
+from fastload._engine.plan import float_at_most, integer_range
 from fastload._kernels import elements
 from fastload._kernels.executor import for_each
 from fastload._values.arrays import Array, DType, native, whole_number, writable_array
 from fastload._values.errors import CheckError
+from fastload._values.floats import is_numpy_number
 from fastload._values.types import Tensor, Writable
 
 # The bytes that a kernel visits between returns to Python.
@@ -90,7 +91,7 @@ def fill_uniform(out: Filled, low: float, high: float, *, seed: int = 0) -> Fill
     """
     array, seed = writable_array(out), whole_number("seed", seed) % (1 << 64)
     dtype = native(array.dtype)
-    if not is_number(dtype):
+    if not is_numpy_number(dtype):
         raise ValueError(f"fill_uniform needs bool, integers or floats, not {dtype}")
     if not all(isinstance(limit, Real) and abs(limit) < math.inf for limit in (low, high)):
         raise ValueError(f"low and high must be finite numbers, not {low!r} and {high!r}")

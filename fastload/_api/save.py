@@ -21,6 +21,7 @@ from fastload._io.compression import (
 from fastload._values import types
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged, as_strings, unnest
+from fastload._values.tensors import array_of
 
 # Data is written this many bytes at a time, which bounds the writers' temporary memory.
 SLICE_SIZE = 2 << 20
@@ -147,7 +148,7 @@ def _column(column: Any) -> Any:
     if isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str):
         return as_strings(column)
     try:
-        array = np.asarray(column)
+        array = array_of(column.cpu()) if hasattr(column, "detach") else np.asarray(column)
     except ValueError as error:
         raise ValueError("rows of different lengths need a Ragged(values, offsets)") from error
     if array.dtype.hasobject:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields
+from fastload._data.checkpoint import Checkpoint
 from fastload._data.empties import without_blanks, without_odd_empties
 from fastload._data.matching import agree, tables_of, warn_if_out_of_step
 from fastload._data.stacking import stacked
@@ -24,6 +26,7 @@ from fastload._engine.shards import Description, Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
 from fastload._engine.variable import VariableTable
 from fastload._formats.detect import describe, format_for
+from fastload._formats.safetensors import Catalog
 from fastload._io.compression import check_choice
 from fastload._io.find import find_sources
 from fastload._io.local import Allowance
@@ -65,7 +68,7 @@ def all_sources(source: Resolved) -> list[ByteSource]:
 class Opened:
     """Each field of a source, with its tables and its name in them."""
 
-    fields: dict[Name, tuple[Group, Name]]
+    fields: dict[Name, tuple[Group, Name]] | Checkpoint
     # What to pass as `format=` to read other files the same way.
     format: Any = None
 
@@ -144,6 +147,9 @@ def open_source(
         if each.inode:
             each.inode.crowded = True
     found, _, descriptions = describe(source[0], chosen, compression, settings.max_bytes)
+    if type(descriptions) is Catalog and not settings.stack:
+        others = partial(describe, chosen=chosen, compression=compression, limit=settings.max_bytes)
+        return Opened(Checkpoint(descriptions, source[1:], others, settings), found.name)
     first = _by_fields(descriptions, wanted)
 
     def described(k: int) -> Mapping[Any, Any]:
@@ -170,14 +176,15 @@ def open_source(
     # Its scan doesn't know how much of a record is wanted.
     settings = settings if fields is None else replace(settings, share=0)
     settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
-    files, opened = [*map(described, range(len(source)))], Opened({}, format or found.name)
+    files = [*map(described, range(len(source)))]
+    by_name: dict[Name, tuple[Group, Name]] = {}
     files = without_odd_empties(files) if joins else files
     for names in first:
         shards = [file[names] for file in files if names in file]
         if len(shards) == len(files):
             tables = tables_of(shards, settings)
-            opened.fields |= _fields_of(stacked(tables, settings) if settings.stack else tables)
-    return opened
+            by_name |= _fields_of(stacked(tables, settings) if settings.stack else tables)
+    return Opened(by_name, format or found.name)
 
 
 def variable_table(
@@ -232,7 +239,8 @@ def _disagreement(odd: ByteSource, has: str, first: ByteSource, wanted: str) -> 
 def _open_columns(
     source: dict[str, Resolved], format: Any, compression: str | None, settings: Settings
 ) -> Opened:
-    opened = Opened({}, {})
+    by_name: dict[Name, tuple[Group, Name]] = {}
+    opened = Opened(by_name, {})
     if isinstance(format, Mapping) and format.keys() - source.keys():
         raise ValueError(f"format names {list(format)}, but the sources are {list(source)}")
     skipping = settings.skip
@@ -252,7 +260,7 @@ def _open_columns(
                 f"source {name!r} must hold one array, or a field of that name; "
                 f"it has {list(one.fields)}"
             )
-        opened.fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
+        by_name[name] = one.fields.get(name) or next(iter(one.fields.values()))
         opened.format[name] = one.format
     warn_if_out_of_step(source, {name: field[0] for name, field in opened.fields.items()})
     opened.format = opened.format if any(opened.format.values()) else None
@@ -264,7 +272,7 @@ def _without_skipping(settings: Settings) -> Settings:
     return replace(settings, skip=False)
 
 
-def readable(descriptions: list[Description], wanted: Wanted) -> Iterator[Fixed | Variable]:
+def readable(descriptions: Sequence[Description], wanted: Wanted) -> Iterator[Fixed | Variable]:
     for each in descriptions:
         if not isinstance(each, Unreadable):
             yield each
@@ -272,7 +280,7 @@ def readable(descriptions: list[Description], wanted: Wanted) -> Iterator[Fixed 
             raise each.error
 
 
-def _by_fields(descriptions: list[Description], wanted: Wanted) -> dict[Any, Fixed | Variable]:
+def _by_fields(descriptions: Sequence[Description], wanted: Wanted) -> dict[Any, Fixed | Variable]:
     """Descriptions by the names of their fields, or by None where those aren't known yet."""
     found: dict[Any, Fixed | Variable] = {}
     for each in readable(descriptions, wanted):

@@ -1,6 +1,7 @@
 """Telling a file's compression and format: by its content first, and its name second."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -35,7 +36,7 @@ def formats_named(name: str) -> list[Format]:
 
 def describe(
     source: ByteSource, chosen: Format | None, compression: str | None, limit: int | None
-) -> tuple[Format, str | None, list[Description]]:
+) -> tuple[Format, str | None, Sequence[Description]]:
     """A source's format and codec, and where its records are."""
     probe = Probe(source, limit)
     codec = compression
@@ -125,7 +126,7 @@ def _is_certain(format: Format, probe: Probe) -> bool:
     return fit is Fit.CERTAIN
 
 
-def _spells_out(chosen: Format, probe: Probe, parts: list[Description]) -> bool:
+def _spells_out(chosen: Format, probe: Probe, parts: Sequence[Description]) -> bool:
     """Whether a `Layout` itself accounts for the header or the framing around these parts."""
     if chosen.name != "layout":
         return False

@@ -1,6 +1,6 @@
 """What a format module provides. docs/architecture.md shows how to add one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, BinaryIO, NamedTuple
 
@@ -24,7 +24,7 @@ class Format(NamedTuple):
     # A regular expression that finds the format's usual names, in lower case.
     names: str
     sniff: Callable[[Probe], Fit]
-    describe: Callable[[Probe], list[Description]]
+    describe: Callable[[Probe], Sequence[Description]]
     write: Callable[[BinaryIO, Iterable[Batch]], Any] | None = None
     # Whether every file of it is recognisable, so that its name alone counts for little.
     has_signature: bool = False

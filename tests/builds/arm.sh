@@ -37,7 +37,7 @@ for compiler in gcc clang; do
 done
 
 # MSVC itself isn't available, but clang can take its branches. They need only these few
-# declarations from Microsoft's headers. Unlike MSVC, clang needs -mavx2 to see the intrinsics.
+# declarations from Microsoft's headers. Unlike MSVC, clang needs -m flags to see the intrinsics.
 mkdir -p $work/msvc
 touch $work/msvc/{string,math,malloc,setjmp}.h
 cat >$work/msvc/stdlib.h <<'HEADER'
@@ -52,6 +52,6 @@ unsigned long _byteswap_ulong(unsigned long);
 unsigned __int64 _byteswap_uint64(unsigned __int64);
 HEADER
 printf '#include "c/%s.h"\n' move crc32c varint |
-    clang --target=x86_64-pc-windows-msvc -U__clang__ -mavx2 -ffreestanding -fsyntax-only \
+    clang --target=x86_64-pc-windows-msvc -U__clang__ -mavx2 -mf16c -ffreestanding -fsyntax-only \
         -Wall -Werror -Wno-unused-function -isystem $work/msvc -Ifastload/_kernels -x c -
 echo "clang in MSVC mode accepts the MSVC branches"

@@ -11,6 +11,7 @@ import warnings
 import zipfile
 from contextlib import suppress
 
+import checkpoints
 import handmade
 import numpy as np
 import tfrecords
@@ -79,6 +80,7 @@ def read_two_ways(content, how, format, name=None):
 
 NAMES = {format: handmade.sample(format, 1).name for format in handmade.FORMATS}
 NAMES |= {"tfrecord": "a.tfrecord", "tfrecord-raw": "a.tfrecord"}
+NAMES |= {"safetensors": "a.safetensors"}
 FORMATS = list(NAMES)
 
 
@@ -97,6 +99,8 @@ def file_seeds():
     seeds += [("npy", pack(handmade.npy(noise(9)))) for pack in PACK.values()]
     for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2):
         seeds.append(("npz", handmade.npz({"x": noise(4)}, method)))
+    tensors = {"a": noise((2, 3), "f4"), "b": noise(2, "u1")}
+    seeds.append(("safetensors", checkpoints.packed(tensors, {"key": "value"})))
     seeds.append(("rsv", handmade.rsv(handmade.rsv_columns(3, 5))))
     seeds.append(("idx", handmade.idx(noise((2, 3), "f8"))))
     seeds.append(("tfrecord", tfrecords.tfrecord(tfrecords.numbered(range(3)))))
