@@ -167,3 +167,57 @@ while threading.active_count() > 1:
 
 def test_iterator_that_a_worker_collects_ends_its_threads(packed):
     subprocess.run([sys.executable, "-c", COLLECTED_ON_A_WORKER, packed], check=True, timeout=50)
+
+
+EXIT_DURING_A_READ = """
+import atexit, threading, time
+atexit.register(time.sleep, 1)
+import numpy as np, fastload as fl
+
+def read():
+    while (ds.take(rows, out=np.zeros(len(rows), "i1")) == 1).all():
+        going.set()
+    print("a read that was cut short returned")
+
+ds, rows, going = fl.open(np.ones(99, "i1"), threads=2), np.zeros(4 << 20, int), threading.Event()
+threading.Thread(target=read, daemon=True).start()
+going.wait()
+time.sleep(0.01)
+"""
+
+
+def test_read_that_the_programs_exit_cuts_short_does_not_return():
+    assert subprocess.check_output([sys.executable, "-c", EXIT_DURING_A_READ], timeout=50) == b""
+
+
+def test_block_shuffle_of_a_large_file_in_fortran_order(tmp_path):
+    rows = np.asfortranarray(np.arange(400_010 * 8, dtype="i4").reshape(-1, 8))
+    np.save(tmp_path / "a.npy", rows)
+    batches = list(fl.open(tmp_path / "a.npy").batches(30_000, shuffle="blocks"))
+    assert_same(np.sort(np.concatenate(batches), axis=0), rows)
+
+
+def test_batches_before_the_cut_of_a_compressed_file_are_delivered():
+    whole, got = gzip.compress(npy(ROWS[:20_000]), 0), []
+    with pytest.raises(fl.FormatError, match="truncated"):
+        got += fl.open([whole, whole[: len(whole) // 2]]).batches(100)
+    assert_same(np.concatenate(got), np.concatenate([ROWS[:20_000], ROWS[:9900]]))
+
+
+def test_first_failed_check_is_reported_across_files_that_are_stored_differently():
+    with pytest.raises(fl.CheckError) as caught:
+        fl.open([npy(np.array([0, 9], "<i4")), npy(np.array([0, 8], ">i4"))], bounds=(0, 1))[::-1]
+    assert (caught.value.index, caught.value.value) == (0, 8)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+def test_link_that_is_pointed_elsewhere_is_a_change(tmp_path):
+    for name, count in (("old", 9), ("new", 8)):
+        np.save(tmp_path / name, np.arange(count))
+    (link := tmp_path / "link").symlink_to("old.npy")
+    ds = fl.open(link)
+    assert ds[[1, 5]].tolist() == [1, 5]
+    link.unlink()
+    link.symlink_to("new.npy")
+    with pytest.raises(fl.FormatError, match="Open it again"):
+        ds[[1, 5]]

@@ -159,7 +159,7 @@ class FixedTable(Table):
             origins
             and len(origins) == 1
             and type(rows) is not range
-            and origins[0].is_at_hand(rows, self.record.size)
+            and origins[0].bring_to_hand(rows, routes[0].extent)
         )
         ranges, failed = self.records.locate(rows, places, not at_hand), []
         for route in routes:

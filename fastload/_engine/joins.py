@@ -21,7 +21,7 @@ from fastload._engine.stream import load_streams
 from fastload._engine.tables import Table
 from fastload._kernels.locate import Locator
 from fastload._values.arrays import Int64s
-from fastload._values.errors import FormatError
+from fastload._values.errors import CheckError, FormatError
 from fastload._values.ragged import concatenated
 
 
@@ -139,12 +139,19 @@ class Chain(Composite):
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         if not len(rows):
             return self.parents[0].read(range(0), targets, 0, context)
-        parts, filled = [], []
+        parts, filled, failed = [], [], []
         for parent, own, there in self._shares(rows, places):
             some, at = _plainest(own, there)
-            if ragged := parent.read(some, targets, at, context):
+            try:
+                ragged = parent.read(some, targets, at, context)
+            except CheckError as error:
+                failed.append(error)  # A later parent may fill an earlier place.
+                continue
+            if ragged:
                 parts.append(ragged)
                 filled.append(listed(own, there)[1])
+        if failed:
+            raise min(failed, key=lambda error: error.index)
         if not parts or (len(parts) == 1 and isinstance(rows, range) and rows.step == 1):
             return parts[0] if parts else {}
         # Ragged records come back parent by parent. Their places tell which is which.

@@ -42,6 +42,7 @@ cdef object local = _local()
 cdef object running = WeakSet()
 # The crew that each of our threads belongs to, by the thread's number.
 cdef dict employers = {}
+cdef bint exiting = False
 
 
 class Abandoned(BaseException):
@@ -128,6 +129,7 @@ cdef class Crew:
     cdef Turn outer              # the item in which this crew was made
     cdef int64_t taken, delivered, turn, ahead
     cdef int64_t end             # items from this number on aren't wanted
+    cdef int64_t count           # of all the items, once that is known
     cdef bint taking             # a thread is advancing `items`
     cdef bint helped             # the consumer works too
     cdef bint quick              # the consumer is better off alone
@@ -205,6 +207,7 @@ cdef class Crew:
             finally:
                 self.taking = turn.taking = False
             if item is self:
+                self.count = min(self.count, turn.number)
                 return self.end_at(turn.number)
             self.offer_item()
             self.results[turn.number] = work(item, turn)
@@ -306,7 +309,7 @@ cdef class Executor:
     def __cinit__(self, items, work, int threads, int64_t ahead=INT64_MAX, bint helps=True):
         cdef Crew crew = Crew.__new__(Crew)
         crew.items, crew.work, crew.outer, crew.process = iter(items), work, current(), os.getpid()
-        crew.ahead, crew.end = max(1, ahead), INT64_MAX
+        crew.ahead, crew.end, crew.count = max(1, ahead), INT64_MAX, INT64_MAX
         crew.results, crew.errors, crew.waiting, crew.passed = {}, {}, {}, set()
         crew.inner = []
         if crew.outer is not None and crew.outer.taking:
@@ -336,8 +339,11 @@ cdef class Executor:
             checkpoint()
             if crew.delivered in crew.errors:
                 raise crew.errors.pop(crew.delivered)
-            if crew.delivered >= crew.end:
+            if crew.delivered >= crew.count:
                 raise StopIteration
+            if crew.delivered >= crew.end:
+                # It mustn't seem to have finished. A thread that outlives the program ends quietly.
+                raise SystemExit if exiting else RuntimeError("the executor was closed")
             if crew.has_item() and (crew.helped or crew.ended is None or crew.ended.rung):
                 crew.do_item(True)
             else:
@@ -368,6 +374,8 @@ def for_each(items, work, int threads):
 @atexit.register
 def stop_all():
     """Python would otherwise stop the threads wherever they are."""
+    global exiting
+    exiting = True
     for executor in sorted(running, key=is_inner):
         executor.close()
 

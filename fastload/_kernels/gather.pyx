@@ -354,11 +354,11 @@ cdef class Job:
         self.mover.finish()
         free(self.buffer)
         self.buffer, self.capacity = NULL, 0
-        # Only now, so that a change during the read is caught too.
+        # Only now, so that a change during the read is caught too. By path, which may have moved.
         for k in range(self.visit_count if outcome == DONE else 0):
             self.visit = &self.visits[k]
             if self.visit.borrowed or self.visit.inode and self.visit.memory:
-                self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(self.visit.handle)
+                self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(-1)
             if self.visit.doubted:
                 outcome = IN_DOUBT
         return outcome

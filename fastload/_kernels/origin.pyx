@@ -244,8 +244,8 @@ cdef class Origin:
         part.memory = self.memory + start if self.memory else NULL
         return part
 
-    def is_at_hand(self, rows, int64_t size):
-        """Whether it is all in memory, or mapped for a gather of these rows of `size` bytes.
+    def bring_to_hand(self, rows, int64_t size):
+        """Map it, if a gather of these rows of `size` bytes would. Say if it is all in memory now.
 
         The order of reads then makes no difference.
         """

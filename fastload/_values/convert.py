@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastload._values.arrays import DType, as_dtype, native
 from fastload._values.floats import is_float, nearest
@@ -13,9 +14,21 @@ from fastload._values.floats import is_float, nearest
 class Convert:
     """Compute `(x / divide - mean) / std` as `dtype`, in the same pass as the read.
 
-    `mean` and `std` are scalars, or one value for each channel along `axis`, which counts within
-    a record. With `divide` alone, the result equals `x.astype(dtype) / divide` bit for bit.
+    With `divide` alone, the result equals `x.astype(dtype) / divide` bit for bit.
 
+    Parameters
+    ----------
+    dtype
+        The result's type. Scaling needs a float.
+    divide
+        One number.
+    mean, std
+        Scalars, or one value for each channel.
+    axis
+        The axis of the channels, counted within a record.
+
+    Examples
+    --------
     >>> fl.load(bytes([0, 51, 255]), format=fl.Layout("u1"), convert=fl.Convert("f4", divide=255))
     array([0. , 0.2, 1. ], dtype=float32)
     """
@@ -27,7 +40,13 @@ class Convert:
     axis: int
 
     def __init__(
-        self, dtype: Any, *, divide: float = 1, mean: Any = 0, std: Any = 1, axis: int = 0
+        self,
+        dtype: DTypeLike,
+        *,
+        divide: float = 1,
+        mean: ArrayLike = 0,
+        std: ArrayLike = 1,
+        axis: int = 0,
     ) -> None:
         dtype = native(as_dtype(dtype))
         divisor, means, stds = (
