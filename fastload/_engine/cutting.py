@@ -7,6 +7,7 @@ import numpy as np
 
 from fastload._engine.damage import Losses
 from fastload._engine.shards import Frames, Place, Problems, Variable
+from fastload._engine.skim import skimming
 from fastload._io.tape import CHUNK, Tape
 from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.errors import FormatError, LimitError, TruncationError
@@ -15,12 +16,20 @@ SKIP_ADVICE = 'on_error="skip" reads the rest.'
 
 
 def cut(
-    shard: Variable, losses: Losses, most: int, limit: int, chunk: int = CHUNK
+    shard: Variable, losses: Losses, most: int, limit: int, chunk: int = CHUNK, skims: bool = False
 ) -> Iterator[tuple[Frames, float]]:
-    """Yield up to `most` records at a time, with how far the source has been read."""
-    tape, framing, record, needed = Tape(shard.source, shard.offset, chunk), shard.framing, 0, 1
+    """Yield up to `most` records at a time, with how far the source has been read.
+
+    With `skims` the records are only to be checked, so the bulk of their bytes may be left unread.
+    """
+    tape = (skims and skimming(shard)) or Tape(shard.source, shard.offset, chunk)
+    framing, record, needed = shard.framing, 0, 1
     while record != shard.count and tape.fill(1):
         place = Place(shard.source, record, tape.offset)
+        if needed < 0 and shard.ending:
+            shard.ending.finish(tape, place, losses)
+            needed = 1
+            continue
         # A length is checked against the file before it is given any memory.
         left = None if tape.source.size is None else tape.source.size - tape.offset
         if needed > limit and (left is None or needed <= left):
@@ -54,6 +63,8 @@ def cut(
         record, needed = record + 1, 1
         if tape.error and not tape.fill(1):
             return _distrust(shard, tape)
+    if shard.ending and record == shard.count and tape.fill(1):
+        shard.ending.finish(tape, Place(shard.source, record, tape.offset), losses)
     _check_end(shard, tape, record, losses)
     shard.source.forget()
 

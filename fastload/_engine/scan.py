@@ -93,7 +93,9 @@ def _scan(
         if settings.verifying and settings.progress:
             settings.progress(item[1])
 
-    for_each(cutting.cut(shard, scan.losses, most, settings.limit), visit, threads)
+    # Verifying reads every byte, since the disk may be what is at fault.
+    chunks = cutting.cut(shard, scan.losses, most, settings.limit, skims=not settings.verifying)
+    for_each(chunks, visit, threads)
     starts.reserve(1, 1)[0] = end
     scan.offsets = starts.finish()
     return scan

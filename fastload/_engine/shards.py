@@ -15,7 +15,9 @@ from fastload._values.arrays import DType, Int64s, Shape
 from fastload._values.errors import FormatError
 
 if TYPE_CHECKING:
+    from fastload._engine.damage import Losses
     from fastload._engine.variable import VariableTable
+    from fastload._kernels.origin import Origin
 
 
 class Field(NamedTuple):
@@ -101,7 +103,10 @@ class Framing(Protocol):
     key: str
 
     def find(self, data: memoryview, ends: Int64s, /) -> tuple[int, int]:
-        """Fill `ends`; return the records found, and the bytes the next needs (0: damaged)."""
+        """Fill `ends`; return the records found, and the bytes that the next needs.
+
+        Those are 0 if it is damaged, and negative if what comes next is for the shard's `Ending`.
+        """
 
     def explain(self, data: memoryview, /) -> tuple[str, type[FormatError]]:
         """Say what is wrong with the damaged record that `data` starts with."""
@@ -113,8 +118,21 @@ class Framing(Protocol):
         """Return the payloads of the intact records."""
 
 
+class Ending(Protocol):
+    """What follows a file's records and belongs to none, such as an end marker."""
+
+    # The least that makes a whole file out of some records.
+    marker: bytes
+
+    def finish(self, tape: Tape, place: Place, losses: "Losses", /) -> None:
+        """Check and pass it. If more records follow, report that and leave the tape at them."""
+
+
 class Decoder(Protocol):
-    """Turns payloads into columns."""
+    """Turns payloads into columns.
+
+    Where records have keys, it also has `key_of(payloads, k) -> str | None`, for error messages.
+    """
 
     columns: Schema
     # The dtype of each column's items in its `Cells`.
@@ -141,6 +159,10 @@ class Variable:
     # Without a decoder: infer(table, wanted fields, whether to guess) gives the table one, and
     # returns what `format=` would have declared.
     infer: Callable[["VariableTable", Collection[Name] | None, bool], object] | None = None
+    ending: Ending | None = None
+    # skim(origin, buffer, offset) stands for reading a local file from a record's start, but fills
+    # only what finding and checking records looks at. It returns whether the next read may skim.
+    skim: Callable[["Origin", memoryview, int], bool] | None = None
 
 
 class Unreadable(NamedTuple):
