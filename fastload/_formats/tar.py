@@ -63,10 +63,9 @@ class SampleFraming:
         # The member after a damaged long name would go by a shortened one.
         extended |= any(mark in bytes(tape.data[:100]) for mark in _EXTENDED)
         tape.take(BLOCK)
-        # Stepping over a body is safer than searching it: it may be a tar itself.
-        size += -size % BLOCK
-        if 0 < size < MOST_SURPLUS and tape.fill(size + BLOCK) and is_header(tape.data[size:]):
-            tape.take(size)
+        # The size may be what is damaged, so it is trusted only to step over a body that is a tar.
+        if size > 0 and tape.fill(BLOCK) and is_header(tape.data):
+            tape.skip(size + -size % BLOCK)
         _find_header(tape)
         while True:
             status, span, own = kernel.first_member(tape.data)

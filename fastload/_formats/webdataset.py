@@ -210,7 +210,7 @@ def _sniff(probe: Probe) -> Fit:
     if is_header(probe.head):
         return Fit.CERTAIN if probe.head[257:262] == b"ustar" else Fit.LIKELY
     # A tar without members is all zeros, as much else is.
-    empty = probe.head.startswith(FRAMING.marker) and probe.name.endswith((".tar", ".tgz"))
+    empty = probe.head.startswith(FRAMING.marker) and probe.name.endswith(".tar")
     return Fit.LIKELY if empty else Fit.NO
 
 
@@ -221,7 +221,5 @@ def _describe(probe: Probe) -> list[Description]:
 
 
 FORMATS = [
-    Format(
-        "webdataset", r"\.(tar|tgz)$", _sniff, _describe, write, has_signature=True, appends=True
-    )
+    Format("webdataset", r"\.tar$", _sniff, _describe, write, has_signature=True, appends=True)
 ]
