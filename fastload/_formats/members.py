@@ -106,7 +106,7 @@ def array_runs(data: object, positions: Int64s, sizes: Int64s) -> Iterator[Array
             continue
         # The kernel finds the first length only in a header that is spelled as numpy does it.
         if kind.length != lengths[run[0]] or kind.length == -1:
-            lengths[run] = kind.length
+            lengths[run] = kind.length or 0
         room = (sizes[run] - headers[run]) // (kind.dtype.itemsize * prod(kind.row))
         if len(run := run[abs(lengths[run]) <= room]):
             own = lengths[run]

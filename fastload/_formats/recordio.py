@@ -12,7 +12,8 @@ is record 0, which may come first instead. Its first label is one more than the 
 """
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+
 
 import numpy as np
 
@@ -75,7 +76,8 @@ class _PartFraming:
         return payloads.select(sizes >= 0) if problems else payloads, problems
 
 
-class _Bookkeeping(NamedTuple):
+@dataclass
+class _Bookkeeping:
     """InsightFace's last records. `claim` is the first label of a record 0 that came first."""
 
     claim: float = NO_CLAIM

@@ -118,7 +118,7 @@ class SampleDecoder:
 
 
 def _where(mask: Any) -> list[int]:
-    return np.flatnonzero(mask).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(mask).tolist()
 
 
 def _cells(reading: Reading, data: Any, positions: Int64s, sizes: Int64s) -> tuple[Cells, Any]:

@@ -101,11 +101,11 @@ def _samples(keys: Strings, batch: Batch) -> Bytes:
         raise ValueError(
             f'arrays get the extension ".npy", so two of {[*batch]} would be one field'
         )
-    sizes, names = np.zeros(len(keys), np.int64), (raw_bytes(keys.values), keys.offsets)
+    sizes, texts = np.zeros(len(keys), np.int64), raw_bytes(keys.values)
     for column in columns:
-        kernel.write_members(None, sizes, *names, *column)
+        kernel.write_members(None, sizes, texts, keys.offsets, *column)
     places = offsets_of(sizes)
     samples = np.zeros(places[-1], BYTE)
     for column in columns:
-        kernel.write_members(samples, places[:-1], *names, *column)
+        kernel.write_members(samples, places[:-1], texts, keys.offsets, *column)
     return samples
