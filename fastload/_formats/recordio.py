@@ -14,7 +14,6 @@ is record 0, which may come first instead. Its first label is one more than the 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-
 import numpy as np
 
 from fastload._engine.cutting import SKIP_ADVICE
