@@ -21,6 +21,7 @@ from fastload._values import types
 BATCH_SIZE = 4 << 20
 # The other formats hold one unnamed array.
 WITH_FIELDS = {"npz", "tfrecord", "cifar10", "cifar100", "rsv", "groundtruth"}
+WITH_FIELDS |= {"webdataset"}
 
 
 def convert(

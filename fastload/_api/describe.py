@@ -212,6 +212,7 @@ def _start_of(part: Any, most: int = sys.maxsize, enough: int = sys.maxsize) -> 
             data, count = data + chunk.data[: ends[-1]], count + len(ends)
             if count == most or len(data) >= enough:
                 break
+        data += part.ending.marker if part.ending else b""
     elif open_description(part, Settings())[0].streams():
         for _, records, _ in extent.cut(part, STRICT, False):
             data += records[: most * part.record.size - len(data)]

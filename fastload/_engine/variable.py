@@ -10,7 +10,7 @@ import numpy as np
 from fastload._engine import cutting
 from fastload._engine.damage import STRICT, Losses
 from fastload._engine.fetch import Spans
-from fastload._engine.options import Settings
+from fastload._engine.options import Budget, Settings
 from fastload._engine.plan import Output
 from fastload._engine.routes import item_route
 from fastload._engine.rows import Context, Places, Rows, Targets, listed, pieces
@@ -118,6 +118,17 @@ class VariableTable(Table):
     def place(self, row: int) -> Place:
         k, record = self.shard_of(row)
         return Place(self.sources[k], record, int(self.scans[k].offsets[record]))
+
+    def key_of(self, row: int) -> str | None:
+        """A row's key for an error message, in a format whose records have keys."""
+        if not (key_of := getattr(self.decoder, "key_of", None)):
+            return None
+        rows, context = np.array([row]), Context(Budget(self.settings.limit))
+        ranges = self.records.locate(rows, 0, True)
+        data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
+        frames = Frames(data, starts, ends, np.arange(1), partial(self._place_of, rows))
+        payloads = self.framing.open(frames)[0]
+        return key_of(payloads, 0) if len(payloads.ids) else None
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         builder = Builder(self.schema, targets, context.budget, len(rows))

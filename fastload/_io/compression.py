@@ -34,6 +34,8 @@ def check_choice(compression: Any) -> None:
 def split_suffix(name: str) -> tuple[str, str | None]:
     """A lower-case name without its compression suffix, and the codec that the suffix names."""
     stem, dot, suffix = name.lower().rpartition(".")
+    if dot + suffix == ".tgz":
+        return f"{stem}.tar", "gzip"
     codec = SUFFIXES.get(dot + suffix)
     return (stem if codec else stem + dot + suffix), codec
 

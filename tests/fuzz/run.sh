@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 seconds=${1:-300}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(files examples layouts pickles)
+((${#targets[@]})) || targets=(files examples layouts pickles tars recordio)
 
 python -c "import atheris" 2>/dev/null || python -m pip install -q atheris
 CC=clang bash tests/builds/instrument.sh build/fuzz -fsanitize=address,fuzzer-no-link

@@ -7,11 +7,13 @@ ways of reading a file must agree with each other.
 import gzip
 import pickle
 import struct
+import tarfile
 import warnings
 import zipfile
 from contextlib import suppress
 
 import handmade
+import image_shards
 import numpy as np
 import tfrecords
 from handmade import PACK, Trickle, noise
@@ -225,7 +227,41 @@ def pickle_seeds():
     yield b"\0\0(dp1\nS'labels'\np2\n(lp3\nI1\naL2L\nasS'da\\x74a'\ng3\ns."
 
 
+# Tars, with the checksums made here so that mutations reach what the headers say
+
+
+def tars(data):
+    which, how = data[:2].ljust(2, b"\0")
+    blocks = [each.ljust(512, b"\0")[:512] for each in data[2:].split(SEPARATOR)[:64]]
+    mended = [image_shards.signed(each) if each[257:259] == b"us" else each for each in blocks]
+    read_two_ways(b"".join(blocks if which & 1 else mended), how, "webdataset")
+
+
+def tar_seeds():
+    for dialect in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        members = [("d", {"type": tarfile.DIRTYPE})]
+        for k, key in enumerate(["a", "d/" * 55 + "b"]):
+            members += [(f"{key}.cls", b"-12"), (f"{key}.npy", handmade.npy(noise((k, 2))))]
+        content = image_shards.tar(members, dialect)[:8192]
+        blocks = [content[at : at + 512].rstrip(b"\0") for at in range(0, len(content), 512)]
+        for how in (0, 4, 7, 8):
+            yield bytes([0, how]) + SEPARATOR.join(blocks)
+
+
+def recordio(data):
+    read_two_ways(data[2:], data[1] if len(data) > 1 else 0, "recordio")
+
+
+def recordio_seeds():
+    images = [b"abc", b"abcd" + image_shards.MAGIC * 2]
+    contents = [image_shards.insightface(images, order) for order in ("0ip", "i0p", "i")]
+    contents.append(contents[2] + image_shards.image_record(b"x", [1, 2], 3))
+    return [bytes([0, how]) + content for content in contents for how in (0, 4, 7, 8)]
+
+
 TARGETS = {
+    "tars": (tars, tar_seeds),
+    "recordio": (recordio, recordio_seeds),
     "files": (files, file_seeds),
     "examples": (examples, example_seeds),
     "layouts": (layouts, layout_seeds),
