@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
 from fastload._api.torch_load import load
+from fastload._values.types import BatchesOptions
 
 __all__ = ["Loader", "load"]
 
@@ -56,12 +57,13 @@ class Loader(Batches):
         *,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
-        **batches_options: Any,
+        **batches_options: Unpack[BatchesOptions],
     ) -> None:
         given = {k: each for k, each in batches_options.items() if k in ("rank", "world_size")}
         if len(given) < 2 and given.get("world_size") != 1:
             self._given, self._group = given, _process_group()
-        super().__init__(ds, batch_size, **((self._group or {}) | batches_options))
+        options: Any = {**(self._group or {}), **batches_options}
+        super().__init__(ds, batch_size, **options)
         self._device = None if device is None else torch.device(device)
         self._pin_memory = pin_memory and _can_pin()
         if pin_memory and not self._pin_memory:

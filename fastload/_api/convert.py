@@ -20,7 +20,16 @@ from fastload._values import types
 
 BATCH_SIZE = 4 << 20
 # The other formats hold one unnamed array.
-WITH_FIELDS = {"npz", "safetensors", "tfrecord", "cifar10", "cifar100", "rsv", "groundtruth"}
+WITH_FIELDS = {
+    "npz",
+    "safetensors",
+    "tfrecord",
+    "webdataset",
+    "cifar10",
+    "cifar100",
+    "rsv",
+    "groundtruth",
+}
 
 
 def convert(

@@ -1,7 +1,7 @@
 """`fastload.torch.load`: `load`, with tensors for arrays."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,7 +14,12 @@ from fastload._values.tensors import tensor_of, torch_module
 __all__ = ["load"]
 
 
-def load(source: types.Source, *, device: Any = None, **load_options: Any) -> Any:
+def load(
+    source: types.Source,
+    *,
+    device: types.Device | str | int | None = None,
+    **load_options: Unpack[types.LoadOptions],
+) -> Any:
     """As `fastload.load`, but numeric arrays arrive as tensors, without a copy.
 
     bfloat16 and the 8-bit floats don't need ml_dtypes. `Ragged` columns stay as they are.
@@ -36,11 +41,11 @@ def load(source: types.Source, *, device: Any = None, **load_options: Any) -> An
     >>> fastload.torch.load("model.safetensors", convert="bfloat16")
     {'bias': tensor([1., 1.], dtype=torch.bfloat16)}
     """
-    device, out = (
+    place, out = (
         torch_module().device("cpu" if device is None else device),
         load_options.get("out"),
     )
-    token = TORCH_DEVICE.set(device)
+    token = TORCH_DEVICE.set(place)
     try:
         result = arrays.load(source, **load_options)
     finally:
@@ -52,7 +57,7 @@ def load(source: types.Source, *, device: Any = None, **load_options: Any) -> An
             return value
         if value.dtype.kind not in "biuc" and not is_float(value.dtype):
             return value
-        return tensor_of(value) if device.type == "cpu" else tensor_of(value).to(device)
+        return tensor_of(value) if place.type == "cpu" else tensor_of(value).to(place)
 
     return {n: moved(v) for n, v in result.items()} if isinstance(result, dict) else moved(result)
 

@@ -311,14 +311,29 @@ class Dataset(Readable):
     ) -> Batches:
         """Batches for training; each `for` loop over them is one epoch.
 
-        shuffle: False, True for a global shuffle, or "blocks" for data that is larger than memory.
-        drop_last: Whether to drop a last step that isn't full. With several ranks it must be
-            given: True to train, False to evaluate every record once.
-        pad_last: Whether to fill the last step with records from the epoch's start, in place of
+        Parameters
+        ----------
+        batch_size
+            The records in one rank's batch.
+        shuffle
+            False, True for a global shuffle, or "blocks" for data that is larger than memory.
+        seed
+            Fixes the order and the transform's `rng`. Use the same on every rank.
+        drop_last
+            Whether to drop a last step that isn't full. With several ranks it must be given: True
+            to train, False to evaluate every record once.
+        pad_last
+            Whether to fill the last step with records from the epoch's start, in place of
             `drop_last`. Every batch then has a bool field "valid" that marks the real ones.
-        transform: `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
-        prefetch: How many batches are prepared ahead. 0 uses no threads.
+        rank, world_size
+            Which part of each step to give, and how many parts there are.
+        transform
+            `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
+        prefetch
+            How many batches are prepared ahead. 0 uses no threads.
 
+        Examples
+        --------
         >>> [batch.tolist() for batch in fl.open(np.arange(5)).batches(2)]
         [[0, 1], [2, 3], [4]]
         """

@@ -9,11 +9,13 @@ from fastload._formats import (
     megatron,
     npy,
     npz,
+    recordio,
     rsv,
     safetensors,
     tfrecord,
     vecs,
     vector_bin,
+    webdataset,
 )
 from fastload._formats.format import Format
 
@@ -24,6 +26,8 @@ FORMATS: dict[str, Format] = {
         tfrecord,
         npz,
         safetensors,
+        webdataset,
+        recordio,
         llmc,
         megatron,
         idx,

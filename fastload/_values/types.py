@@ -2,8 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -44,3 +44,37 @@ Out: TypeAlias = Writable | Mapping[str, Writable] | None
 Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2", "zstd"] | None
 OnError: TypeAlias = Literal["raise", "skip"]
 Shuffle: TypeAlias = bool | Literal["blocks"]
+
+
+class Device(Protocol):
+    """A torch device, named without importing torch."""
+
+    @property
+    def type(self) -> str: ...
+
+
+class LoadOptions(TypedDict, total=False):
+    format: Formats
+    fields: FieldNames
+    rows: Any
+    convert: Conversions
+    bounds: Intervals
+    out: Out
+    compression: Compression
+    on_error: OnError
+    max_bytes: int | None
+    threads: int | None
+    progress: bool
+    stack: bool
+    classes: Sequence[str] | None
+
+
+class BatchesOptions(TypedDict, total=False):
+    shuffle: Shuffle
+    seed: int
+    drop_last: bool | None
+    pad_last: bool
+    rank: int
+    world_size: int
+    transform: Callable[[Any, Any], object] | None
+    prefetch: int
