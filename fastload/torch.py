@@ -59,11 +59,11 @@ class Loader(Batches):
         device: torch.device | str | int | None = None,
         **batches_options: Unpack[BatchesOptions],
     ) -> None:
-        given = {k: each for k, each in batches_options.items() if k in ("rank", "world_size")}
+        options: dict[str, Any] = dict(batches_options)
+        given = {k: each for k, each in options.items() if k in ("rank", "world_size")}
         if len(given) < 2 and given.get("world_size") != 1:
             self._given, self._group = given, _process_group()
-        options: Any = {**(self._group or {}), **batches_options}
-        super().__init__(ds, batch_size, **options)
+        super().__init__(ds, batch_size, **((self._group or {}) | options))
         self._device = None if device is None else torch.device(device)
         self._pin_memory = pin_memory and _can_pin()
         if pin_memory and not self._pin_memory:

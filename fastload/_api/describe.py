@@ -1,7 +1,7 @@
 """Looking at one file without loading it."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from math import prod
@@ -23,7 +23,7 @@ from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, take
-from fastload._engine.shards import Fixed, Unreadable, Variable
+from fastload._engine.shards import Description, Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
 from fastload._engine.variable import MOST_RECORDS
 from fastload._formats import FORMATS as KNOWN
@@ -238,8 +238,9 @@ def head(
     """
     settings, found, columns = Settings(), dict[str | None, Any](), dict[str | None, Any]()
     with _one(file, format) as source:
+        parts: Sequence[Description] = ()
         if isinstance(source, Folder):
-            found, parts = dict(open_source([source], format, "auto", settings).fields), []
+            found = dict(open_source([source], format, "auto", settings).fields)
         else:
             parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
         for part in readable(parts, fields):

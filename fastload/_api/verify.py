@@ -28,8 +28,17 @@ BEFORE_IMAGES = 0.1
 
 @dataclass(frozen=True)
 class Report:
-    """What `verify` found: the number of good `records`, and `problems` as `FormatError`s.
+    """What `verify` found.
 
+    Parameters
+    ----------
+    records
+        The number of good records.
+    problems
+        What is wrong, as `FormatError`s.
+
+    Examples
+    --------
     >>> fl.verify(bytes(5), format=fl.Layout("<u2")).records
     2
     """
@@ -41,6 +50,8 @@ class Report:
     def ok(self) -> bool:
         """Whether there are no problems.
 
+        Examples
+        --------
         >>> fl.verify(bytes(5), format=fl.Layout("<u2")).ok
         False
         """

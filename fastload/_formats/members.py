@@ -20,7 +20,7 @@ from fastload._values.errors import FormatError, LimitError
 LARGEST_ROW = 1 << 40
 
 
-class Listing(NamedTuple):
+class Members(NamedTuple):
     keys: Bytes
     key_offsets: Int64s
     # For each member: the number of its extension, its body's position (-1 for a link), and size.
@@ -29,7 +29,7 @@ class Listing(NamedTuple):
     fields: list[str]  # of each extension; those that differ only in case have the same
 
     @classmethod
-    def of(cls, frames: Frames) -> "Listing":
+    def of(cls, frames: Frames) -> "Members":
         found = tar.list_members(frames.data, frames.starts, frames.ends)
         if found is None:
             raise frames.place(int(frames.ids[0])).error(TOO_MANY, LimitError)

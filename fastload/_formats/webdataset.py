@@ -15,7 +15,7 @@ from fastload._engine.shards import Cells, Description, Frames, Problems, Variab
 from fastload._engine.variable import VariableTable
 from fastload._formats import literal
 from fastload._formats.format import Fit, Format
-from fastload._formats.members import TOO_MANY, ArrayKind, Listing, array_runs
+from fastload._formats.members import TOO_MANY, ArrayKind, Members, array_runs
 from fastload._formats.tar import SampleFraming, is_header
 from fastload._formats.webdataset_writer import KEY, holds, write
 from fastload._io.probe import Probe
@@ -65,10 +65,10 @@ class SampleDecoder:
         return SampleDecoder({str(name): self.readings[str(name)] for name in names})
 
     def key_of(self, payloads: Frames, k: int) -> str | None:
-        return Listing.of(payloads.select(slice(k, k + 1))).key(0) or None
+        return Members.of(payloads.select(slice(k, k + 1))).key(0) or None
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
-        listing = Listing.of(payloads)
+        listing = Members.of(payloads)
         chosen, repeats = listing.choose(self.choices)
         bad = (repeats >= 0) | (chosen < 0).any(0) | (listing.firsts[1:] == listing.firsts[:-1])
         if bad.any():
@@ -83,7 +83,7 @@ class SampleDecoder:
         return [cells[name] for name in self.readings], []
 
     def _without(
-        self, payloads: Frames, listing: Listing, faults: dict[int, str]
+        self, payloads: Frames, listing: Members, faults: dict[int, str]
     ) -> tuple[list[Cells], Problems]:
         cells, problems = self.decode(
             payloads.select(np.delete(np.arange(len(payloads.ids)), [*faults]))
@@ -92,7 +92,7 @@ class SampleDecoder:
             problems.append((int(payloads.ids[k]), f"sample {listing.key(k)!r:.300} {fault}"))
         return cells, problems
 
-    def _fault(self, listing: Listing, k: int, chosen: Int64s, repeat: int) -> str:
+    def _fault(self, listing: Members, k: int, chosen: Int64s, repeat: int) -> str:
         own = range(listing.firsts[k], listing.firsts[k + 1])
         if not own:
             return "has a damaged header. The file changed after it was indexed."
@@ -105,7 +105,7 @@ class SampleDecoder:
             'of two, or leave such samples out with on_error="skip".'
         )
 
-    def _unfit(self, listing: Listing, name: str, member: int) -> str:
+    def _unfit(self, listing: Members, name: str, member: int) -> str:
         start = f"has a {listing.field(member)!r:.80} that is"
         if listing.members[member, 1] < 0:
             return (
@@ -166,7 +166,7 @@ def _shared(kinds: Iterable[ArrayKind | None]) -> list[Any]:
 
 class _FieldSurveyor:
     def look(self, payloads: Frames) -> Summary:
-        listing = Listing.of(payloads)
+        listing = Members.of(payloads)
         summary: Summary = {field: [] for field in listing.fields}
         for field in filter(lambda field: holds(field, "npy"), summary):
             own = [k for k, each in enumerate(listing.fields) if each == field]
