@@ -16,6 +16,7 @@ import string
 import threading
 import time
 import urllib.request
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -123,6 +124,7 @@ class Connections:
         self._ca_file, self._tls_lock = ca_file, threading.Lock()
         self._tls: ssl.SSLContext | None = None
         self._hosts: dict[object, tuple[SplitResult | None, list[HTTPConnection]]] = {}
+        weakref.finalize(self, _close_idle, self._hosts)
 
     def get(self, url: SplitResult, headers: Mapping[str, str]) -> Reply:
         from urllib3.exceptions import HTTPError
@@ -170,6 +172,12 @@ class Connections:
         waiting.aside(connection.connect, discard=connection.close)
         connection.timeout, connection.response_class = waiting.TICK, _WakefulResponse
         return connection
+
+
+def _close_idle(hosts: Mapping[object, tuple[object, list[HTTPConnection]]]) -> None:
+    for _, idle in list(hosts.values()):
+        while connection := _reuse(idle):
+            connection.close()
 
 
 def _reuse(idle: list[HTTPConnection]) -> HTTPConnection | None:
