@@ -192,8 +192,10 @@ class CacheFolder:
         return entry
 
     def _build(self, name: str, content: Iterable[memoryview], size: int) -> Entry | None:
-        if entry := self._find(name):
-            return entry
+        # An entry can be evicted at any moment until it is held.
+        with suppress(FileNotFoundError):
+            if entry := self._find(name):
+                return entry
         self._sweep(name)
         # A damaged file goes first, so that it doesn't take up the room of its successor.
         if os.path.lexists(self._path(name)):
@@ -212,7 +214,8 @@ class CacheFolder:
         if name in self._held():
             raise FileExistsError(f"{self._path(name)} is damaged, but still in use")
         gate.truncate(0)  # The total is counted again when it is next needed.
-        os.unlink(self._path(name))
+        with suppress(FileNotFoundError):
+            os.unlink(self._path(name))
 
     def _write(
         self, name: str, content: Iterable[memoryview], size: int, file: FileIO
@@ -250,7 +253,7 @@ class CacheFolder:
                 with suppress(FileNotFoundError):
                     stat = os.stat(path)
                     needed += stat.st_size
-                    written += stat.st_blocks * 512 if hasattr(stat, "st_blocks") else stat.st_size
+                    written += getattr(stat, "st_blocks", stat.st_size // 512) * 512
         total = _read_total(gate)
         if total is None or total + needed > self._limit(total + written):
             if self._sweep():

@@ -177,6 +177,15 @@ def test_damaged_entry_is_rebuilt(folder, bound, damage):
     assert read(put(folder, "a")) == content("a")
 
 
+@posix
+def test_entry_that_is_evicted_while_it_is_verified_is_rebuilt(folder, monkeypatch):
+    path = put(folder, "a").path
+    monkeypatch.setattr(folder, "find", lambda key: None)
+    monkeypatch.setattr(locks, "checkpoint", lambda: os.unlink(path))
+    os.utime(path)
+    assert read(put(folder, "a")) == content("a")
+
+
 def test_damaged_entry_in_use_is_neither_served_nor_replaced(folder):
     entry = put(folder, "a")
     Path(entry.path).write_bytes(b"damaged")
