@@ -25,6 +25,7 @@ from io import FileIO
 from typing import Any, NamedTuple, NoReturn
 
 from fastload._io import locks
+from fastload._kernels.executor import checkpoint
 from fastload._kernels.tfrecord import crc32c
 
 # Part of every entry's name, so that releases with different entries can share a folder.
@@ -382,7 +383,7 @@ def _sound(path: str, name: str, size: int) -> bool:
     with open(path, "rb") as file:
         while size > 0 and (data := file.read(min(size, 1 << 20))):
             crc, size = crc32c(data, crc), size - len(data)
-            locks.checkpoint()
+            checkpoint()
         return file.read(CHECKSUM + 1) == crc.to_bytes(CHECKSUM, "little")
 
 

@@ -14,6 +14,8 @@ from contextlib import suppress
 from io import FileIO
 from typing import TypeVar
 
+from fastload._kernels.executor import checkpoint
+
 T = TypeVar("T")
 
 # A fork waits for this, so that it never finds a lock or a lease half made.
@@ -54,10 +56,6 @@ else:
         before=_guard.acquire, after_in_parent=_guard.release, after_in_child=_guard.release
     )
     os.register_at_fork(after_in_child=_close_inherited_locks)
-
-
-def checkpoint() -> None:
-    """Called again and again during a wait. Replace it with a function that raises to give up."""
 
 
 def private(path: str, flags: int) -> int:

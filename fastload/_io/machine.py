@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from functools import cache
 from math import ceil
 
@@ -50,31 +49,6 @@ def cache_home() -> str:
         return os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
-
-
-def lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-        import time
-
-        # Windows' own waiting lock gives up after ten seconds.
-        while True:
-            with suppress(PermissionError):
-                return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            time.sleep(0.05)
-    import fcntl
-
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-
-
-def unlock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        return msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-    import fcntl
-
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _job_cpus() -> int:

@@ -26,8 +26,8 @@ def read(path, **options):
 
 
 def entries(folder):
-    """Each non-empty file under `folder`, with what would show that it was rewritten."""
-    stats = {file: file.stat() for file in folder.rglob("*") if file.is_file()}
+    """Each entry in `folder`, with what would show that it was rewritten."""
+    stats = {file: file.stat() for file in folder.glob("*") if file.is_file()}
     return {file: (stat.st_ino, stat.st_mtime_ns) for file, stat in stats.items() if stat.st_size}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from fastload._kernels.executor import checkpoint as checkpoint
 from fastload._values.errors import printable
 
 T = TypeVar("T")
@@ -16,14 +17,6 @@ TIMEOUT = 20.0  # Seconds for which a server may stay silent.
 ATTEMPTS = 8
 BACKOFF = 0.1  # Seconds before the second attempt. Each later pause is twice as long.
 LONGEST_PAUSE = 10.0
-
-
-def _carry_on() -> None:
-    pass
-
-
-# Every wait calls this on the waiting thread. It raises a BaseException to abandon the work.
-checkpoint: Callable[[], None] = _carry_on
 
 
 class Setback(Exception):
@@ -65,7 +58,7 @@ class Attempts:
 _jitter = random.SystemRandom()
 
 
-def aside(call: Callable[[], T], discard: Callable[[], None] = _carry_on) -> T:
+def aside(call: Callable[[], T], discard: Callable[[], None] = lambda: None) -> T:
     """Wait for a call that can't be interrupted. If it is abandoned, `discard` runs after it."""
     future: Future[T] = Future()
 
