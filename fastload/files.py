@@ -1,9 +1,10 @@
-"""What the command line does with files, as functions: find, describe, sample and convert them."""
+"""What the command line does with files and with the cache, as functions."""
 
+from fastload._api.cache import cache_info, clear_cache
 from fastload._api.convert import convert
 from fastload._api.describe import FORMATS, check, describe, find, head
 
-__all__ = ["FORMATS", "check", "convert", "describe", "find", "head"]
+__all__ = ["FORMATS", "cache_info", "check", "clear_cache", "convert", "describe", "find", "head"]
 
-for _function in (check, convert, describe, find, head):
+for _function in (cache_info, check, clear_cache, convert, describe, find, head):
     _function.__module__ = __name__

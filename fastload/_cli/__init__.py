@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fastload import __version__
-from fastload._cli import convert, info, show, verify
+from fastload._cli import cache, convert, info, show, verify
 from fastload._cli.terminal import EXPECTED, UsageError, fail
 from fastload.files import FORMATS
 
-COMMANDS = {"info": info, "verify": verify, "convert": convert, "show": show}
+COMMANDS = {"info": info, "verify": verify, "convert": convert, "show": show, "cache": cache}
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -24,7 +24,8 @@ examples:
   fastload convert base.fvecs base.npy
   fastload show test_batch.bin --png grid.png
 
-A file may be a glob, or - for standard input. `fastload COMMAND --help` says more.
+A file may be a glob, a URL, or - for standard input.
+`fastload COMMAND --help` says more.
 Exit status: 0 fine, 1 bad data, 2 a wrong command or a missing file."""
 
 
@@ -54,6 +55,8 @@ def _parser() -> _Parser:
             formatter_class=style,
         )
         module.add_arguments(command)
+        if module is cache:
+            continue
         command.add_argument(
             "--format",
             choices=FORMATS,

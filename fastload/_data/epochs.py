@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastload._data.order import GLOBAL, Blocks, permuted, share
+from fastload._engine.distant import READS_AT_ONCE
 from fastload._engine.fetch import Forward, Held, hold
 from fastload._engine.options import Budget
 from fastload._engine.rows import Context, Rows, RowSource, Runs
@@ -46,9 +47,19 @@ class Epoch(NamedTuple):
         return range(start + mine.start, start + mine.stop)
 
     def shuffled(self, seed: int, number: int) -> Iterator[Step]:
+        """Remote records come by way of the cache, and those of several steps at once."""
         key = (self.source.index(), GLOBAL, seed, number)
-        for positions in map(self.positions, self.starts):
-            yield positions.start, permuted(positions, *key), ()
+        if not any(table.remote and not table.native() for table in self.source.tables()):
+            for positions in map(self.positions, self.starts):
+                yield positions.start, permuted(positions, *key), ()
+            return
+
+        def read(start: int) -> tuple[tuple[int, Rows], Window]:
+            rows = permuted(positions := self.positions(start), *key)
+            return (positions.start, rows), hold(self.source, rows, Context(Budget(0), 1), True)
+
+        for (position, rows), window in self._prefetched(self.starts, read, READS_AT_ONCE // 2):
+            yield position, rows, [window]
 
     def in_order(self) -> Iterator[Step]:
         """Compressed files are streamed, and only the decoding of their records is parallel."""
@@ -68,7 +79,10 @@ class Epoch(NamedTuple):
                 forward.finish()
             return steps, window
 
-        for steps, window in self._prefetched(groups, read):
+        # Ranges can be fetched in any order, unlike the bytes of a stream.
+        tables = source.tables()
+        overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
+        for steps, window in self._prefetched(groups, read, READS_AT_ONCE if overlap else 1):
             yield from ((positions.start, positions, [window]) for positions in steps)
 
     def in_blocks(self, blocks: Blocks) -> Iterator[Step]:
@@ -96,9 +110,10 @@ class Epoch(NamedTuple):
             yield positions.start, np.concatenate(rows), held
 
     def _prefetched(
-        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Window]]
+        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Window]], depth: int = 1
     ) -> Iterator[tuple[Item, Window]]:
-        windows = Executor(numbers, lambda number, _: read(number), int(self.ahead), 1, False)
+        threads = depth * self.ahead
+        windows = Executor(numbers, lambda number, _: read(number), threads, depth, False)
         try:
             yield from windows
         finally:

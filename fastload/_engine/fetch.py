@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastload._engine.distant import copy_from_segments
 from fastload._engine.rows import Context, Rows, RowSource
 from fastload._io.source import Seekable
 from fastload._io.tape import Tape
@@ -58,10 +59,11 @@ class Spans(NamedTuple):
 
 
 class Held:
-    """Some spans of a table, in memory."""
+    """Some spans of a table, in memory. With `keep`, remote ones come by way of the cache."""
 
-    def __init__(self, table: "Table", spans: Spans, context: Context) -> None:
-        self.spans = spans = spans.merged(getattr(table.sources[0], "widest_gap", 4096))
+    def __init__(self, table: "Table", spans: Spans, context: Context, keep: bool = False) -> None:
+        gap = 0 if keep else getattr(table.sources[0], "widest_gap", 4096)
+        self.spans = spans = spans.merged(gap)
         self.offsets = offsets_of(spans.stops - spans.starts)
         # One number orders places in all the shards.
         self.scale = int(spans.stops.max(initial=0)) + 1
@@ -72,20 +74,27 @@ class Held:
             ranges = Ranges(spans.shards, spans.starts, np.diff(self.offsets), 0, 1, True)
             gather([BYTEWISE], {None: data}, origins, ranges)
             return
-        reads = [*self._reads(table, data.data, context.forward)]
+        left = [*spans, self.offsets[:-1]]
+        if keep:
+            shards, owners = np.unique(spans.shards, return_inverse=True)
+            sources = [*map(table.seekable, shards.tolist())]
+            owners, *rest = copy_from_segments(sources, owners, spans.starts, spans.stops, data)
+            left = [shards[owners], *rest]
+        reads = [*_reads(table, left, data.data, context.forward)]
         threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
         for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
 
-    def _reads(
-        self, table: "Table", data: memoryview, forward: "Forward | None"
-    ) -> Iterator[tuple[Seekable, memoryview, int]]:
-        """The reads that can be made at once. Those of a stream are made on the way."""
-        for k, start, stop, at in np.array([*self.spans, self.offsets[:-1]]).T.tolist():
-            buffer = data[at : at + stop - start]
-            if not (forward and forward.read(table, k, buffer, start)):
-                source = table.seekable(k)
-                for done in range(0, len(buffer), source.largest_read):
-                    yield source, buffer[done : done + source.largest_read], start + done
+
+def _reads(
+    table: "Table", spans: list[Int64s], data: memoryview, forward: "Forward | None"
+) -> Iterator[tuple[Seekable, memoryview, int]]:
+    """The reads of spans, each with its place, that can be made at once. Streams are read here."""
+    for k, start, stop, at in np.array(spans).T.tolist():
+        buffer = data[at : at + stop - start]
+        if not (forward and forward.read(table, k, buffer, start)):
+            source = table.seekable(k)
+            for done in range(0, len(buffer), source.largest_read):
+                yield source, buffer[done : done + source.largest_read], start + done
 
 
 def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[list[Origin], Ranges]:
@@ -102,7 +111,9 @@ def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[lis
     return [held.origin for held in helds], moved
 
 
-def hold(source: RowSource, rows: Rows, context: Context) -> dict["Table", Held]:
+def hold(
+    source: RowSource, rows: Rows, context: Context, keep: bool = False
+) -> dict["Table", Held]:
     """Fetch the bytes of a source's rows ahead of the reads that will want them."""
     found: dict[Table, list[Spans]] = {}
     asked = [(source, rows)]
@@ -111,7 +122,9 @@ def hold(source: RowSource, rows: Rows, context: Context) -> dict["Table", Held]
         for table in () if each.parents else each.tables():
             if len(some) and not table.in_memory() and (spans := table.spans(some)):
                 found.setdefault(table, []).append(spans)
-    return {table: Held(table, Spans.joined(spans), context) for table, spans in found.items()}
+    return {
+        table: Held(table, Spans.joined(spans), context, keep) for table, spans in found.items()
+    }
 
 
 class Forward:

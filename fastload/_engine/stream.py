@@ -56,7 +56,7 @@ def stream(table: "Table", builder: Builder, context: Context) -> None:
         for_each(chunks(), put, threads)
 
     def by_shard(k: int, turn: Turn) -> None:
-        """Inflating is the slow step, and it can only be shared out a file at a time."""
+        """Inflating or waiting is the slow step, and it can only be shared out a file at a time."""
         aside = Builder(builder.schema, {}, builder.budget)
         try:
             by_chunk(range(k, k + 1), aside, 1)
@@ -67,8 +67,8 @@ def stream(table: "Table", builder: Builder, context: Context) -> None:
                 raise CheckError(before + error.index, error.value, error._message) from None
         builder.absorb(aside, ends[k] / ends[-1], turn)
 
-    packed = sum([not isinstance(each, Seekable) for each in table.sources])
-    if packed > 1 and threads > 1 and not builder.targets:
+    slow = sum([table.remote or not isinstance(each, Seekable) for each in table.sources])
+    if slow > 1 and threads > 1 and not builder.targets:
         for_each(range(len(sizes)), by_shard, threads)
     else:
         by_chunk(range(len(sizes)), builder, threads)

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from fastload._engine.damage import Losses
+from fastload._engine.distant import shards_at_once
 from fastload._engine.fetch import Forward, Held, Spans, translated
 from fastload._engine.options import SMALL_JOB, Settings
 from fastload._engine.plan import Output
@@ -144,6 +145,11 @@ class Table(RowSource):
             if not each.repeatable:
                 self.seekable(k, self.settings.max_bytes)
 
+    @property
+    def remote(self) -> bool:
+        """Whether some shard lies behind a URL."""
+        return self.settings.fewest_threads > 1
+
     def in_memory(self) -> bool:
         return all(isinstance(each, Memory) for each in self.sources)
 
@@ -158,6 +164,8 @@ class Table(RowSource):
 
     def scan_threads(self) -> int:
         """The threads for reading through every shard."""
+        if self.remote and len(self.sources) > 1:
+            return self.settings.threads or shards_at_once(self.sizes_on_disk())
         size = sum(self.sizes_on_disk()) * (4 if self.streams() else 1)
         return self.settings.threads_for(size if size > TINY_FILE * len(self.sources) else 0)
 

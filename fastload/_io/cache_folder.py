@@ -70,10 +70,13 @@ _holdings: dict[str, _Holdings] = {}
 
 
 class CacheFolder:
-    """The entries in `folder`. A key is any string, and always stands for the same content."""
+    """The entries in `folder`. A key is any string, and always stands for the same content.
 
-    def __init__(self, folder: str) -> None:
-        self.folder = os.path.abspath(folder)
+    It adds an entry only if all of them then fit in this `share` of the bound.
+    """
+
+    def __init__(self, folder: str, share: float = 1) -> None:
+        self.folder, self._share = os.path.abspath(folder), share
         self._state = os.path.join(self.folder, "state")
         self._gate = os.path.join(self._state, "fastload.total")
         self._journal = os.path.join(self._state, "fastload.used")
@@ -289,11 +292,11 @@ class CacheFolder:
 
     def _limit(self, used: int) -> int:
         if (limit := _chosen_limit()) is not None:
-            return limit
+            return int(limit * self._share)
         folder = self.folder
         while not os.path.exists(folder) and folder != os.path.dirname(folder):
             folder = os.path.dirname(folder)
-        return (shutil.disk_usage(folder).free + used) // 2
+        return int((shutil.disk_usage(folder).free + used) // 2 * self._share)
 
     def _sizes(self) -> dict[str, int]:
         sizes = {}

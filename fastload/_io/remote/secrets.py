@@ -1,6 +1,5 @@
 """Names and error messages that hold no key, token, password or signed query."""
 
-import hashlib
 import re
 
 _SIGNING = re.compile(
@@ -16,6 +15,8 @@ def public_name(url: str) -> str:
     A query may be what chooses the object, so a digest of it stays, after a `?`. The digest
     leaves out the parts that sign, so that a URL keeps its name when it is signed again.
     """
+    import hashlib
+
     scheme, _, rest = url.partition("://")
     if scheme.lower() in ("http", "https"):
         rest, _, query = rest.partition("#")[0].partition("?")
