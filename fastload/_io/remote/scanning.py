@@ -12,9 +12,9 @@ CELLS, PAUSE = 24, 0.1
 
 
 class _ScanBar:
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, quiet: bool) -> None:
         self.total, self.done, self.width, self.due = max(1, total), 0, 0, 0.0
-        self.visible = bool(sys.stderr and sys.stderr.isatty())
+        self.visible = bool(not quiet and sys.stderr and sys.stderr.isatty())
 
     def advance(self, size: int) -> None:
         self.done += size
@@ -30,10 +30,10 @@ class _ScanBar:
 
 
 @contextmanager
-def scanning(sources: Iterable[ByteSource]) -> Iterator[None]:
+def scanning(sources: Iterable[ByteSource], quiet: bool = False) -> Iterator[None]:
     # A scan with no cache, such as that of `verify`, isn't making an index.
     remotes = [each for each in remotes_of(sources) if each.cache]
-    bar = _ScanBar(sum(each.size or 0 for each in remotes))
+    bar = _ScanBar(sum(each.size or 0 for each in remotes), quiet)
     try:
         for each in remotes:
             each.scanned = bar.advance

@@ -1,0 +1,116 @@
+"""An epoch from S3, with 30 ms added to each request, beside s3fs with np.load or webdataset.
+
+The server is the tests' own, in a process of its own on this machine. Peers read through
+s3fs's file objects, and also fetch whole shards on several threads.
+"""
+
+import io
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import faulty_server
+import numpy as np
+import pytest
+
+import fastload as fl
+from contest import Contest
+from inputs import Inputs
+
+BATCH, SHARDS, PEER_THREADS = 256, 32, 8
+SERVE = """
+import sys
+from faulty_server import FaultyServer
+with FaultyServer(sys.argv[1], latency=0.03) as server:
+    print(server.url, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def s3(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Any]:
+    """An s3fs file system, with the empty bucket `b`."""
+    s3fs = pytest.importorskip("s3fs")
+    (tmp_path / "b").mkdir()
+    command, folder = [sys.executable, "-c", SERVE, tmp_path], Path(faulty_server.__file__).parent
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, text=True) as server:  # type: ignore[arg-type]
+        assert server.stdout
+        url = server.stdout.readline().strip()
+        faulty_server.isolate_aws(monkeypatch, url)
+        yield s3fs.S3FileSystem(endpoint_url=url, skip_instance_cache=True)
+
+
+def fetched(s3: Any, pattern: str) -> Iterator[tuple[str, io.BytesIO]]:
+    s3.invalidate_cache()
+    names = sorted(s3.glob(pattern))
+    with ThreadPoolExecutor(PEER_THREADS) as pool:
+        yield from zip(names, map(io.BytesIO, pool.map(s3.cat_file, names)), strict=True)
+
+
+def opened(s3: Any, pattern: str) -> Iterator[tuple[str, Any]]:
+    s3.invalidate_cache()
+    for name in sorted(s3.glob(pattern)):
+        with s3.open(name) as file:
+            yield name, file
+
+
+Shards = Callable[[Any, str], Iterator[tuple[str, Any]]]
+
+
+def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path: Path) -> None:
+    rng, rows = np.random.default_rng(0), inputs.size(4096)
+    shards = 4 if inputs.shrink > 1 else SHARDS
+    for k in range(shards):
+        np.save(tmp_path / f"b/{k:03}.npy", rng.integers(0, 256, (rows, 3072), "u1"))
+
+    def peer(read: Shards) -> Iterator[Any]:
+        for _, file in read(s3, "b/*.npy"):
+            array = np.load(file)
+            yield from (array[at : at + BATCH] for at in range(0, len(array), BATCH))
+
+    contest.rounds = contest.rounds or 3
+    contest.compare(
+        f"An epoch of {shards} npy shards from S3, 30 ms a request",
+        lambda: iter(fl.open("s3://b/*.npy").batches(BATCH)),
+        {
+            "s3fs + np.load": lambda: peer(opened),
+            f"s3fs on {PEER_THREADS} threads + np.load": lambda: peer(fetched),
+        },
+        target=2,
+    )
+
+
+def test_epoch_of_tar_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path: Path) -> None:
+    tars = pytest.importorskip("webdataset.tariterators")
+    rng, rows = np.random.default_rng(0), inputs.size(256)
+    shards = 4 if inputs.shrink > 1 else SHARDS // 2
+    for k in range(shards):
+        with tarfile.open(tmp_path / f"b/{k:03}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for row in range(rows):
+                for suffix, data in ("jpg", rng.bytes(30_000)), ("cls", b"%d" % (row % 10)):
+                    member = tarfile.TarInfo(f"{k:03}{row:04}.{suffix}")
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+
+    def peer(read: Shards) -> Iterator[Any]:
+        streams = ({"url": name, "stream": file} for name, file in read(s3, "b/*.tar"))
+        samples = tars.group_by_keys(tars.tar_file_expander(streams))
+        while batch := [sample for _, sample in zip(range(BATCH), samples, strict=False)]:
+            labels = np.array([int(sample["cls"]) for sample in batch])
+            yield {"jpg": [sample["jpg"] for sample in batch], "cls": labels}
+
+    contest.rounds = contest.rounds or 3
+    contest.compare(
+        f"An epoch of {shards} tar shards from S3, 30 ms a request",
+        lambda: iter(fl.open("s3://b/*.tar", fields=["jpg", "cls"]).batches(BATCH)),
+        {
+            "s3fs + webdataset": lambda: peer(opened),
+            f"s3fs on {PEER_THREADS} threads + webdataset": lambda: peer(fetched),
+        },
+        target=2,
+    )
