@@ -14,7 +14,7 @@ from fastload._engine.fetch import Forward, Held, hold
 from fastload._engine.options import Budget
 from fastload._engine.rows import Context, Rows, RowSource, Runs
 from fastload._engine.tables import Table
-from fastload._io.ahead import DEPTH
+from fastload._io.remote.source import RemoteFile
 from fastload._kernels.executor import Executor
 from fastload._kernels.locate import Locator
 from fastload._kernels.memory import Recycler
@@ -69,8 +69,11 @@ class Epoch(NamedTuple):
             for positions in map(self.positions, self.starts):
                 yield positions.start, positions, ()
             return
+        # Ranges can be fetched in any order, unlike the bytes of a stream.
+        tables = source.tables()
+        overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
         size = max(1, source.record_size() * self.starts.step // self.world_size)
-        count = max(1, IN_ORDER_SIZE // size)
+        count = max(1, (RemoteFile.largest_read if overlap else IN_ORDER_SIZE) // size)
         groups = range(0, len(self.starts), count)
 
         def read(first: int) -> tuple[list[range], Window]:
@@ -80,10 +83,7 @@ class Epoch(NamedTuple):
                 forward.finish()
             return steps, window
 
-        # Ranges can be fetched in any order, unlike the bytes of a stream.
-        tables = source.tables()
-        overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
-        for steps, window in self._prefetched(groups, read, DEPTH if overlap else 1):
+        for steps, window in self._prefetched(groups, read, READS_AT_ONCE if overlap else 1):
             yield from ((positions.start, positions, [window]) for positions in steps)
 
     def in_blocks(self, blocks: Blocks) -> Iterator[Step]:

@@ -1,16 +1,23 @@
 """A real S3 server checks the signatures. Run these through seaweed.sh."""
 
 import os
+import runpy
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
 from faulty_server import isolate_aws
 
+import fastload as fl
 from fastload._io.remote import store_for
 from fastload._values.errors import ChangedError
 
 ENDPOINT = os.environ.get("FASTLOAD_TEST_S3")
+EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.skipif(not ENDPOINT, reason="needs tests/remote/seaweed.sh")
 
 
@@ -48,10 +55,12 @@ def test_awkward_keys_are_signed_listed_and_read(s3, bucket):
 def test_listing_of_more_than_1000_keys_is_complete(s3, bucket):
     keys = [f"shards/{i:04}" for i in range(1050)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda key: s3.put_object(Bucket=bucket, Key=key), keys))
+        list(pool.map(lambda key: s3.put_object(Bucket=bucket, Key=key, Body=key[-4:]), keys))
     for pattern in "shards/*", "**":
         found = store_for("s3://").glob(f"s3://{bucket}/{pattern}")
         assert sorted(entry.url for entry in found) == [f"s3://{bucket}/{key}" for key in keys]
+    numbers = fl.load(f"s3://{bucket}/shards", format=fl.Layout("S4"))
+    assert [*map(int, numbers)] == [*range(1050)]
 
 
 def test_ranges_versions_and_refusals(s3, bucket, fails):
@@ -73,3 +82,68 @@ def test_ranges_versions_and_refusals(s3, bucket, fails):
     wrong = store_for(url, {"key": "test", "secret": "hush"})
     fails(PermissionError, "SignatureDoesNotMatch", wrong.object(url).head, 1)
     fails(PermissionError, "403", store_for(url, {"anon": True}).list, url, True)
+
+
+def upload(s3, bucket, folder):
+    for file in folder.iterdir():
+        s3.put_object(Bucket=bucket, Key=f"data/{file.name}", Body=file.read_bytes())
+
+
+# The datasets of examples/tfrecord_png.py and examples/token_windows.py. A rank prints a digest of
+# each batch with the state after it, and kills itself after the number of steps that it is given.
+RANK = """
+import itertools, json, os, runpy, sys, zlib
+import fastload as fl
+example, folder, rank, state, steps = sys.argv[1:]
+if example.endswith("png.py"):
+    script = runpy.run_path(example)
+    ds, transform = fl.open(f"{folder}/train-*.tfrecord", format=script["SCHEMA"]), script["decode"]
+else:
+    tokens = fl.open(f"{folder}/train.bin", format=fl.Layout("<u2"), convert="int64")
+    ds, transform = tokens.windows(129, step=1), lambda batch, rng: [batch]
+options = {"rank": int(rank), "world_size": 2, "drop_last": True, "transform": transform}
+batches = ds.batches(4, shuffle=True, **options)
+if state:
+    batches.load_state_dict(json.loads(state))
+for batch in itertools.islice(batches, int(steps)):
+    digest = zlib.crc32(b"".join(array.tobytes() for array in batch))
+    print(digest, json.dumps(batches.state_dict()), flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.parametrize("name", ["tfrecord_png.py", "token_windows.py"])
+def test_example_on_two_ranks_resumes_with_the_batches_from_disk(s3, bucket, tmp_path, name):
+    images = np.random.default_rng(0).integers(0, 256, (80, 64, 64, 3), "uint8")
+    runpy.run_path(str(EXAMPLES / "tfrecord_png.py"))["write_shards"](tmp_path, images)
+    np.arange(3_000_000).astype("<u2").tofile(tmp_path / "train.bin")
+    upload(s3, bucket, tmp_path)
+
+    def run(folder, steps, state=""):
+        command = [sys.executable, "-c", RANK, EXAMPLES / name, folder]
+        ranks = [
+            subprocess.Popen([*command, rank, state, str(steps)], stdout=subprocess.PIPE, text=True)
+            for rank in "01"
+        ]
+        return [rank.communicate()[0].splitlines() for rank in ranks]
+
+    expected, before = run(tmp_path, 8), run(f"s3://{bucket}/data", 3)
+    after = run(f"s3://{bucket}/data", 5, before[0][-1].partition(" ")[2])
+    assert [len(set(lines)) for lines in expected] == [8, 8]
+    assert [a + b for a, b in zip(before, after, strict=True)] == expected
+
+
+def test_dask_workers_read_a_remote_dataset(s3, bucket, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    from fastload.dask import to_array
+
+    rows = np.arange(400_000).reshape(-1, 100)
+    for k, part in enumerate(np.split(rows, 4)):
+        np.save(tmp_path / f"{k}.npy", part)
+    upload(s3, bucket, tmp_path)
+    options = {"endpoint_url": ENDPOINT, "key": "test", "secret": "test"}
+    array = to_array(fl.open(f"s3://{bucket}/data/", storage_options=options), chunks=700)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, **local) as cluster, distributed.Client(cluster):
+        assert np.array_equal(array.sum(axis=1).compute(), rows.sum(axis=1))

@@ -107,7 +107,7 @@ class RemoteFile(Remote, Seekable):
     """An object that is read by ranges."""
 
     size: int
-    in_flight, widest_gap, largest_read = IN_FLIGHT, 64 << 10, 4 << 20
+    in_flight, widest_gap, largest_read = IN_FLIGHT, 64 << 10, 8 << 20
 
     def __init__(self, url: Url, object: RemoteObject, head: bytes) -> None:
         super().__init__(url, object, head)
