@@ -24,7 +24,7 @@ from fastload._kernels.executor import ANY_TIME, Executor
 from fastload._values.ragged import Ragged, Strings
 
 # As a `Step`, but with the records themselves in place of their rows.
-CutStep = tuple[int, list[Frames], tuple[()]]
+CutStep = tuple[int, Any, Sequence[Any]]
 
 
 def can_wait(parts: Sequence[RowSource]) -> VariableTable | None:
