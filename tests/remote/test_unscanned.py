@@ -65,7 +65,9 @@ def test_ranks_get_their_shares(both, rank, drop_last):
 def test_first_batch_comes_before_the_last_shard_is_fetched(server):
     layout = fl.Layout([("n", "<u4"), ("x", "u1", ("n",))])
     for k in range(60):
-        (server.folder / f"b/{k}").write_bytes(((9000).to_bytes(4, "little") + bytes([k]) * 9000) * 3)
+        (server.folder / f"b/{k}").write_bytes(
+            ((9000).to_bytes(4, "little") + bytes([k]) * 9000) * 3
+        )
     ds = fl.open(server.url + "/b/{0..59}", format=layout, fields="x")
     batches = iter(ds.batches(2))
     assert next(batches).tolist() == [[0] * 9000] * 2
@@ -93,7 +95,9 @@ def test_state_taken_in_mid_epoch_resumes(both):
 
 def test_damage_names_its_file_and_record(server, sources, both):
     payloads = numbered(range(48, 100))
-    (server.folder / "b/4.tfrecord").write_bytes(flipped(tfrecord(payloads), starts(payloads)[30] + 14))
+    (server.folder / "b/4.tfrecord").write_bytes(
+        flipped(tfrecord(payloads), starts(payloads)[30] + 14)
+    )
     with pytest.raises(fl.FormatError, match=r"b/4\.tfrecord: record 30 at"):
         run(fl.open(sources[0], format=both[1].format).batches(16))
 
