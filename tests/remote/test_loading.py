@@ -227,3 +227,23 @@ def test_no_secret_reaches_any_output_or_the_cache(server, bucket, cache, capsys
     seen += [*capsys.readouterr(), *(f.read_bytes() for f in cache.rglob("*") if f.is_file())]
     assert "bad.tfrecord" in repr(seen)
     assert [each for each in seen if "hush" in repr(each)] == []
+
+
+@pytest.mark.parametrize("name", ["corpus", "corpus.idx", "corpus.bin", "", "*"])
+def test_megatron_pair_goes_by_any_of_its_names(server, bucket, name):
+    documents = fl.Ragged(np.arange(30_000, dtype="u2"), np.arange(0, 30_001, 300))
+    fl.save(bucket / "corpus", documents, format="megatron")
+    far, near = (fl.open(f"{at}/{name}").pack(64) for at in ("s3://b", bucket))
+    np.testing.assert_equal(*(list(ds.batches(200, shuffle=True)) for ds in (far, near)))
+
+
+def test_views_and_stacks_of_remote_files_are_those_from_disk(bucket):
+    for k in range(4):
+        np.save(bucket / f"{k}.npy", ROWS[k * 20 : k * 20 + 20])
+
+    def batches(pattern):
+        train, test = fl.open(pattern).numbered().shuffled().split([0.75, 0.25])
+        views = fl.mix([train, test], [1, 1]), fl.open(pattern, stack=True)
+        return [list(ds.batches(30, shuffle=way)) for ds in views for way in (False, True)]
+
+    np.testing.assert_equal(batches("s3://b/*"), batches(bucket / "*"))
