@@ -20,6 +20,7 @@ from fastload._io import cache_folder
 from fastload._io.remote import waiting
 
 pytest.importorskip("botocore")
+pytestmark = pytest.mark.slow
 ROWS = np.random.default_rng(0).integers(0, 256, (120, 100_000), "u1")
 SIZE = ROWS.nbytes
 NPY, RECORDS = "s3://b/*.npy", "s3://b/*.tfrecord"

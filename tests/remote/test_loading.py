@@ -14,6 +14,7 @@ from fastload._cli import main
 from fastload._io.remote.find import remote_sources
 
 pytest.importorskip("botocore")
+pytestmark = pytest.mark.slow
 ROWS = np.random.default_rng(0).integers(0, 256, (6000, 1000), "u1")
 
 
