@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def copy_from_segments(
 
     keys, which = np.unique(numbers * len(homes) + owners, return_inverse=True)
     wanted = [(homes[key % len(homes)], key // len(homes)) for key in keys.tolist()]
-    origins = [segment and segment.origin for segment in _segments(wanted)]
+    origins: list[Any] = [segment and segment.origin for segment in _segments(wanted)]
     kept = np.array([origin is not None for origin in origins], bool)[which]
     ranges = Ranges(which[kept], (starts - edges)[kept], (stops - starts)[kept], places[kept])
     try:

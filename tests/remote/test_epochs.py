@@ -72,7 +72,7 @@ def test_global_shuffle_fetches_each_byte_once_for_all_ranks_and_epochs(server, 
         epoch(fl.open(source), rank=rank, world_size=2, drop_last=True)
     epoch(fl.open(source), seed=1)
     epoch(fl.open(source), False)
-    # Each `open` of records with no declared schema looks at the first segment, cached or not.
+    # Inferring a schema starts with a look at the first records, before the scan.
     assert server.bytes_sent < 1.02 * SIZE + (source == RECORDS) * (2 << 20)
     assert len(server.requests) < 30
 
@@ -159,9 +159,9 @@ def test_replaced_object_is_an_error_in_a_run_and_read_anew_in_the_next(server):
 
 
 RANK = """
-import sys, numpy, fastload
-ds = fastload.open(sys.argv[1])
-print(sum(len(batch["id"] if type(batch) is dict else batch) for batch in ds.batches(10, shuffle=True)))
+import sys, fastload
+batches = fastload.open(sys.argv[1]).batches(10, shuffle=True)
+print(sum(len(batch["id"] if type(batch) is dict else batch) for batch in batches))
 """
 
 

@@ -234,5 +234,6 @@ def home_of(source: Seekable) -> tuple[Seekable, int]:
     """The whole that a source is part of, and where in that it starts."""
     start = 0
     while isinstance(source, Region) and not source.origin:
-        source, start = source.source, start + source.start
+        start += source.start
+        source = source.source
     return source, start
