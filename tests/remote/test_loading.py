@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 import threading
 import traceback
 
@@ -129,6 +130,12 @@ def test_names_mean_what_they_do_on_disk(bucket, pattern, expected):
     save_numbers(bucket, "d/10.npy", "d/2.npy", "d/README.md", "d/sub/1.npy", *shards, odd)
     assert fl.load(f"s3://b/{pattern}").tolist() == expected
     assert fl.load(f"{bucket}/{pattern}").tolist() == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the server's files can't have such names")
+def test_key_with_a_star_wins_over_the_pattern(bucket):
+    save_numbers(bucket, "ab.npy", "a*.npy")
+    assert fl.load("s3://b/a*.npy").tolist() == [1]
 
 
 def test_on_a_web_server_only_braces_expand_and_the_query_stays(server, bucket):

@@ -51,8 +51,9 @@ def _expanded(url: Url) -> Found:
     if url.on_web:
         # A web server's `@` is part of a name.
         paths = [each.replace("\0", "@") for each in names.expand(path.replace("@", "\0"))]
-    elif (paths := names.expand(path)) != [path] or WILDCARD.search(path):
-        # An existing key always wins over the pattern that it spells.
+    elif (paths := names.expand(path)) != [path] or WILDCARD.search(path.replace("*", "")):
+        # An existing key always wins over the pattern that it spells. A star matches itself, so
+        # there the listing tells, without this request.
         with suppress(FileNotFoundError, PermissionError):
             return [opened(url)]
     return [*map(url.at, dict.fromkeys(paths))]
@@ -80,6 +81,8 @@ def _matches(url: Url) -> Found:
 def _globbed(url: Url) -> Found:
     listed = store_for(url, url.options).glob(str(url), _at_once)
     paths = sorted((_path(each.url) for each in listed), key=names.natural)
+    if url.parts()[1] in paths:
+        return [url]
     last = url.rpartition("/")[2]
     if last in ("*", "**"):
         paths = [path for path in paths if not names.is_side_file(path)]
