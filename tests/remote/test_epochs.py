@@ -271,9 +271,10 @@ def test_resumed_epoch_fetches_only_what_is_left(server):
 
 
 def test_windows_of_remote_tokens_are_those_from_disk(server):
+    ROWS[:30].tofile(server.folder / "b/tokens.bin")
     far, near = (
         fl.open(source, format=fl.Layout("<u2"), convert="int64").windows(129, step=1)
-        for source in ("s3://b/0.npy", server.folder / "b/0.npy")
+        for source in ("s3://b/tokens.bin", server.folder / "b/tokens.bin")
     )
     for shuffle in False, True, "blocks":
         found, expected = (
