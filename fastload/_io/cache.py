@@ -15,7 +15,7 @@ from fastload._io.machine import cache_home
 from fastload._io.source import ByteSource, Region, Seekable
 
 if TYPE_CHECKING:
-    from fastload._io.cache_folder import CacheFolder, Entry
+    from fastload._io.cache_folder import CacheEntry, CacheFolder
 
 # Segments leave the rest of the cache to indexes, each of which saves fetching a whole file.
 SEGMENTS_SHARE = 7 / 8
@@ -47,7 +47,7 @@ class Cache:
         return type(self.entries)(self.folder, SEGMENTS_SHARE)
 
     @cached_property
-    def pinned(self) -> set["Entry"]:
+    def pinned(self) -> set["CacheEntry"]:
         return set()
 
     def get(
@@ -91,6 +91,6 @@ def _key(source: ByteSource, kind: str) -> str | None:
 class _Cached(Region):
     """An entry's content. Nothing evicts the entry while this is alive."""
 
-    def __init__(self, entry: "Entry", source: ByteSource) -> None:
+    def __init__(self, entry: "CacheEntry", source: ByteSource) -> None:
         super().__init__(copy_of(source.inode, entry.path, source.path), 0, entry.size)
         self.entry = entry

@@ -46,7 +46,7 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class CacheEntry:
     """The first `size` bytes of the file at `path`, which stays as it is while this is alive."""
 
     path: str
@@ -61,7 +61,7 @@ class _Holdings:
 
     def __init__(self, lease: locks.Lease) -> None:
         self.lease = lease
-        self.entries: weakref.WeakValueDictionary[str, Entry] = weakref.WeakValueDictionary()
+        self.entries: weakref.WeakValueDictionary[str, CacheEntry] = weakref.WeakValueDictionary()
         self.verified: dict[str, tuple[int, int, int]] = {}
         self.crowded_until, self.crowded_with = 0.0, 0
 
@@ -82,7 +82,7 @@ class CacheFolder:
         self._journal = os.path.join(self._state, "fastload.used")
         self._swept = False
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CacheEntry | None:
         """The entry for `key`, if there is a sound one."""
         if not self._swept:
             self._swept = True
@@ -94,7 +94,7 @@ class CacheFolder:
 
     def get(
         self, key: str, build: Callable[[], Iterable[Any]], size_hint: int | None = None
-    ) -> Entry | None:
+    ) -> CacheEntry | None:
         """The entry for `key`, made from the buffers that `build` gives if there is none yet.
 
         One caller builds while the others wait. None means that the folder can't be written or
@@ -162,7 +162,7 @@ class CacheFolder:
         for folder in (self.folder, self._state):
             os.makedirs(folder, 0o700, exist_ok=True)
 
-    def _find(self, name: str) -> Entry | None:
+    def _find(self, name: str) -> CacheEntry | None:
         path, mine = self._path(name), self._mine
         if not os.path.isfile(path):
             return None
@@ -174,7 +174,7 @@ class CacheFolder:
         if not (known and _settled(stamp)) and not _sound(path, name, stamp[0] - CHECKSUM):
             return None
 
-        def hold(_: FileIO) -> Entry | None:
+        def hold(_: FileIO) -> CacheEntry | None:
             return self._hold(name) if _stamp(path) == stamp else None
 
         try:
@@ -186,16 +186,16 @@ class CacheFolder:
                 raise
             return self._hold(name, leased=False)
 
-    def _hold(self, name: str, *, leased: bool = True) -> Entry:
+    def _hold(self, name: str, *, leased: bool = True) -> CacheEntry:
         stamp, mine = _stamp(self._path(name)), self._mine
-        entry = Entry(self._path(name), stamp[0] - CHECKSUM)
+        entry = CacheEntry(self._path(name), stamp[0] - CHECKSUM)
         if leased:
             mine.lease.add(name, entry)
             self._note_use(name)
         mine.verified[name], mine.entries[name] = stamp, entry
         return entry
 
-    def _build(self, name: str, content: Iterable[memoryview], size: int) -> Entry | None:
+    def _build(self, name: str, content: Iterable[memoryview], size: int) -> CacheEntry | None:
         # An entry can be evicted at any moment until it is held.
         with suppress(FileNotFoundError):
             if entry := self._find(name):
@@ -223,7 +223,7 @@ class CacheFolder:
 
     def _write(
         self, name: str, content: Iterable[memoryview], size: int, file: FileIO
-    ) -> Entry | None:
+    ) -> CacheEntry | None:
         crc = crc32c(name.encode())
         room = locks.with_lock(self._gate, partial(self._claim, file, size, 0), keep=True)
         for view in content:
@@ -235,7 +235,7 @@ class CacheFolder:
         _write_all(file, memoryview(crc.to_bytes(CHECKSUM, "little")))
         size = file.truncate()
 
-        def publish(gate: FileIO) -> Entry | None:
+        def publish(gate: FileIO) -> CacheEntry | None:
             # Without locks, another process may have built it meanwhile.
             if os.path.lexists(self._path(name)):
                 return None

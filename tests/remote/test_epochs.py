@@ -270,6 +270,7 @@ def test_resumed_epoch_fetches_only_what_is_left(server):
     assert server.bytes_sent < 0.3 * SIZE
 
 
+@pytest.mark.filterwarnings("ignore:.*hardly mixes")
 def test_windows_of_remote_tokens_are_those_from_disk(server):
     ROWS[:30].tofile(server.folder / "b/tokens.bin")
     far, near = (
