@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 KERNELS := $(wildcard fastload/_kernels/*.pyx fastload/_kernels/*.pxd fastload/_kernels/c/*.h)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-tensorflow lint bench sanitize fuzz test-windows test-arm test-install clean
+.PHONY: demo test test-tensorflow test-remote lint bench sanitize fuzz test-windows test-arm test-install clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/built
@@ -17,6 +17,10 @@ test: $(VENV)/built $(VENV)/has-test
 
 test-tensorflow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -m tensorflow $(ARGS)
+
+# This starts SeaweedFS on 127.0.0.1, which micromamba installs the first time.
+test-remote: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
+	bash tests/remote/seaweed.sh $(BIN)/python -m pytest -q tests/remote $(ARGS)
 
 lint: $(VENV)/built $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -74,13 +74,14 @@ module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
     compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False,
-    stack=False, classes=None)
+    storage_options=None, stack=False, classes=None)
 mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
-    on_error='raise', mmap=None, cache_dir=None, threads=None, stack=False, classes=None)
+    on_error='raise', mmap=None, cache_dir=None, threads=None, storage_options=None, stack=False,
+    classes=None)
 save(path, data, *, format=None, compression='auto')
 module tf_string
-verify(source, *, format=None, images=False)
+verify(source, *, format=None, images=False, storage_options=None)
 """,
     "fastload.datasets": """
 CIFAR10(root, train=True)
@@ -95,11 +96,14 @@ MNIST.__len__()
 """,
     "fastload.files": """
 FORMATS
-check(file, *, format=None, progress=None, images=False)
-convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None)
-describe(file, *, format=None, exact=False)
-find(pattern)
-head(file, count, *, format=None, fields=None)
+cache_info(cache_dir=None)
+check(file, *, format=None, progress=None, images=False, storage_options=None)
+clear_cache(cache_dir=None)
+convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None,
+    storage_options=None)
+describe(file, *, format=None, exact=False, storage_options=None)
+find(pattern, *, storage_options=None)
+head(file, count, *, format=None, fields=None, storage_options=None)
 """,
     "fastload.tf_string": """
 decode(buffer, count, *, layout='c_api')

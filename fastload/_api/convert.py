@@ -16,6 +16,7 @@ from fastload._formats import FORMATS
 from fastload._formats.detect import describe, format_for, formats_named
 from fastload._formats.format import Batch, Format
 from fastload._io.compression import split_suffix
+from fastload._io.remote.find import with_options
 from fastload._values import types
 
 BATCH_SIZE = 4 << 20
@@ -41,12 +42,13 @@ def convert(
     fields: list[str] | None = None,
     on_error: types.OnError = "raise",
     progress: Callable[[float], object] | None = None,
+    storage_options: types.StorageOptions = None,
 ) -> tuple[str, list[int | None]]:
     """Write a source's records to `path`. Return its format, and the length of each stored array.
 
     Parameters
     ----------
-    source, format, fields, on_error
+    source, format, fields, on_error, storage_options
         As for `load`.
     path
         As for `save`.
@@ -61,6 +63,7 @@ def convert(
     >>> fl.files.convert("base.fvecs", "base.npy.gz")
     ('npy', [3])
     """
+    source = with_options(source, storage_options)
     target, resolved = _target(os.fsdecode(path), to), resolve(source, format=format)
     try:
         if not (fields or format) and _copies_payloads(resolved, target):

@@ -32,6 +32,8 @@ from fastload._formats.safetensors import Catalog
 from fastload._formats.safetensors_header import CODES
 from fastload._io.cache import Cache
 from fastload._io.find import Folder, find_sources
+from fastload._io.remote.find import with_options
+from fastload._io.remote.source import Remote
 from fastload._io.source import ByteSource, Memory, Seekable
 from fastload._values import types
 
@@ -43,13 +45,15 @@ SAMPLE_SIZE = 4 << 20
 Facts = dict[str, Any]
 
 
-def find(pattern: types.Path) -> list[str]:
+def find(pattern: types.Path, *, storage_options: types.StorageOptions = None) -> list[str]:
     """The files that a source names, in the order in which `load` joins them.
 
     Parameters
     ----------
     pattern
         A path or a pattern.
+    storage_options
+        As for `load`.
 
     Examples
     --------
@@ -58,7 +62,8 @@ def find(pattern: types.Path) -> list[str]:
     >>> fl.files.find("part-*.npy")
     ['part-2.npy', 'part-10.npy']
     """
-    return [str(each.path) for each in without_blanks(find_sources(pattern))]
+    found = without_blanks(find_sources(with_options(pattern, storage_options)))
+    return [each.url if isinstance(each, Remote) else str(each.path) for each in found]
 
 
 def _one(file: types.OneSource, format: types.OneFormat) -> "closing[ByteSource]":
@@ -71,12 +76,13 @@ def check(
     format: types.OneFormat = None,
     progress: Callable[[float], object] | None = None,
     images: bool = False,
+    storage_options: types.StorageOptions = None,
 ) -> Report:
     """As `verify`, for one file and with news of how far it has got.
 
     Parameters
     ----------
-    file, format
+    file, format, storage_options
         As for `describe`.
     progress
         Hears what share of the file has been read, perhaps on another thread.
@@ -89,12 +95,16 @@ def check(
     1.0
     True
     """
-    with _one(file, format) as source:
+    with _one(with_options(file, storage_options), format) as source:
         return verify_source(source, format, progress, images)
 
 
 def describe(
-    file: types.OneSource, *, format: types.OneFormat = None, exact: bool = False
+    file: types.OneSource,
+    *,
+    format: types.OneFormat = None,
+    exact: bool = False,
+    storage_options: types.StorageOptions = None,
 ) -> Facts:
     """A file's format, records and fields, as `fastload info --json` gives them.
 
@@ -102,7 +112,7 @@ def describe(
     ----------
     file
         A path, bytes or a binary file object. Of a pattern, the first match.
-    format
+    format, storage_options
         As for `load`.
     exact
         Whether to read through a large file that doesn't state its length, rather than sample it.
@@ -113,7 +123,7 @@ def describe(
     >>> fl.files.describe("numbers.npy")["records"]
     6
     """
-    with _one(file, format) as source:
+    with _one(with_options(file, storage_options), format) as source:
         if isinstance(source, Folder):
             return _of_folder(open_source([source], format, "auto", Settings()), source.path)
         return _facts(source, format, exact)
@@ -195,7 +205,13 @@ class _NotCached(Exception):
 class _ExistingEntries(Cache):
     """Stops a scan before it starts."""
 
-    def get(self, source: ByteSource, kind: str, build: Callable[[], Iterable[Any]]) -> Seekable:
+    def get(
+        self,
+        source: ByteSource,
+        kind: str,
+        build: Callable[[], Iterable[Any]],
+        size: int | None = None,
+    ) -> Seekable:
         def refuse() -> NoReturn:
             raise _NotCached
 
@@ -219,12 +235,13 @@ def head(
     *,
     format: types.OneFormat = None,
     fields: list[str] | None = None,
+    storage_options: types.StorageOptions = None,
 ) -> dict[str | None, Any]:
     """The first records of each field, without reading or checking the rest of the file.
 
     Parameters
     ----------
-    file, format
+    file, format, storage_options
         As for `describe`.
     count
         The most records to give. An array of rank 0 counts as one.
@@ -237,7 +254,7 @@ def head(
     {None: array([5, 6], dtype=uint8)}
     """
     settings, found, columns = Settings(), dict[str | None, Any](), dict[str | None, Any]()
-    with _one(file, format) as source:
+    with _one(with_options(file, storage_options), format) as source:
         if isinstance(source, Folder):
             found, parts = dict(open_source([source], format, "auto", settings).fields), []
         else:

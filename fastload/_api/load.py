@@ -17,6 +17,7 @@ from fastload._engine.rows import Context, take
 from fastload._engine.schema import Columns
 from fastload._formats.example import WrongGuess
 from fastload._io.local import Allowance
+from fastload._io.remote.find import with_options
 from fastload._values import types
 from fastload._values.arrays import select_rows
 from fastload._values.errors import LimitError
@@ -37,6 +38,7 @@ def load(
     max_bytes: int | None = None,
     threads: int | None = None,
     progress: bool = False,
+    storage_options: types.StorageOptions = None,
     stack: bool = False,
     classes: Sequence[str] | None = None,
 ) -> Any:
@@ -72,6 +74,8 @@ def load(
         By default, the processors that this process may use. Results don't depend on it.
     progress
         Whether to show a bar, which needs tqdm.
+    storage_options
+        For URLs: `endpoint_url`, `anon`, `key`, `secret`, `token`, `profile`, `region`, `headers`.
     stack
         Whether each file is one record. Equal shapes give an array, and a first axis that differs
         a `Ragged`.
@@ -85,6 +89,7 @@ def load(
     array([[4., 5.],
            [0., 1.]], dtype=float32)
     """
+    source = with_options(source, storage_options)
     settings = Settings.of(threads, on_error, max_bytes)
     settings.share, settings.stack = _least_share(rows, convert, out), stack
     resolved = resolve(source, Allowance(), format=format, classes=classes)

@@ -8,6 +8,7 @@ from fastload._data.dataset import Dataset, opened_again
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.options import Settings
 from fastload._io.cache import Cache
+from fastload._io.remote.find import with_options
 from fastload._values import types
 
 # The package publishes all three together, so that no dataset exists under a private name.
@@ -26,6 +27,7 @@ def open(
     mmap: bool | None = None,
     cache_dir: types.Path | None = None,
     threads: int | None = None,
+    storage_options: types.StorageOptions = None,
     stack: bool = False,
     classes: Sequence[str] | None = None,
 ) -> Dataset:
@@ -35,14 +37,14 @@ def open(
     ----------
     source
         As for `load`. It may also be what `load` returns, which makes a dataset in memory.
-    format, fields, convert, bounds, compression, on_error, threads, stack, classes
+    format, fields, convert, bounds, compression, on_error, threads, storage_options, stack, classes
         As for `load`.
     mmap
         By default, up to 256 MiB of files are mapped in a process, where that is safe and saves
         time. False never maps, and True maps without that bound.
     cache_dir
-        Where indexes and unpacked copies go. By default `FASTLOAD_CACHE`, or else the user's cache
-        directory.
+        Where indexes, unpacked copies and remote data go. By default `FASTLOAD_CACHE`, or else the
+        user's cache directory.
 
     Examples
     --------
@@ -51,6 +53,7 @@ def open(
     ...     print(len(ds), ds[3], ds[[9, 0]])
     10 30 [90  0]
     """
+    source = with_options(source, storage_options)
     settings = Settings.of(threads, on_error)
     settings.cache, settings.stack = Cache(cache_dir), bool(stack)
     resolved = resolve(source, arrays=True, format=format, classes=classes)

@@ -15,6 +15,7 @@ from fastload._engine.shards import Description, Unreadable, Variable
 from fastload._engine.variable import VariableTable
 from fastload._formats.detect import describe, format_for
 from fastload._io.find import Folder
+from fastload._io.remote.find import with_options
 from fastload._io.source import ByteSource
 from fastload._io.unpack import unpack
 from fastload._values import types
@@ -47,14 +48,20 @@ class Report:
         return not self.problems
 
 
-def verify(source: types.Source, *, format: types.Formats = None, images: bool = False) -> Report:
+def verify(
+    source: types.Source,
+    *,
+    format: types.Formats = None,
+    images: bool = False,
+    storage_options: types.StorageOptions = None,
+) -> Report:
     """Check each file of `source` from end to end, in bounded memory.
 
     Bad data never raises: an unrecognised file is a problem like any other.
 
     Parameters
     ----------
-    source, format
+    source, format, storage_options
         As for `load`.
     images
         Whether to decode every image too, in each field that holds JPEGs, PNGs or WebPs.
@@ -65,7 +72,7 @@ def verify(source: types.Source, *, format: types.Formats = None, images: bool =
     >>> fl.verify("whole.npy")
     Report(records=10, problems=[])
     """
-    resolved = resolve(source, format=format)
+    resolved = resolve(with_options(source, storage_options), format=format)
     if isinstance(resolved, dict):
         formats = format if isinstance(format, Mapping) else dict.fromkeys(resolved, format)
         if formats.keys() - resolved.keys():

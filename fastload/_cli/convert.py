@@ -68,7 +68,7 @@ def _source(arguments: list[str]) -> Any:
             name, found = "", named_by(argument)
         except FileNotFoundError:
             # Paths come first, since partitioned data has folders such as split=train.
-            if not (name and equals):
+            if not (name and equals) or "://" in name:
                 raise
             found = named_by(rest)
         groups.setdefault(name, []).extend(found)

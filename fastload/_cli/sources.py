@@ -10,7 +10,7 @@ from fastload._cli.terminal import EXPECTED, FINE, complain, explain, fail
 
 
 def named_by(argument: str, format: object = None) -> Sequence[str | BinaryIO]:
-    if format == "imagefolder":
+    if format == "imagefolder" and "://" not in argument:
         return [argument]  # It doesn't stand for the files that lie beside its class folders.
     if argument == "-":
         return [sys.stdin.buffer]

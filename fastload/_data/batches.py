@@ -15,6 +15,7 @@ from fastload._data.epochs import Epoch, Step, run_length
 from fastload._data.order import Blocks
 from fastload._data.padding import PaddedEpoch, filled, marked
 from fastload._data.readable import Readable
+from fastload._data.unscanned import UnscannedEpoch
 from fastload._engine.images import ImageContext
 from fastload._io.machine import default_threads
 from fastload._kernels.executor import Executor
@@ -280,22 +281,21 @@ class Batches:
     def _deliver(self) -> Iterator[Any]:
         # This runs at the first `next`, since trainers call `iter` before they set the epoch.
         loop, dataset = self._begin(), self._dataset
-        starts, seed, epoch = self._starts(self._position), self._seed, self._epoch
+        seed, epoch, unscanned = self._seed, self._epoch, self._unscanned()
+        starts = unscanned or self._starts(self._position)
         position, stop, stride = starts.start, starts.stop, starts.step
-        if not starts:
+        if position >= stop:
             self._move_to(epoch + 1, 0)
         while position < stop:
             # A forked child has no prefetch threads, so it starts its own.
-            process, made = (
-                os.getpid(),
-                self._prefetched(range(position, stop, stride), seed, epoch),
-            )
+            process, rest = os.getpid(), unscanned or self._starts(position)
+            made, stop = self._prefetched(rest, seed, epoch), rest.stop
             try:
                 while position < stop and process == os.getpid():
                     if dataset._closed:
                         dataset._require_open()
                     batch = next(made)
-                    position += stride
+                    position, stop = position + stride, rest.stop
                     if self._loop is loop and position < stop:
                         self._position, self._resuming = position, False
                     elif self._loop is loop:
@@ -304,14 +304,25 @@ class Batches:
                     del batch
             finally:
                 made.close()
+                unscanned = None
 
-    def _prefetched(self, starts: range, seed: int, epoch: int) -> Executor:
+    def _unscanned(self) -> UnscannedEpoch | None:
+        """A way through this epoch that needs no index, if there is none yet."""
+        table, bare = self._dataset._unscanned, self._dataset._bare
+        if not table or table.count is not None or self._mode != "none":
+            return None
+        options = (self._step, bool(self._drop_last), self._rank, self._world_size)
+        return None if self._position or self._pad_last else UnscannedEpoch(table, bare, *options)
+
+    def _prefetched(self, starts: range | UnscannedEpoch, seed: int, epoch: int) -> Executor:
         """The batches of these steps, made on threads."""
         threads, depth = self._dataset._settings.threads or default_threads(), self._prefetch
         if self._transform and depth > 1:
             depth = max(depth, threads)  # Each thread needs a batch to work on.
         recycler = self._recycler = self._recycler or Recycler(depth + 2)
-        read, transform = self._reader._read, self._thread_work()
+        read = self._reader._read if isinstance(starts, range) else starts.read
+        steps = self._steps(starts, seed, epoch) if isinstance(starts, range) else starts.steps()
+        transform = self._thread_work()
 
         def make(step: Step, _: object) -> Any:
             position, rows, held = step
@@ -331,7 +342,7 @@ class Batches:
         image_threads = -(-threads // (workers + helps)) if workers else 1
         # With one to spare, a thread goes on to the next batch without waiting to be woken.
         ahead = depth + (workers + helps > 1)
-        return Executor(self._steps(starts, seed, epoch), make, workers, ahead, helps)
+        return Executor(steps, make, workers, ahead, helps)
 
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""

@@ -13,6 +13,7 @@ from fastload._data.batches import Batches
 from fastload._data.collation import items_for
 from fastload._data.opening import Resolved, open_source
 from fastload._data.readable import Readable
+from fastload._data.unscanned import can_wait
 from fastload._data.views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
 from fastload._engine.folders import classes_of
 from fastload._engine.joins import Beside
@@ -22,6 +23,7 @@ from fastload._engine.schema import Name, spell
 from fastload._formats.imagefolder import ImageFolder
 from fastload._io.cache import Cache
 from fastload._io.local import File
+from fastload._io.remote.source import Remote, Url, all_opened
 from fastload._io.source import ByteSource, Memory
 from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
 from fastload._values.types import Formats, Out, Selection, Shuffle
@@ -135,7 +137,8 @@ class Dataset(Readable):
         >>> fl.open(np.zeros((5, 3), "u1"), convert="float32").schema
         (dtype('float32'), (3,))
         """
-        pairs = {name: column.schema for name, column in self._source.schema.items()}
+        schema = (self._unscanned or self._source).schema
+        pairs = {name: column.schema for name, column in schema.items()}
         return next(iter(pairs.values())) if self._bare else pairs
 
     def __getitem__(self, key: SupportsIndex | Selection) -> Any:
@@ -358,7 +361,7 @@ class Dataset(Readable):
         >>> fl.open(np.arange(3)).close()
         """
         self._closed = True
-        for table in self._source.tables():
+        for table in (self._unscanned or self._source).tables():
             table.close()
 
     def __enter__(self) -> Self:
@@ -449,7 +452,11 @@ def opened_again(
     tables = [table for part in planned.parts for table in part.tables()]
     for table in tables:
         table.make_repeatable()
-    dataset._source, dataset._settings, dataset._bare = planned.joined(), settings, planned.bare
+    dataset._settings, dataset._bare = settings, planned.bare
+    if unscanned := can_wait(planned.parts):
+        dataset._unscanned = unscanned
+    else:
+        dataset._source = planned.joined()
     dataset._call = ("open", (source, format, compression, settings, *selection))
     dataset._format, dataset._path = opened.format, tables[0].sources[0].path if tables else None
     if warn:
@@ -467,6 +474,8 @@ def _plain(source: Resolved | ByteSource) -> Any:
         # Inode numbers and ctimes may differ on another machine that mounts the same file.
         inode = source.inode
         return "file", inode.location, source.path, source.size, inode.modified, inode.mmap
+    if isinstance(source, Remote):
+        return "url", *source.arguments()
     if isinstance(source, Memory):
         return "bytes", source.read(source.size, 0), source.path
     if isinstance(source, ImageFolder):
@@ -481,8 +490,8 @@ def _restored(plain: Any) -> Any:
         return {name: _restored(each) for name, each in plain.items()}
     if not isinstance(plain, list):
         return plain
-    kinds: Any = {"file": reopened_file, "bytes": Memory, "imagefolder": ImageFolder}
-    return [kinds[kind](*rest) for kind, *rest in plain]
+    kinds: Any = {"file": reopened_file, "bytes": Memory, "imagefolder": ImageFolder, "url": Url}
+    return all_opened([kinds[kind](*rest) for kind, *rest in plain])
 
 
 def reopened_file(location: str, path: str, size: int, modified: int, mmap: bool | None) -> File:

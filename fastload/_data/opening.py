@@ -15,6 +15,7 @@ from fastload._data.empties import without_blanks, without_odd_empties
 from fastload._data.matching import agree, tables_of, warn_if_out_of_step
 from fastload._data.stacking import stacked
 from fastload._engine.arrays import RaggedRows, table_of
+from fastload._engine.distant import at_once, for_sources
 from fastload._engine.fixed import FixedTable
 from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents, Grouped
@@ -168,6 +169,7 @@ def open_source(
 
     if isinstance(source[0], Folder) and format in (None, imagefolder.NAME):
         return Opened(_fields_of(imagefolder.folder_tables(source, settings)), imagefolder.NAME)
+    settings = for_sources(settings, source)
     chosen, joins = format_for(format), len(source) > 1 and not settings.stack
     source = without_blanks(source, chosen, compression) if joins else source
     wanted = [fields] if isinstance(fields, str) else fields
@@ -193,7 +195,7 @@ def open_source(
     if settings.stack and not all(isinstance(each, Fixed) for each in first.values()):
         raise ValueError(f"stack=True needs records of a fixed size, which {found.name} lacks")
     if isinstance(first.get(None), Documents):
-        corpora = [described(k)[None] for k in range(len(source))]
+        corpora = [each[None] for each in at_once(described, source, settings)]
         alike = groupby(corpora, lambda each: each.items.record)
         groups = [Grouped.of([*each], _without_skipping(settings)) for _, each in alike]
         return Opened(_fields_of(groups), format or found.name)
@@ -205,7 +207,7 @@ def open_source(
     # Its scan doesn't know how much of a record is wanted.
     settings = settings if fields is None else replace(settings, share=0)
     settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
-    files = [*map(described, range(len(source)))]
+    files = at_once(described, source, settings)
     by_name: dict[Name, tuple[Group, Name]] = {}
     files = without_odd_empties(files) if joins else files
     for names in first:

@@ -1,6 +1,7 @@
 """What `Batches` needs of a dataset, so that neither of their modules has to import the other."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 from fastload._engine.fetch import Held
@@ -8,19 +9,27 @@ from fastload._engine.images import ImageContext
 from fastload._engine.options import Budget, Settings
 from fastload._engine.rows import Context, Rows, RowSource, Targets, take
 from fastload._engine.tables import Table
+from fastload._engine.variable import VariableTable
 from fastload._kernels.memory import Recycler
 
 
 class Readable:
     """The base of `Dataset`."""
 
-    _source: RowSource
+    # Remote records whose scan waits until something asks for `_source`.
+    _unscanned: VariableTable | None = None
     _settings: Settings
     # Whether a read gives one column, and not a dict.
     _bare: bool
     # The first file, for messages.
     _path: str | None
     _closed = False
+
+    @cached_property
+    def _source(self) -> RowSource:
+        assert self._unscanned
+        self._unscanned.index()
+        return self._unscanned
 
     def __len__(self) -> int:
         return self._source.index()

@@ -25,6 +25,8 @@ class Settings:
     # The least share of the selected fields' bytes that the result will hold. It lets a scan give
     # up on a stream that inflates past the limit.
     share: float = 0
+    # The threads for a large read, however few the processors. Remote reads mostly wait.
+    fewest_threads: int = 1
     # Whether each file is one record.
     stack: bool = False
 
@@ -43,7 +45,9 @@ class Settings:
         return memory_limit() if self.max_bytes is None else self.max_bytes
 
     def threads_for(self, size: int) -> int:
-        return self.threads or (1 if size < SMALL_JOB else default_threads())
+        return self.threads or (
+            1 if size < SMALL_JOB else max(default_threads(), self.fewest_threads)
+        )
 
 
 @dataclass(slots=True)

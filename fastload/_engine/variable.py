@@ -19,6 +19,7 @@ from fastload._engine.schema import Columns
 from fastload._engine.shards import Decoder, Frames, Place, Problems, Variable
 from fastload._engine.stream import stream
 from fastload._engine.tables import Table
+from fastload._io.remote.scanning import scanning
 from fastload._io.source import ByteSource
 from fastload._io.tape import CHUNK
 from fastload._kernels.builder import Builder
@@ -100,7 +101,7 @@ class VariableTable(Table):
         def work(k: int, _: Turn) -> Scan:
             return scan_of(self.shard(k), self.settings, self.most, inner, checker, surveyor)
 
-        with self._memory_limited():
+        with self._memory_limited(), scanning(self.sources if self.remote else ()):
             self.scans = for_each(range(len(self.sources)), work, outer)
 
     def index(self) -> int:

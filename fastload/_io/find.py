@@ -8,6 +8,8 @@ from typing import Any, BinaryIO
 
 from fastload._io.local import Allowance, File
 from fastload._io.objects import source_of
+from fastload._io.remote import is_url
+from fastload._io.remote.find import remote_sources
 from fastload._io.source import ByteSource, Memory, Piped, Stream
 from fastload._io.walk import files_in, paths_matching
 
@@ -16,6 +18,8 @@ BUFFERS = (bytes, bytearray, memoryview, mmap.mmap)
 
 
 def find_sources(source: Any, allowance: Allowance | None = None) -> list[ByteSource]:
+    if is_url(source):
+        return remote_sources([source])
     if isinstance(source, PATHS) and not hasattr(source, "read"):
         path = os.fspath(source)
         return _matching(path if isinstance(path, str) else os.fsdecode(path), allowance)
@@ -31,6 +35,8 @@ def find_sources(source: Any, allowance: Allowance | None = None) -> list[ByteSo
     if isinstance(source, list | tuple):
         if not source:
             raise ValueError("the list of sources is empty")
+        if all(map(is_url, source)):
+            return remote_sources(source)
         return [each for item in source for each in find_sources(item, allowance)]
     try:
         return find_sources(memoryview(source))

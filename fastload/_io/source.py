@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastload._io.ahead import ReadAhead
 from fastload._kernels.executor import checkpoint
 from fastload._kernels.origin import Inode, Origin
 from fastload._values.errors import FormatError, TruncationError
@@ -105,7 +106,7 @@ class Seekable(ByteSource):
         return bytes(buffer)
 
     def open(self, offset: int = 0) -> Stream:
-        return _Cursor(self, offset)
+        return (ReadAhead if self.in_flight > 1 else _Cursor)(self, offset)
 
     def peek(self, size: int) -> tuple[bytes, FormatError | None]:
         return self.read(size, 0), None

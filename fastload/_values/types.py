@@ -44,6 +44,7 @@ Out: TypeAlias = Writable | Mapping[str, Writable] | None
 Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2", "zstd"] | None
 OnError: TypeAlias = Literal["raise", "skip"]
 Shuffle: TypeAlias = bool | Literal["blocks"]
+StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
 class Device(Protocol):
@@ -65,6 +66,7 @@ class LoadOptions(TypedDict, total=False):
     max_bytes: int | None
     threads: int | None
     progress: bool
+    storage_options: StorageOptions
     stack: bool
     classes: Sequence[str] | None
 
