@@ -1,92 +1,96 @@
-"""Indexes and unpacked copies, kept between runs.
+"""What is kept between runs: indexes, unpacked copies and segments of remote objects.
 
-An entry is its content, then a CRC-32C of the input's fingerprint and that content. So a stale,
-damaged or half-written entry all look alike, and are built again.
+An entry's key includes its source's fingerprint, so a changed file gets new entries, and a job
+that still reads the old ones is left alone.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import time
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from fastload._io.atomic import replacing
 from fastload._io.local import copy_of
-from fastload._io.machine import cache_home, lock, unlock
+from fastload._io.machine import cache_home
 from fastload._io.source import ByteSource, Region, Seekable
-from fastload._io.tape import Tape
-from fastload._kernels.tfrecord import crc32c
 
-# Part of every entry's name, so that releases with different entries can share a directory.
-VERSION = 2
-CHECKSUM = 4
+if TYPE_CHECKING:
+    from fastload._io.cache_folder import CacheEntry, CacheFolder
+
+# Segments leave the rest of the cache to indexes, each of which saves fetching a whole file.
+SEGMENTS_SHARE = 7 / 8
+# Looking for room is slow, so after a refusal there is no new attempt for this many seconds.
+FULL_FOR = 10
+
+Build = Callable[[], Iterable[Any]]
 
 
 class Cache:
+    # Whether to hold every entry that `get` gives, so that segments can't push an index out.
+    pins = False
+    _full_until = 0.0
+
     def __init__(self, folder: Any = None) -> None:
         folder = folder or os.environ.get("FASTLOAD_CACHE")
         folder = folder or os.path.join(cache_home(), "fastload")
         self.folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
 
+    @cached_property
+    def entries(self) -> "CacheFolder":
+        # Most programs never need the cache, and shouldn't wait for its imports.
+        from fastload._io.cache_folder import CacheFolder
+
+        return CacheFolder(self.folder)
+
+    @cached_property
+    def _segments(self) -> "CacheFolder":
+        return type(self.entries)(self.folder, SEGMENTS_SHARE)
+
+    @cached_property
+    def pinned(self) -> set["CacheEntry"]:
+        return set()
+
     def get(
-        self, source: ByteSource, kind: str, build: Callable[[], Iterable[Any]]
+        self, source: ByteSource, kind: str, build: Build, size: int | None = None
     ) -> Seekable | None:
         """The entry of this kind for `source`, built from `build`'s buffers if need be.
 
-        One process builds while the others wait. None means that there can be no entry.
+        One process builds while the others wait. None means that there can be no entry, which is
+        found out before building if the `size` is given.
         """
-        import hashlib
+        key = _key(source, kind)
+        entry = self.entries.get(key, build, size) if key else None
+        if entry and self.pins:
+            self.pinned.add(entry)
+        return _Cached(entry, source) if entry else None
 
-        identity = source.identity()
-        if identity is None:
+    def segment(
+        self, source: ByteSource, offset: int, size: int, build: Build | None
+    ) -> Seekable | None:
+        """A part of a remote object, if it is there, or if there is room to `build` it."""
+        if not (key := _key(source, f"segment {offset}+{size}")):
             return None
-        name = f"{VERSION}\0{identity}\0{kind}".encode(errors="surrogatepass")
-        path = os.path.join(self.folder, hashlib.sha256(name).hexdigest()[:40])
-        seed = crc32c(identity[1].encode())
-        with suppress(OSError):
-            if entry := _valid(path, seed, source):
-                return entry
-            os.makedirs(self.folder, exist_ok=True)
-            with _locked(path):
-                if not (entry := _valid(path, seed, source)):
-                    _write(path, seed, build())
-                return entry or _entry(path, source)
-        return None
+        if not build or time.monotonic() < self._full_until:
+            entry = self._segments.find(key)
+        elif not (entry := self._segments.get(key, build, size)):
+            self._full_until = time.monotonic() + FULL_FOR
+        if not entry:
+            return None
+        copy = _Cached(entry, source)
+        assert copy.inode
+        # There are far too many segments for each to keep a descriptor or a mapping.
+        copy.inode.mmap, copy.inode.crowded = False, True
+        return copy
 
 
-def _entry(path: str, source: ByteSource) -> Region:
-    file = copy_of(source.inode, path, source.path)
-    return Region(file, 0, max(0, file.size - CHECKSUM))
+def _key(source: ByteSource, kind: str) -> str | None:
+    identity = source.identity()
+    return identity and "\0".join((*identity, kind))
 
 
-def _valid(path: str, crc: int, source: ByteSource) -> Region | None:
-    # A ValueError here is the entry being replaced while it is read.
-    with suppress(FileNotFoundError, ValueError):
-        entry = _entry(path, source)
-        tape = Tape(entry)
-        while tape.fill(1):
-            crc = crc32c(tape.take(len(tape.data)), crc)
-        if entry.source.read(CHECKSUM, entry.size) == crc.to_bytes(CHECKSUM, "little"):
-            return entry
-    return None
+class _Cached(Region):
+    """An entry's content. Nothing evicts the entry while this is alive."""
 
-
-def _write(path: str, crc: int, buffers: Iterable[Any]) -> None:
-    with replacing(path, durable=False) as file:
-        for buffer in buffers:
-            file.write(buffer)
-            crc = crc32c(buffer, crc)
-        file.write(crc.to_bytes(CHECKSUM, "little"))
-
-
-@contextmanager
-def _locked(path: str) -> Iterator[None]:
-    """The system drops the lock when its holder dies, so a crash never blocks the others."""
-    with open(f"{path}.lock", "ab") as file:
-        # A file system without locks only makes processes repeat each other's work.
-        with suppress(OSError):
-            lock(file.fileno())
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                unlock(file.fileno())
+    def __init__(self, entry: "CacheEntry", source: ByteSource) -> None:
+        super().__init__(copy_of(source.inode, entry.path, source.path), 0, entry.size)
+        self.entry = entry
