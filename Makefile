@@ -5,7 +5,8 @@ BIN := $(abspath $(VENV))/bin
 KERNELS := $(wildcard fastload/_kernels/*.pyx fastload/_kernels/*.pxd fastload/_kernels/c/*.h)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-tensorflow test-remote lint bench sanitize fuzz test-windows test-arm test-install clean
+.PHONY: demo test test-slow test-tensorflow test-remote lint bench sanitize fuzz
+.PHONY: test-windows test-arm test-install clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/built
@@ -13,7 +14,11 @@ demo: $(VENV)/built
 
 # Tests that need torch or dask are skipped until `make .venv/has-frameworks` installs those.
 test: $(VENV)/built $(VENV)/has-test
-	$(BIN)/python -m pytest -q -m "not tensorflow" $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 -m "not tensorflow and not slow" $(ARGS)
+
+# These start several processes, a server or a large framework.
+test-slow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
+	$(BIN)/python -m pytest -q -n 2 -m "slow and not tensorflow" --ignore tests/remote $(ARGS)
 
 test-tensorflow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -m tensorflow $(ARGS)

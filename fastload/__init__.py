@@ -23,7 +23,7 @@ if _typing.TYPE_CHECKING:
     from fastload._data.batches import Batches
     from fastload._data.dataset import Dataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batches",
     "CheckError",
@@ -61,7 +61,7 @@ _ON_FIRST_USE = {
     "_api.save": ["save"],
     "_api.verify": ["Report", "verify"],
 }
-# Pickles of release 0.1.0 name these modules, which no longer exist.
+# Pickles of release 0.2.0 name these modules, which no longer exist.
 _RETIRED = """
     _training _training.dataset _io.files _io.inputs _values.recycler _engine.descriptions
     _engine.framed _engine.index _engine.losses _engine.memory _engine.reader _engine.recipes

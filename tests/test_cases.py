@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-CASES = range(1, 24)
+CASES = range(1, 50)
 MARK = re.compile(r"^ *@pytest\.mark\.case\((\d+)\)", re.MULTILINE)
 
 

@@ -19,6 +19,7 @@ from fastload._kernels.executor import Executor
 from fastload._kernels.locate import Locator
 from fastload._kernels.memory import Recycler
 from fastload._values.arrays import offsets_of
+from fastload._values.errors import TruncationError
 
 # A run of a block shuffle holds about this many bytes, and a window 16 times as many.
 RUN_SIZE = 2 << 20
@@ -28,7 +29,7 @@ FEWEST_RUNS = 64
 IN_ORDER_SIZE = 4 << 20
 
 Item = TypeVar("Item")
-Window = dict[Table, Held]
+Window = dict[Table, Held | None]
 # The position in the epoch of a batch's first record, its rows, and the windows that hold them.
 Step = tuple[int, Rows, Sequence[Window]]
 
@@ -83,8 +84,17 @@ class Epoch(NamedTuple):
                 forward.finish()
             return steps, window
 
-        for steps, window in self._prefetched(groups, read, READS_AT_ONCE if overlap else 1):
-            yield from ((positions.start, positions, [window]) for positions in steps)
+        done = 0
+        try:
+            for steps, window in self._prefetched(groups, read, READS_AT_ONCE if overlap else 1):
+                yield from ((positions.start, positions, [window]) for positions in steps)
+                done += count
+        except TruncationError:
+            # The batches that lie before the cut come first, as they do from a plain file.
+            again = Forward()
+            for step in map(self.positions, self.starts[:-1][done : done + count]):
+                yield step.start, step, [_read_window(source, _runs([step]), again, None)]
+            raise
 
     def in_blocks(self, blocks: Blocks) -> Iterator[Step]:
         """Each window is read into memory as it is stored, and decoded as batches are taken."""

@@ -113,17 +113,23 @@ def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[lis
 
 def hold(
     source: RowSource, rows: Rows, context: Context, keep: bool = False
-) -> dict["Table", Held]:
-    """Fetch the bytes of a source's rows ahead of the reads that will want them."""
-    found: dict[Table, list[Spans]] = {}
+) -> dict["Table", Held | None]:
+    """Fetch the bytes of a source's rows ahead of the reads that will want them.
+
+    A table that can't say where some of its rows lie gets None, and is read as it is asked.
+    """
+    found: dict[Table, list[Spans | None]] = {}
     asked = [(source, rows)]
     for each, some in asked:
         asked += each.asks(some)
         for table in () if each.parents else each.tables():
-            if len(some) and not table.in_memory() and (spans := table.spans(some)):
-                found.setdefault(table, []).append(spans)
+            if len(some) and not table.in_memory():
+                found.setdefault(table, []).append(table.spans(some))
     return {
-        table: Held(table, Spans.joined(spans), context, keep) for table, spans in found.items()
+        table: Held(table, Spans.joined([*filter(None, spans)]), context, keep)
+        if all(spans)
+        else None
+        for table, spans in found.items()
     }
 
 

@@ -110,7 +110,7 @@ class Table(RowSource):
         Kernels read local files and memory as they go. Anything else is brought to memory first.
         """
         held = [window[self] for window in context.held if self in window] if context.held else []
-        if not held:
+        if not (held and all(held)):
             if origins := self.origins or self.reach(ranges.shards, context.forward):
                 return origins, ranges
             held = [Held(self, Spans.of(ranges, [route]), context)]
