@@ -10,14 +10,20 @@ mkdir -p "$work"
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
 unset PYTHONPATH FASTLOAD_CHECKED
+export FASTLOAD_CACHE=$away/cache
 
 # Always by path or URL, since the name on PyPI is someone else's.
+# Usage: try ENVIRONMENT REQUIREMENT REQUIREMENT_WITH_IMAGES
 try() {
+    local python=$work/$1/bin/python
+    echo "$1:"
     rm -rf "$work/$1"
     python -m venv --without-pip "$work/$1"
-    python -m pip --python "$work/$1/bin/python" install -q --no-compile "$2"
-    (cd "$away" && "$work/$1/bin/python" "$root/tests/builds/installed.py")
-    echo "$1: loads a file"
+    mkdir "$away/$1"
+    python -m pip --python "$python" install -q --no-compile "$2"
+    (cd "$away/$1" && "$python" "$root/tests/builds/installed.py" package numpy)
+    python -m pip --python "$python" install -q --no-compile "$3"
+    (cd "$away/$1" && "$python" "$root/tests/builds/installed.py" images)
 }
 
 # A stale egg-info would add files that MANIFEST.in has forgotten, so the sdist comes from a copy.
@@ -35,9 +41,11 @@ build_meta.build_sdist('../dist')") >"$work/sdist.log" 2>&1 || { cat "$work/sdis
     echo "$digest" >"$work/dist/digest"
 fi
 
-try wheel "$work"/dist/fastload-*-cp311-abi3-*.whl
+wheel=$(echo "$work"/dist/fastload-*-cp311-abi3-*.whl)
+try wheel "$wheel" "${wheel}[images]"
 # pip keeps the wheel that it builds from a commit, so an unchanged one isn't compiled again.
-try git "git+file://$root@$(git rev-parse HEAD)"
+url=git+file://$root@$(git rev-parse HEAD)
+try git "$url" "fastload[images] @ $url"
 
 cd "$away"
 for venv in wheel git; do
