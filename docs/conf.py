@@ -9,6 +9,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 # The source folder is the repository, so that links between pages work as they do in a checkout.
 root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md", "docs/*.rst", "examples/*.md"]
+# The search follows links, and Wine keeps one to the root directory in build/.
+exclude_patterns = [".*", "bench", "build"]
 myst_heading_anchors = 4
 
 # Docstrings put code, not only names, in single backticks.
@@ -19,6 +21,8 @@ autodoc_mock_imports = ["dask", "torch"]
 autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
+napoleon_use_param = False
 
 html_theme = "furo"
 html_show_copyright = False
+smartquotes = False
