@@ -31,6 +31,8 @@ class BuildKernels(build_ext):
         flags = ["-O1", "-g1", "-fno-wrapv"] if CHECKED else ["-O3", "-g0"]
         # Fusing a multiply with an add would make results depend on the processor.
         flags.append("-ffp-contract=off")
+        # Cython writes converters that nothing calls, and a kernel may use only part of a header.
+        flags.append("-Wno-unused-function")
         for extension in self.extensions:
             msvc = self.compiler.compiler_type == "msvc"
             extension.extra_compile_args = ["/O2", "/fp:precise"] if msvc else flags
