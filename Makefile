@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 KERNELS := $(wildcard fastload/_kernels/*.pyx fastload/_kernels/*.pxd fastload/_kernels/c/*.h)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow test-tensorflow test-remote lint bench sanitize fuzz
+.PHONY: demo test test-slow test-tensorflow test-remote lint docs bench sanitize fuzz
 .PHONY: test-windows test-arm test-install clean
 .PRECIOUS: $(VENV)/has-%
 
@@ -36,6 +36,9 @@ lint: $(VENV)/built $(VENV)/has-test $(VENV)/has-lint
 		--allowlist .ci/stubtest-allowlist fastload._kernels
 	$(BIN)/cython-lint $(filter-out %.h,$(KERNELS))
 	$(BIN)/python .ci/check_cython.py
+
+docs: $(VENV)/built $(VENV)/has-docs
+	$(BIN)/sphinx-build -q --fail-on-warning --fresh-env -c docs . build/docs
 
 bench: $(VENV)/built $(VENV)/has-bench
 	$(BIN)/python -m pytest -q bench --benchmark-quiet $(ARGS)

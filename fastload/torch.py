@@ -56,7 +56,7 @@ class Loader(Batches):
         batch_size: int,
         *,
         pin_memory: bool = False,
-        device: torch.device | str | int | None = None,
+        device: "torch.device | str | int | None" = None,
         **batches_options: Unpack[BatchesOptions],
     ) -> None:
         options: dict[str, Any] = dict(batches_options)

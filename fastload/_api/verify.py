@@ -36,7 +36,7 @@ class Report:
     records
         The number of good records.
     problems
-        What is wrong, as `FormatError`s.
+        What is wrong, as `FormatError` objects.
 
     Examples
     --------

@@ -61,7 +61,7 @@ cdef class Recipe:
     """How to turn one stored element into a wanted one. `_engine/plan.py` works them out."""
 
     def __init__(self, stored, wanted, int swap=0, types=None):
-        """`types` are the names of both dtypes in TYPES. numpy's own numbers need none."""
+        # `types` are the names of both dtypes in TYPES. numpy's own numbers need none.
         types = types or [f"{dtype.kind}{dtype.itemsize}" for dtype in (stored, wanted)]
         self.c.stored, self.c.wanted = CODES.get(types[0], FL_OTHER), CODES.get(types[1], FL_OTHER)
         self.c.stored_size, self.c.wanted_size = stored.itemsize, wanted.itemsize
