@@ -16,7 +16,7 @@ demo: $(VENV)/built
 test: $(VENV)/built $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n 2 -m "not tensorflow and not slow" $(ARGS)
 
-# These start several processes, a server or a large framework.
+# These take long, or start several processes, a server or a large framework.
 test-slow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -n 2 -m "slow and not tensorflow" --ignore tests/remote $(ARGS)
 

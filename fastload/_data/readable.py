@@ -44,7 +44,7 @@ class Readable:
         out: Targets | None = None,
         threads: int | None = None,
         recycler: Recycler | None = None,
-        held: Collection[dict[Table, Held]] = (),
+        held: Collection[dict[Table, Held | None]] = (),
         images: ImageContext | None = None,
     ) -> Any:
         if self._closed:

@@ -55,7 +55,7 @@ class Context:
     # Whether the caller gave the targets, so that their pages have been written to before.
     used: bool = False
     # The bytes that have been fetched ahead for it, if any.
-    held: "Collection[dict[Table, Held]]" = ()
+    held: "Collection[dict[Table, Held | None]]" = ()
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
     forward: "Forward | None" = None
     progress: Callable[[float], object] | None = None

@@ -19,15 +19,15 @@ preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.
 # Merely importing a framework takes long under the sanitizer, and the sweeps take two minutes.
 # These run only when an argument names them.
 slow=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples},damage/test_sweeps}.py)
-# This one is about speed, and takes two minutes here.
-slow+=(--deselect tests/framed/test_skip.py::test_overlapping_false_headers_do_not_take_quadratic_time)
+# These check documents and scripts, whose kernels the other tests reach as well.
+slow+=(--ignore=tests/test_{docs,examples}.py)
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.
 run_tests() {
     LD_PRELOAD=$preload python -m pytest -q --capture=sys \
         -W error::pytest.PytestUnraisableExceptionWarning \
-        -m "not memory and not tensorflow" -k "not torch and not dask" "${slow[@]}" "$@"
+        -m "not memory and not tensorflow and not slow" -k "not torch and not dask" "${slow[@]}" "$@"
 }
 
 run_tests tests/builds/check_instrumented.py

@@ -113,6 +113,8 @@ try:
     load()
 except KeyboardInterrupt:
     print((time.process_time() - due) / threads, threading.active_count())
+# Python exits by SIGINT if its last eval was interrupted, as one in a lazy import may have been.
+eval("0")
 """
 GIB = 1 << 30
 

@@ -35,6 +35,7 @@ def sources(folder):
     yield folder / "whole/array.npy", {"bounds": (0, 1)}
 
 
+@pytest.mark.slow
 def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
@@ -58,10 +59,13 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
         return np.array([*memory, descriptors(), threading.active_count()])
 
     load(500)
-    before = held()
-    assert 4000 < load(10_000) < 6000
-    resident, blocks, files, threads = held() - before
+    readings = [held()]
+    for _ in range(2):
+        assert 2000 < load(5_000) < 3000
+        readings.append(held())
+    _, blocks, files, threads = readings[-1] - readings[0]
     assert files <= 0 and threads <= 0
-    assert resident < 2 << 20
+    # A leak shows in both halves, while the allocator's arenas grow once.
+    assert np.diff(readings, axis=0)[:, 0].min() < 1 << 20
     assert blocks < 300  # Each source is loaded over 500 times.
     assert not list(scratch.iterdir())

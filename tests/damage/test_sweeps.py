@@ -66,7 +66,8 @@ def npz(method):
 def cifar_pickle():
     name, content, data = handmade.sample("cifar-pickle", 1)
     image, label = content.index(data["image"].tobytes()), content.index(b"labels](J") + 9
-    guarded = [k for k in range(len(content)) if k != label and not image <= k < image + 3072]
+    values = {label, label + 1, *range(image, image + 3072)}  # A label may take two bytes.
+    guarded = [k for k in range(len(content)) if k not in values]
     return Case("cifar-pickle", name, content, records_of(data), guarded)
 
 
@@ -142,8 +143,20 @@ def outcomes(case, content, path, on_error):
         yield by_name, result, bool(caught)
 
 
+# These have several files, or members with rules of their own, so each has its own sweep.
+SWEPT_ELSEWHERE = {
+    "imagefolder": "images/test_decoding.py",
+    "llmc": "formats/test_token_corpora.py",
+    "megatron": "formats/test_token_corpora.py",
+    "recordio": "formats/test_recordio.py",
+    "safetensors": "weights/test_checkpoints.py",
+    "webdataset": "formats/test_webdataset.py",
+}
+
+
 def test_every_format_is_swept():
-    assert {case.format for case in CASES.values()} >= set(fl._formats.FORMATS)
+    swept = {case.format for case in CASES.values()} | set(SWEPT_ELSEWHERE)
+    assert swept >= set(fl._formats.FORMATS)
 
 
 @pytest.mark.parametrize("key", CASES)

@@ -73,6 +73,7 @@ def test_reading_goes_on_at_the_next_valid_header(salvage, junk):
     assert loaded["id"].tolist() == list(range(10))
 
 
+@pytest.mark.slow
 def test_overlapping_false_headers_do_not_take_quadratic_time(salvage):
     # Checking the 6 MB that each of these headers claims would mean reading 3 TB.
     loaded = salvage(FILE + header(6_000_000) * 1_000_000, format="tfrecord-raw")

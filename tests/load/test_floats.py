@@ -101,6 +101,7 @@ def test_every_number_becomes_bfloat16_as_in_torch(stored):
         np.testing.assert_array_equal(bits_of(got), want)
 
 
+@pytest.mark.slow
 def test_portable_path_gives_the_same_bits(tmp_path):
     pytest.importorskip("ml_dtypes")
     script = """if True:

@@ -63,6 +63,7 @@ def test_field_must_name_a_dense_column(tmp_path, field):
         to_array(ds, field=field)
 
 
+@pytest.mark.slow
 def test_worker_processes_of_a_cluster_read_the_files(ds, tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}

@@ -78,7 +78,7 @@ def test_schema_marks_strings_and_variable_axes(examples):
 
 def test_format_is_the_name_or_the_layout(shards):
     layout = fl.Layout("u1")
-    with fl.open(shards) as detected, fl.open(shards, format=layout) as declared:
+    with fl.open(shards) as detected, fl.open(bytes(4), format=layout) as declared:
         assert (detected.format, declared.format) == ("npy", layout)
 
 

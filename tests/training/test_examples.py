@@ -22,12 +22,14 @@ def run(name, *arguments):
 
 
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.slow
 def test_small_network_reaches_85_percent_on_fashion_mnist():
     accuracies = re.findall(r"test accuracy ([\d.]+)%", run("train_fashion_mnist.py"))
     assert float(accuracies[-1]) >= 85
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL, and gloo on loopback")
+@pytest.mark.slow
 def test_job_killed_on_two_ranks_and_resumed_on_three_delivers_each_record_once(tmp_path):
     output = run("resume_on_more_ranks.py", tmp_path)
     assert "exit codes [-9, -9]" in output

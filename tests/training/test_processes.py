@@ -145,6 +145,7 @@ def test_gather_of_many_tiny_rows_takes_little_more_than_its_result(run):
 
 @posix
 @pytest.mark.parametrize("format", ["'tfrecord', fields='id'", "fl.Layout('<u2'), mmap=True"])
+@pytest.mark.slow
 def test_ten_thousand_shards_work_with_256_descriptors(run, tmp_path, format):
     for i in range(10_000):
         data = i.to_bytes(2, "little") if "Layout" in format else frame(example(id=ints(i)))

@@ -88,6 +88,7 @@ def test_world_size_without_a_process_group_is_an_error_unless_ranks_are_given(m
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader will")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_dataset_works_in_a_stock_dataloader(shards, method):
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this platform has no {method}")
@@ -118,6 +119,7 @@ dist.destroy_process_group()
 
 @pytest.mark.case(14)
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo has no loopback interface on Windows")
+@pytest.mark.slow
 def test_torchrun_ranks_take_equal_steps_and_disjoint_records(shards, tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
     # torch's TCP store listens on every interface, so the ranks meet in files instead.
