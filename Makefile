@@ -70,6 +70,7 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --group $*
 	touch $@
 
+# setuptools has a note for every editable install, which pip would print as a warning.
 $(VENV)/built: $(VENV)/has-build setup.py $(KERNELS)
-	$(BIN)/python -m pip install -q --no-build-isolation -e .
+	PYTHONWARNINGS="ignore:Editable installation" $(BIN)/python -m pip install -q --no-build-isolation -e .
 	touch $@

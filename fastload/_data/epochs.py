@@ -27,6 +27,8 @@ RUN_SIZE = 2 << 20
 FEWEST_RUNS = 64
 # An epoch in order fetches about this many bytes at a time from what kernels can't read in place.
 IN_ORDER_SIZE = 4 << 20
+# Setting up a permutation costs more than a small batch's rows do, so steps share the call.
+PERMUTED_AT_ONCE = 2048
 
 Item = TypeVar("Item")
 Window = dict[Table, Held | None]
@@ -52,8 +54,13 @@ class Epoch(NamedTuple):
         """Remote records come by way of the cache, and those of several steps at once."""
         key = (self.source.index(), GLOBAL, seed, number)
         if not any(table.remote and not table.native() for table in self.source.tables()):
-            for positions in map(self.positions, self.starts):
-                yield positions.start, permuted(positions, *key), ()
+            count = max(1, PERMUTED_AT_ONCE // self.starts.step)
+            for first in range(0, len(self.starts), count):
+                steps = [*map(self.positions, self.starts[first : first + count])]
+                base = steps[0].start
+                order = permuted(range(base, max(each.stop for each in steps)), *key)
+                for each in steps:
+                    yield each.start, order[each.start - base :][: len(each)], ()
             return
 
         def read(start: int) -> tuple[tuple[int, Rows], Window]:

@@ -109,8 +109,9 @@ class Table(RowSource):
 
         Kernels read local files and memory as they go. Anything else is brought to memory first.
         """
-        held = [window[self] for window in context.held if self in window] if context.held else []
-        if not (held and all(held)):
+        found = [window[self] for window in context.held if self in window] if context.held else []
+        held = [*filter(None, found)] if found and all(found) else None
+        if not held:
             if origins := self.origins or self.reach(ranges.shards, context.forward):
                 return origins, ranges
             held = [Held(self, Spans.of(ranges, [route]), context)]

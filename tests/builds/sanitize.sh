@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Runs the tests on kernels built with AddressSanitizer, UBSan and Cython's index checks.
-# Arguments go to pytest. It needs Linux and gcc.
+# Arguments other than --build-only go to pytest. It needs Linux and gcc.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 CC=gcc bash tests/builds/instrument.sh build/sanitize \
     -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+[[ ${1-} != --build-only ]] || exit 0
 
 # Subprocesses inherit all of this. PYTHONSAFEPATH keeps the source tree off sys.path, and
 # PYTHONMALLOC gives each small object guard bytes of its own.

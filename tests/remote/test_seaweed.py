@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faulty_server import isolate_aws
+from pictures import encode
 
 import fastload as fl
 from fastload._io.remote import store_for
@@ -89,34 +90,33 @@ def upload(s3, bucket, folder):
         s3.put_object(Bucket=bucket, Key=f"data/{file.name}", Body=file.read_bytes())
 
 
-# The datasets of examples/tfrecord_png.py and examples/token_windows.py. A rank prints a digest of
-# each batch with the state after it, and kills itself after the number of steps that it is given.
+# A rank reads an example's dataset. It prints a digest of each batch with the state after it, and
+# kills itself after the number of steps that it is given.
 RANK = """
 import itertools, json, os, runpy, sys, zlib
-import fastload as fl
 example, folder, rank, state, steps = sys.argv[1:]
-if example.endswith("png.py"):
-    script = runpy.run_path(example)
-    ds, transform = fl.open(f"{folder}/train-*.tfrecord", format=script["SCHEMA"]), script["decode"]
+script = runpy.run_path(example)
+if "open_shards" in script:
+    ds = script["open_shards"](f"{folder}/train-{{0..1}}.tar", script["AUGMENT"])
 else:
-    tokens = fl.open(f"{folder}/train.bin", format=fl.Layout("<u2"), convert="int64")
-    ds, transform = tokens.windows(129, step=1), lambda batch, rng: [batch]
-options = {"rank": int(rank), "world_size": 2, "drop_last": True, "transform": transform}
-batches = ds.batches(4, shuffle=True, **options)
+    ds = script["mixture"]([f"{folder}/web.idx", f"{folder}/code.idx"])
+batches = ds.batches(4, shuffle=True, rank=int(rank), world_size=2, drop_last=True)
 if state:
     batches.load_state_dict(json.loads(state))
 for batch in itertools.islice(batches, int(steps)):
-    digest = zlib.crc32(b"".join(array.tobytes() for array in batch))
+    digest = zlib.crc32(b"".join(array.tobytes() for array in batch.values()))
     print(digest, json.dumps(batches.state_dict()), flush=True)
 os.kill(os.getpid(), 9)
 """
 
 
-@pytest.mark.parametrize("name", ["tfrecord_png.py", "token_windows.py"])
+@pytest.mark.parametrize("name", ["train_from_tar.py", "train_on_mixed_tokens.py"])
 def test_example_on_two_ranks_resumes_with_the_batches_from_disk(s3, bucket, tmp_path, name):
-    images = np.random.default_rng(0).integers(0, 256, (80, 64, 64, 3), "uint8")
-    runpy.run_path(str(EXAMPLES / "tfrecord_png.py"))["write_shards"](tmp_path, images)
-    np.arange(3_000_000).astype("<u2").tofile(tmp_path / "train.bin")
+    pytest.importorskip("torch")
+    runpy.run_path(str(EXAMPLES / "train_on_mixed_tokens.py"))["made_up_corpora"](tmp_path)
+    for k, images in enumerate(np.random.default_rng(0).integers(0, 256, (2, 40, 28, 28), "u1")):
+        samples = {"jpg": [*map(encode, images)], "cls": np.arange(40) % 10}
+        fl.save(tmp_path / f"train-{k}.tar", samples)
     upload(s3, bucket, tmp_path)
 
     def run(folder, steps, state=""):
@@ -129,7 +129,7 @@ def test_example_on_two_ranks_resumes_with_the_batches_from_disk(s3, bucket, tmp
 
     expected, before = run(tmp_path, 8), run(f"s3://{bucket}/data", 3)
     after = run(f"s3://{bucket}/data", 5, before[0][-1].partition(" ")[2])
-    assert [len(set(lines)) for lines in expected] == [8, 8]
+    assert [len({line.split()[0] for line in lines}) for lines in expected] == [8, 8]
     assert [a + b for a, b in zip(before, after, strict=True)] == expected
 
 
