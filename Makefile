@@ -18,7 +18,8 @@ test: $(VENV)/built $(VENV)/has-test
 
 # These take long, or start several processes, a server or a large framework.
 test-slow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
-	$(BIN)/python -m pytest -q -n 2 -m "slow and not tensorflow" --ignore tests/remote $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "slow and not tensorflow" \
+		--ignore tests/remote $(ARGS)
 
 test-tensorflow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -m tensorflow $(ARGS)

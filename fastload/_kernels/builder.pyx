@@ -68,6 +68,7 @@ cdef class Store:
         return count + min(guess, (self.budget.limit - self.budget.spent) // self.row_size)
 
     cdef object allocate(self, wanted, needed):
+        reason = None
         for count in (wanted, needed):
             try:
                 return ndarray((count, *self.shape), self.dtype)

@@ -102,9 +102,9 @@ cdef class Inode:
 
     cdef Descriptor opened(self, int hint):
         """Open it, making sure that no other file has taken its place."""
-        cdef Descriptor descriptor
+        cdef Descriptor descriptor = None
         cdef bint same
-        cdef int status
+        cdef int status = 0
         for _ in range(TRIES):
             descriptor = Descriptor.__new__(Descriptor)
             with nogil:
@@ -284,7 +284,7 @@ cdef class Origin:
 cdef int64_t copy(Origin origin, char* into, int64_t size, int64_t offset) except -1:
     cdef Inode inode = origin.inode
     cdef intptr_t handle, own = -1 if origin.descriptor is None else origin.descriptor.handle
-    cdef int64_t status
+    cdef int64_t status = 0
     cdef bint same
     if offset < 0:
         raise IndexError("an offset lies before the origin")

@@ -45,7 +45,7 @@ cdef class Paths:
     def measure(self, const int64_t[:] rows, int64_t[:] sizes):
         """Set sizes[i] to the size of file rows[i]."""
         cdef char[::1] path = bytearray(self.prefix + bytes(self.longest))
-        cdef int64_t i, status = 0, start = len(self.prefix)
+        cdef int64_t i = 0, status = 0, start = len(self.prefix)
         cdef fl_stamps stamps
         with nogil:
             for i in range(rows.shape[0]):
@@ -60,7 +60,7 @@ cdef class Paths:
     def read(self, const int64_t[:] rows, const int64_t[:] offsets, uint8_t[::1] data):
         """Read file rows[i] into data[offsets[i]:offsets[i + 1]], which it must fill exactly."""
         cdef char[::1] path = bytearray(self.prefix + bytes(self.longest))
-        cdef int64_t i, size, status = 0, start = len(self.prefix)
+        cdef int64_t i = 0, size, status = 0, start = len(self.prefix)
         with nogil:
             for i in range(rows.shape[0]):
                 size = offsets[i + 1] - offsets[i]

@@ -57,7 +57,7 @@ cdef inline bint is_bookkeeping(Cursor record, int64_t payload) noexcept nogil:
 def find_records(const uint8_t[::1] data, int64_t[::1] ends):
     """As `Framing.find`. The records end at one that has a list of labels and no image."""
     cdef Cursor record, rest = over(data)
-    cdef int64_t count = 0, payload, size
+    cdef int64_t count = 0, payload = 0, size
     with nogil:
         size = record_size(rest, &payload)
         while size and count < ends.shape[0] and take(&rest, size, &record):
@@ -77,8 +77,8 @@ def pass_bookkeeping(const uint8_t[::1] data, double claim):
     the bytes that the next record needs (0 if it is no bookkeeping), and the claim.
     """
     cdef Cursor record, rest = over(data)
-    cdef int64_t payload, size
-    cdef float label
+    cdef int64_t payload = 0, size
+    cdef float label = 0
     with nogil:
         size = record_size(rest, &payload)
         while size and cut(rest, 0, size, &record):
@@ -123,7 +123,7 @@ def measure(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::
 def join_parts(uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends):
     """Move each record's later parts up behind its first, with the magic between them."""
     cdef Cursor record, whole = over(data)
-    cdef int64_t i, size, payload, done, at, length, span
+    cdef int64_t i, size, payload = 0, done, at, length, span
     cdef uint8_t* start
     with nogil:
         for i in range(starts.shape[0]):

@@ -73,7 +73,7 @@ cdef inline bint is_hurt(const Sample* sample, int status) noexcept nogil:
 
 
 cdef inline int walk(Cursor data, Sample* sample) noexcept nogil:
-    cdef int status
+    cdef int status = FOUND
     begin(sample)
     while advance(data, sample, &status):
         pass
@@ -179,7 +179,7 @@ def list_members(const uint8_t[::1] data, const int64_t[::1] starts, const int64
     cdef Vector keys = Vector(NULL, 0, 0), members = Vector(NULL, 0, 0)
     cdef Keys table
     cdef int64_t i, position, extension = 0
-    cdef int status
+    cdef int status = FOUND
     cdef bint room = True
     memset(&table, 0, sizeof(table))
     table.seed = SEED

@@ -160,7 +160,7 @@ cdef inline int read_entry(Cursor data, Entry* entry) noexcept nogil:
     """Read the member that `data` starts with. Its body needn't be there."""
     cdef Cursor block, body, path = Cursor(data.at, data.at)
     cdef int64_t extended = 0, pax_size = -1
-    cdef uint8_t kind
+    cdef uint8_t kind = 0
     entry.key, entry.span, entry.is_hollow, entry.is_extended = path, 0, False, False
     while True:
         entry.header, entry.span = entry.span, entry.span + BLOCK

@@ -20,8 +20,8 @@ preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.
 # Merely importing a framework takes long under the sanitizer, and the sweeps take two minutes.
 # These run only when an argument names them.
 slow=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples},damage/test_sweeps}.py)
-# These check documents and scripts, whose kernels the other tests reach as well.
-slow+=(--ignore=tests/test_{docs,examples}.py)
+# These are about documents, processes and servers, and reach no kernel that the others don't.
+slow+=(--ignore=tests/{test_{docs,examples}.py,remote,trainers,training/test_{cache,processes}.py})
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.

@@ -36,7 +36,7 @@ def sources(folder):
 
 
 @pytest.mark.slow
-def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
+def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch, request):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     jobs, process = cycle(sources(tmp_path)), psutil.Process()
@@ -44,7 +44,9 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
 
     def load(count):
         failures = 0
-        for path, options in islice(jobs, count):
+        for number, (path, options) in enumerate(islice(jobs, count)):
+            if number % 100 == 0:
+                gc.collect()
             try:
                 fl.load(path, **options)
             except (fl.FormatError, fl.CheckError):
@@ -58,6 +60,9 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch):
         memory = process.memory_info().rss, sys.getallocatedblocks()
         return np.array([*memory, descriptors(), threading.active_count()])
 
+    # Errors hold their buffers until they are collected, which a large heap makes rare and slow.
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
     load(500)
     readings = [held()]
     for _ in range(2):

@@ -158,6 +158,8 @@ def test_next_run_removes_what_a_killed_unpack_left(path, cache, tmp_path):
 
 @posix
 def test_ctrl_c_during_an_unpack_leaves_nothing_and_the_dataset_works(path, cache, monkeypatch):
+    # A shell starts its background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     during_unpack(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
     ds = fl.open(path)
     with pytest.raises(KeyboardInterrupt):
