@@ -66,7 +66,7 @@ def npz(method):
 def cifar_pickle():
     name, content, data = handmade.sample("cifar-pickle", 1)
     image, label = content.index(data["image"].tobytes()), content.index(b"labels](J") + 9
-    values = {label, label + 1, *range(image, image + 3072)}  # A label may take two bytes.
+    values = {*range(label, label + 4), *range(image, image + 3072)}
     guarded = [k for k in range(len(content)) if k not in values]
     return Case("cifar-pickle", name, content, records_of(data), guarded)
 
