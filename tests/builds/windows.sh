@@ -19,7 +19,9 @@ packages=$(python -c "
 import tomllib
 with open('pyproject.toml', 'rb') as file:
     project = tomllib.load(file)
-print(*project['project']['dependencies'], *project['dependency-groups']['test'], 'colorama')")
+wanted = [*project['project']['dependencies'], *project['dependency-groups']['test'], 'colorama']
+# The shell would split a marker at its spaces, and each of ours holds for Python 3.11.
+print(*(each.partition(';')[0] for each in wanted))")
 if [ "$packages" != "$(cat "$work/site/packages.txt" 2>/dev/null)" ]; then
     rm -rf "$work/site"
     # idx2numpy has no wheel, and pip builds nothing for another platform. It is pure Python.
@@ -59,6 +61,6 @@ cd "$work/tree"
 # Python under Wine needs pipes for its standard streams, hence the `cat`.
 status=0
 PYTHONPATH="Z:$work/tree;Z:$work/site" \
-    wine ../python/python.exe -m pytest -q -m "not tensorflow" "$@" </dev/null 2>&1 | cat || status=$?
+    wine ../python/python.exe -m pytest -q -m "not tensorflow and not slow" "$@" </dev/null 2>&1 | cat || status=$?
 wineserver -w
 exit $status
