@@ -78,6 +78,15 @@ def test_wrapper_is_never_read_as_tokens(tmp_path, key):
         fl.open(path, format=U2)
 
 
+@pytest.mark.case(24)
+def test_zstd_gives_its_tokens_whatever_the_name(tmp_path):
+    content = pytest.importorskip("zstandard").compress(TOKENS.tobytes())
+    for source in (write(tmp_path / "train.bin", content), content, Pipe(content)):
+        assert_same(fl.load(source, format=U2), TOKENS)
+    with fl.open(tmp_path / "train.bin", format=U2) as ds:
+        assert_same(ds[:], TOKENS)
+
+
 MAGICS = [
     b"\x93NUMPY",
     b"PK\3\4",
