@@ -29,6 +29,15 @@ def test_read_only_file_is_not_replaced(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_file_that_a_dataset_has_open_can_be_replaced(tmp_path):
+    fl.save(path := tmp_path / "a.npy", [1, 2, 3])
+    with fl.open(path) as ds:
+        assert ds[[2, 0]].tolist() == [3, 1]
+        fl.save(path, [4])
+    assert fl.load(path).tolist() == [4]
+    assert list(tmp_path.iterdir()) == [path]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
 def test_leased_file_loads(tmp_path):
     fl.save(path := tmp_path / "a.npy", [1, 2])
