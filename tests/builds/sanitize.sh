@@ -19,9 +19,10 @@ export UBSAN_OPTIONS=print_stacktrace=1
 preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
 # Merely importing a framework takes long under the sanitizer, and the sweeps take two minutes.
 # These run only when an argument names them.
-slow=(--ignore=tests/{framed/test_tensorflow,training/test_{torch,dask,examples},damage/test_sweeps}.py)
+slow=(--ignore=tests/{formats/test_tensorflow,adapters/test_{torch,dask},damage/test_sweeps}.py)
 # These are about documents, processes and servers, and reach no kernel that the others don't.
-slow+=(--ignore=tests/{test_{docs,examples}.py,remote,trainers,training/test_{cache,processes}.py})
+slow+=(--ignore=tests/{package/test_{docs,examples,training_examples}.py,io/{remote,test_cache.py}})
+slow+=(--ignore=tests/{adapters/test_{keras,loader,two_ranks},data/test_processes}.py)
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.
@@ -34,7 +35,8 @@ run_tests() {
 run_tests tests/builds/check_instrumented.py
 run_tests "$@"
 if (($# == 0)); then
-    set -- tests/load/test_{bounds,convert,out,fast_paths}.py tests/test_{assert_all,fill_uniform}.py \
-        tests/framed/test_{example,skip,tfrecord,fast_paths}.py
+    set -- tests/api/test_{bounds,convert,out}.py tests/engine/test_fast_paths.py \
+        tests/kernels/test_{assert_all,fill_uniform}.py \
+        tests/formats/test_{example,example_fast_paths,tfrecord,tfrecord_skip}.py
 fi
 FASTLOAD_SIMD=portable run_tests "$@"

@@ -145,11 +145,11 @@ def outcomes(case, content, path, on_error):
 
 # These have several files, or members with rules of their own, so each has its own sweep.
 SWEPT_ELSEWHERE = {
-    "imagefolder": "images/test_decoding.py",
+    "imagefolder": "codecs/test_decoding.py",
     "llmc": "formats/test_token_corpora.py",
     "megatron": "formats/test_token_corpora.py",
     "recordio": "formats/test_recordio.py",
-    "safetensors": "weights/test_checkpoints.py",
+    "safetensors": "api/test_checkpoints.py",
     "webdataset": "formats/test_webdataset.py",
 }
 

@@ -18,8 +18,8 @@ from fastload._io.remote import store_for
 from fastload._values.errors import ChangedError
 
 ENDPOINT = os.environ.get("FASTLOAD_TEST_S3")
-EXAMPLES = Path(__file__).parents[2] / "examples"
-pytestmark = pytest.mark.skipif(not ENDPOINT, reason="needs tests/remote/seaweed.sh")
+EXAMPLES = Path(__file__).parents[3] / "examples"
+pytestmark = pytest.mark.skipif(not ENDPOINT, reason="needs tests/io/remote/seaweed.sh")
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Run a command beside a real S3 server on 127.0.0.1, which checks signatures:
 #
-#     tests/remote/seaweed.sh python -m pytest tests/remote
+#     tests/io/remote/seaweed.sh python -m pytest tests/io/remote
 #
 # The command finds the server in FASTLOAD_TEST_S3. The key and the secret are both "test".
 set -euo pipefail
 
-prefix=$(cd "$(dirname "$0")/../.." && pwd)/build/seaweedfs
+prefix=$(cd "$(dirname "$0")/../../.." && pwd)/build/seaweedfs
 [ -x "$prefix/bin/weed" ] || micromamba create -q -y -p "$prefix" -c conda-forge seaweedfs
 
 # SeaweedFS takes four ports, and each of them plus 10,000.

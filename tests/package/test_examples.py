@@ -10,7 +10,7 @@ import pytest
 
 import fastload as fl
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 # A regular expression for each line of output.
 OUTPUT = {

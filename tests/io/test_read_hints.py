@@ -173,7 +173,7 @@ int main(int count, char **words) {
 @posix
 @pytest.mark.parametrize("fails", [False, True])
 def test_macos_turns_read_ahead_on_for_scans_and_off_for_gathers(path, fails):
-    kernels = Path(__file__).parents[1] / "fastload" / "_kernels"
+    kernels = Path(__file__).parents[2] / "fastload" / "_kernels"
     if not (shutil.which("cc") and kernels.exists()):
         pytest.skip("needs the sources and a C compiler")
     program = path.with_name("macos")

@@ -11,7 +11,7 @@ from tfrecords import as_lists
 
 import fastload as fl
 
-GOLDEN = Path(__file__).parent / "golden" / "pickles"
+GOLDEN = Path(__file__).parents[1] / "golden" / "pickles"
 SCRIPT = runpy.run_path(str(GOLDEN / "samples.py"))
 SAMPLES = SCRIPT["SAMPLES"]
 FLOATS = [[1.5, -2, 0], [3, 0.25, 1e10]]
