@@ -39,13 +39,18 @@ def files(tmp_path, monkeypatch):
     SCRIPT["lay_out_files"]()
 
 
-def made(name):
+def skip_without_its_extra(name):
     if name == "dataset-one-field":
         pytest.importorskip("dask.array")
+
+
+def made(name):
+    skip_without_its_extra(name)
     return SAMPLES[name]()
 
 
 def released(name):
+    skip_without_its_extra(name)
     return pickle.loads((GOLDEN / f"{name}.pickle").read_bytes())
 
 
