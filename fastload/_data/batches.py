@@ -6,11 +6,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fastload._data import mistakes
+from fastload._data.bundles import batches_of, bundled, most_steps
 from fastload._data.epochs import Epoch, Step, run_length
 from fastload._data.order import Blocks
 from fastload._data.padding import PaddedEpoch, filled, marked
@@ -290,11 +292,12 @@ class Batches:
             # A forked child has no prefetch threads, so it starts its own.
             process, rest = os.getpid(), unscanned or self._starts(position)
             made, stop = self._prefetched(rest, seed, epoch), rest.stop
+            batches = chain.from_iterable(made)
             try:
                 while position < stop and process == os.getpid():
                     if dataset._closed:
                         dataset._require_open()
-                    batch = next(made)
+                    batch = next(batches)
                     position, stop = position + stride, rest.stop
                     if self._loop is loop and position < stop:
                         self._position, self._resuming = position, False
@@ -315,7 +318,7 @@ class Batches:
         return None if self._position or self._pad_last else UnscannedEpoch(table, bare, *options)
 
     def _prefetched(self, starts: range | UnscannedEpoch, seed: int, epoch: int) -> Executor:
-        """The batches of these steps, made on threads."""
+        """The batches of these steps, made on threads a bundle at a time."""
         threads, depth = self._dataset._settings.threads or default_threads(), self._prefetch
         if self._transform and depth > 1:
             depth = max(depth, threads)  # Each thread needs a batch to work on.
@@ -324,7 +327,11 @@ class Batches:
         steps = self._steps(starts, seed, epoch) if isinstance(starts, range) else starts.steps()
         transform = self._thread_work()
 
-        def make(step: Step, _: object) -> Any:
+        # A transform is the work that threads should share, and without them nothing is read ahead.
+        alone = transform or not depth or not isinstance(starts, range)
+        most = 1 if alone else most_steps(self._reader._source, self._step // self._world_size)
+
+        def make(step: Step) -> Any:
             position, rows, held = step
             images = ImageContext(seed, epoch, rows, image_threads, may_shrink=True)
             batch = read(rows, None, 1, recycler, held, images)
@@ -342,7 +349,8 @@ class Batches:
         image_threads = -(-threads // (workers + helps)) if workers else 1
         # With one to spare, a thread goes on to the next batch without waiting to be woken.
         ahead = depth + (workers + helps > 1)
-        return Executor(steps, make, workers, ahead, helps)
+        bundles = bundled(steps, most)
+        return Executor(bundles, lambda bundle, _: batches_of(bundle, make), workers, ahead, helps)
 
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""

@@ -333,7 +333,7 @@ class Dataset(Readable):
         transform
             `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
         prefetch
-            How many batches are prepared ahead. 0 uses no threads.
+            How many batches, or bundles of small ones, are prepared ahead. 0 uses no threads.
 
         Examples
         --------

@@ -14,6 +14,7 @@ from fastload._engine.fetch import Forward, Held, hold
 from fastload._engine.options import Budget
 from fastload._engine.rows import Context, Rows, RowSource, Runs
 from fastload._engine.tables import Table
+from fastload._io.ahead import DEPTH
 from fastload._io.remote.source import RemoteFile
 from fastload._kernels.executor import Executor
 from fastload._kernels.locate import Locator
@@ -72,7 +73,7 @@ class Epoch(NamedTuple):
 
     def in_order(self) -> Iterator[Step]:
         """Compressed files are streamed, and only the decoding of their records is parallel."""
-        source, forward = self.source, Forward()
+        source, forward, recycler = self.source, Forward(), Recycler(2)
         if all(table.native() for table in source.tables()):
             for positions in map(self.positions, self.starts):
                 yield positions.start, positions, ()
@@ -86,14 +87,14 @@ class Epoch(NamedTuple):
 
         def read(first: int) -> tuple[list[range], Window]:
             steps = [*map(self.positions, self.starts[first : first + count])]
-            window = _read_window(source, _runs(steps), forward, None)
+            window = _read_window(source, _runs(steps), forward, recycler)
             if first == groups[-1]:
                 forward.finish()
             return steps, window
 
         done = 0
         try:
-            for steps, window in self._prefetched(groups, read, READS_AT_ONCE if overlap else 1):
+            for steps, window in self._prefetched(groups, read, DEPTH if overlap else 1):
                 yield from ((positions.start, positions, [window]) for positions in steps)
                 done += count
         except TruncationError:

@@ -29,6 +29,7 @@ def among_several_workers() -> bool:
 
 def has_overlapping_windows(source: RowSource) -> bool:
     # Sharing one value, as a language model's inputs and targets do, does no harm.
-    if isinstance(source, Windows | Packed) and source.size > source.step + 1:
-        return True
-    return any(map(has_overlapping_windows, source.parents))
+    return any(
+        isinstance(each, Windows | Packed) and each.size > each.step + 1
+        for each in source.lineage()
+    )

@@ -142,6 +142,12 @@ class RowSource:
         """About the bytes of a record, unconverted. A block shuffle's order relies on it."""
         return max(parent.record_size() for parent in self.parents)
 
+    def lineage(self) -> Iterator["RowSource"]:
+        """This source, and all that it is made of."""
+        yield self
+        for parent in self.parents:
+            yield from parent.lineage()
+
     def tables(self) -> list["Table"]:
         return [*dict.fromkeys(table for parent in self.parents for table in parent.tables())]
 

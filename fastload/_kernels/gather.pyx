@@ -29,6 +29,7 @@ cdef enum:
     # Copying a gap this size out of the page cache costs about as much as one more system call.
     WIDEST_GAP = 2 << 10
     FEW_PAGES = 16 << 10
+    PAGES_AT_ONCE = 16
     # A scattering read hardly touches its buffer, so it can be larger.
     SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.
@@ -226,6 +227,10 @@ cdef class Job:
             ahead = <intptr_t>(following.memory + start) - <intptr_t>(self.visit.memory + run.start)
         for k in range(self.mover.count):
             self.mover.moves[k].ahead = ahead
+        # Finding a page takes longer than moving a short run, so several are looked up at once.
+        if run.entries % PAGES_AT_ONCE == 1:
+            for line in range(run.entries, min(run.entries + PAGES_AT_ONCE, self.visit.stop)):
+                fl_prefetch(self.visit.memory + self.position(line))
         # A conversion spreads its prefetches over its blocks; a plain copy just gets a head start.
         for line in range(0, min(self.mover.legs.copies, 256), 64):
             fl_prefetch(self.visit.memory + run.start + ahead + line)

@@ -251,9 +251,9 @@ cdef class Origin:
         """
         cdef Mapping mapping = None
         cdef int64_t reads = len(getattr(rows, "starts", rows))
-        counts = getattr(rows, "counts", 1)
-        if not self.memory and reads >= FEWEST_MAPPED and type(counts) is int:
-            mapping = self.inode.lend_mapping(reads if counts * size < LARGE_RUN else 0)
+        if not self.memory and reads >= FEWEST_MAPPED:
+            mapping = self.inode.lend_mapping(
+                reads if len(rows) // reads * size < LARGE_RUN else 0)
         return self.memory != NULL or mapping is not None and mapping.size >= self.base + self.size
 
     def opened(self, bint scan=True):

@@ -114,7 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fault in ("hang up", "silence"):
             self.close_connection = True
         else:
-            self.send(*self.answer(request, fault), fault)
+            with contextlib.ExitStack() as self.files:
+                self.send(*self.answer(request, fault), fault)
 
     def do_CONNECT(self):
         """Act as a proxy's tunnel, to this machine only."""
@@ -139,10 +140,11 @@ class _Handler(BaseHTTPRequestHandler):
             return 200, {}, self.listing(path, query)
         if ".." in path.parts or not path.is_file():
             return 404, {}, b"<Error><Code>NoSuchKey</Code></Error>"
-        with path.open("rb") as file:
-            return self.contents(file, request.headers, fault)
+        self.file = self.files.enter_context(path.open("rb"))
+        return self.contents(self.file, request.headers, fault)
 
     def contents(self, file, asked, fault):
+        """A body that is a range stands for those bytes of the file."""
         stat = os.fstat(file.fileno())
         size, tag = stat.st_size, ("W/" if fault == "weak etag" else "") + _etag(stat)
         headers = {"Last-Modified": self.date_time_string(stat.st_mtime)}
@@ -152,13 +154,12 @@ class _Handler(BaseHTTPRequestHandler):
             return 412, {}, b""
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", asked.get("range", ""))
         if not span or fault in ("ignore ranges", "chunked", "no length"):
-            return 200, headers, file.read()
+            return 200, headers, file.read() if fault == "chunked" else range(size)
         start, stop = int(span[1]) - (fault == "wrong range"), min(int(span[2]) + 1, size)
         if start >= size:
             return 416, {"Content-Range": f"bytes */{size}"}, b""
-        file.seek(start)
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
-        return 206, headers, file.read(stop - start)
+        return 206, headers, range(start, stop)
 
     def listing(self, bucket, query):
         prefix, items = query.get("prefix", ""), {}
@@ -201,16 +202,24 @@ class _Handler(BaseHTTPRequestHandler):
         half = len(body) // 2 if broken or fault == "pause" else len(body)
         with self.server.lock:
             self.server.bytes_sent += half if broken else len(body)
-        self.wfile.write(memoryview(body)[:half])
+        self.write(body[:half])
         if fault == "pause":
             self.server.stopping.wait(self.server.pause)
-            self.wfile.write(memoryview(body)[half:])
+            self.write(body[half:])
         elif fault == "stall":
             self.server.stopping.wait()
         elif fault == "reset":
             linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             self.connection.close()
+
+    def write(self, body):
+        if not isinstance(body, range):
+            self.wfile.write(body)
+        elif body:
+            # In a benchmark the server shares its client's cores, so it copies nothing itself.
+            self.file.seek(body.start)
+            self.connection.sendfile(self.file, body.start, len(body))
 
 
 def _etag(stat):

@@ -252,6 +252,23 @@ static int64_t fl_pixels_avx2(const fl_recipe *recipe, char *to, const char *fro
     return done;
 }
 
+#define FL_FOUR_TOKENS(i) _mm256_storeu_si256( \
+    (__m256i *)(to + 8 * (i)), _mm256_cvtepu16_epi64(_mm_loadl_epi64((const __m128i *)(from + 2 * (i)))))
+
+/* uint16 to int64 is what tokens need. As with pixels, the first and the last store overlap. */
+FL_TARGET("avx2")
+static void fl_tokens_avx2(char *to, const char *from, int64_t n, int64_t ahead) {
+    int64_t done = 4 - (int64_t)((uintptr_t)to % 32 / 8);
+    FL_FOUR_TOKENS(0);
+    for (; done + 32 <= n; done += 32) {
+        fl_prefetch(from + 2 * done + ahead);
+        for (int k = 0; k < 32; k += 4) FL_FOUR_TOKENS(done + k);
+    }
+    fl_prefetch(from + 2 * done + ahead);
+    for (; done + 4 <= n; done += 4) FL_FOUR_TOKENS(done);
+    FL_FOUR_TOKENS(n - 4);
+}
+
 #define FL_EIGHT_HALVES _mm_loadu_si128((const __m128i *)(from + 2 * done))
 #define FL_LOAD_F32 _mm256_loadu_ps((const float *)(from + 4 * done))
 #define FL_LOAD_F16 _mm256_cvtph_ps(FL_EIGHT_HALVES)
@@ -306,14 +323,9 @@ static int64_t fl_convert_avx2(const fl_recipe *recipe, char *to, const char *fr
         n -= done;
     }
     if (recipe->stored == FL_U16 && recipe->wanted == FL_I64 && !recipe->swap && !recipe->checked &&
-        to) {
-        /* So are those of token files. */
-        for (; n >= 32; n -= 32, from += 64, to += 256) {
-            fl_prefetch(from + ahead);
-            for (int k = 0; k < 8; k++)
-                _mm256_storeu_si256((__m256i *)to + k, _mm256_cvtepu16_epi64(_mm_loadl_epi64(
-                                                           (const __m128i *)(from + 8 * k))));
-        }
+        to && n >= 4) {
+        fl_tokens_avx2(to, from, n, ahead);
+        return -1;
     }
     if (fl_uses_f16c && recipe->stored >= FL_F16 && to &&
         !(recipe->swap | recipe->checked | recipe->scaling)) {
