@@ -61,14 +61,16 @@ def test_small_gather_over_shards_keeps_the_order_and_repeats(tmp_path, count):
 @pytest.mark.parametrize(
     "keep", [lambda batch: batch[::2, 5:].T, memoryview], ids=["view", "buffer"]
 )
-def test_memory_of_a_batch_is_used_again_only_when_nothing_refers_to_it(keep):
-    array = noise((400, 1 << 14))
+@pytest.mark.parametrize("steps", [1, 2], ids=["alone", "bundled"])
+def test_memory_of_a_batch_is_used_again_only_when_nothing_refers_to_it(monkeypatch, keep, steps):
+    monkeypatch.setattr("fastload._data.bundles.MOST_STEPS", steps)
+    array = noise((400 * steps, 1 << 14))
     kept, addresses = {}, set()
     for k, batch in enumerate(fl.open(array).batches(10)):
         addresses.add(batch.ctypes.data)
-        if k % 5 == 0:
+        if k % (5 * steps) == 0:
             kept[k] = keep(batch)
-    assert len(addresses) < 20
+    assert len(addresses) < 20 * steps
     for k, held in kept.items():
         assert np.array_equal(held, keep(array[10 * k : 10 * k + 10]))
 
