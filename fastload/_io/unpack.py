@@ -1,13 +1,10 @@
 """Giving a stream random access, by copying it into the cache or a temporary file."""
 
-import os
-import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from fastload._io.cache import Cache
-from fastload._io.local import copy_of
 from fastload._io.source import ByteSource, Memory, Seekable
 from fastload._io.tape import Tape
 from fastload._values.errors import FormatError, LimitError
@@ -58,25 +55,10 @@ def _chunks(
 
 
 def _spool(source: ByteSource, chunks: Iterator[memoryview]) -> Seekable:
-    import tempfile
-
     first = next(chunks, memoryview(b""))
     if len(first) <= IN_MEMORY:
         return Memory(b"".join([first, *chunks]), source.path)
-    descriptor, location = tempfile.mkstemp(prefix="fastload-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(first)
-            file.writelines(chunks)
-    except BaseException:
-        os.unlink(location)
-        raise
-    copy = copy_of(source.inode, location, source.path)
-    weakref.finalize(copy, _remove, location, os.getpid())
-    return copy
+    # Most programs never get here, and shouldn't wait for its imports.
+    from fastload._io.scratch import temporary_copy
 
-
-def _remove(location: str, creator: int) -> None:
-    if os.getpid() == creator:
-        with suppress(OSError):
-            os.unlink(location)
+    return temporary_copy(source, chain([first], chunks))

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 
 import numpy as np
@@ -154,6 +155,42 @@ def test_next_run_removes_what_a_killed_unpack_left(path, cache, tmp_path):
     assert reads_right(fl.open(pack(tmp_path / "other.npy.gz")))
     assert leftovers(cache) == []
     assert reads_right(fl.open(path))
+
+
+LOADS = "import sys, fastload; fastload.load(sys.argv[1], rows=[7, 1])"
+KILLED_LATER = (
+    "import os, sys, fastload; (ds := fastload.open(sys.argv[1]))[[7, 1]]; os.kill(os.getpid(), 9)"
+)
+
+
+@posix
+@pytest.mark.parametrize(
+    "job",
+    [
+        KILLED.replace("yield next(chunks(*arguments))", "yield from chunks(*arguments)"),
+        KILLED_LATER,
+    ],
+    ids=["writing", "reading"],
+)
+def test_next_run_removes_the_temporary_copy_of_a_killed_job(path, tmp_path, job):
+    (scratch := tmp_path / "scratch").mkdir()
+    no_cache = {"TMPDIR": str(scratch), "FASTLOAD_CACHE_BYTES": "0"}
+    assert run(job, path, **no_cache).returncode == -9
+    assert max(file.stat().st_size for file in scratch.rglob("*")) > ROWS.nbytes // 2
+    assert run(LOADS, path, **no_cache).returncode == 0
+    assert list(scratch.iterdir()) == []
+
+
+def test_another_run_spares_the_temporary_copy_of_a_live_job(path, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setenv("FASTLOAD_CACHE_BYTES", "0")
+    job = fl.open(path)
+    assert reads_right(job)
+    files = set(scratch.rglob("*"))
+    assert run(LOADS, path, TMPDIR=str(scratch)).returncode == 0
+    assert set(scratch.rglob("*")) == files != set()
+    assert reads_right(job)
 
 
 @posix
