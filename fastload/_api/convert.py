@@ -16,6 +16,7 @@ from fastload._formats import FORMATS
 from fastload._formats.detect import describe, format_for, formats_named
 from fastload._formats.format import Batch, Format
 from fastload._io.compression import split_suffix
+from fastload._io.find import Folder
 from fastload._io.remote.find import with_options
 from fastload._values import types
 
@@ -99,7 +100,7 @@ def _copies_payloads(source: Resolved, target: Format) -> bool:
     return (
         target.name.startswith("tfrecord")
         and isinstance(source, list)
-        and all(each.repeatable for each in source)
+        and all(each.repeatable and not isinstance(each, Folder) for each in source)
         and all(describe(each, None, "auto", None)[0].name == "tfrecord" for each in source)
     )
 

@@ -36,6 +36,7 @@ from fastload._io.remote.find import with_options
 from fastload._io.remote.source import Remote
 from fastload._io.source import ByteSource, Memory, Seekable
 from fastload._values import types
+from fastload._values.arrays import whole_number
 
 # Each format's name, and whether `save` can write it.
 FORMATS = {name: each.write is not None for name, each in KNOWN.items()}
@@ -253,6 +254,7 @@ def head(
     >>> fl.files.head(bytes([5, 6, 7]), 2, format=fl.Layout("u1"))
     {None: array([5, 6], dtype=uint8)}
     """
+    count = whole_number("count", count)
     settings, found, columns = Settings(), dict[str | None, Any](), dict[str | None, Any]()
     with _one(with_options(file, storage_options), format) as source:
         parts: Sequence[Description] = ()
@@ -261,7 +263,7 @@ def head(
         else:
             parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
         for part in readable(parts, fields):
-            found |= open_description(_start_of(part, count), settings, fields)[1].fields
+            found |= open_description(_start_of(part, max(1, count)), settings, fields)[1].fields
         planned = Opened(found).plan(fields)
         for each in planned.parts:
             rows = range(min(count, each.index()))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from fastload._data.arguments import by_field, checked_out, with_out
+from fastload._data.arguments import by_field, checked_out, settled_fields, with_out
 from fastload._data.checkpoint import Checkpoint
 from fastload._data.opening import Planned, all_sources, open_source, resolve
 from fastload._data.slabs import forward_for
@@ -94,7 +94,7 @@ def load(
     settings.share, settings.stack = _least_share(rows, convert, out), stack
     resolved = resolve(source, Allowance(), format=format, classes=classes)
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
-    plain = rows is out is None
+    plain, fields = rows is out is None, None if fields is None else settled_fields(fields)
 
     def read(guess: bool) -> Any:
         opened = open_source(resolved, format, compression, settings, fields, guess)

@@ -1,8 +1,9 @@
 """`open`: files as a dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
+from fastload._data.arguments import settled_fields
 from fastload._data.batches import Batches
 from fastload._data.dataset import Dataset, opened_again
 from fastload._data.opening import all_sources, resolve
@@ -61,9 +62,7 @@ def open(
         if each.inode and mmap is not None:
             each.inode.mmap = bool(mmap)
     # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
-    if isinstance(fields, Iterable) and not isinstance(fields, str):
-        fields = list(fields)
-    format, convert, bounds = deepcopy((format, convert, bounds))
+    fields, (format, convert, bounds) = settled_fields(fields), deepcopy((format, convert, bounds))
     ds = opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)
     for each in all_sources(resolved):
         each.keep()

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from fastload._values.arrays import Array
 from fastload._values.convert import Convert
+from fastload._values.floats import rounded
 
 
 def tabulate(convert: Convert, channels: int) -> tuple[Array, NDArray[np.float32] | None]:
@@ -20,14 +21,14 @@ def tabulate(convert: Convert, channels: int) -> tuple[Array, NDArray[np.float32
             mean, std = (np.reshape(values, (-1, 1)) for values in (convert.mean, convert.std))
             factors[0] = scale = 1 / (convert.divide * std)
             factors[2] = shift = -mean / std
-            table = (levels * scale + shift).astype(convert.dtype)
+            table = rounded(levels * scale + shift, convert.dtype)
             single = levels * factors[0] + factors[2]
             if convert.dtype == np.float32 and np.isfinite(single).all():
                 table = single
         else:
-            table = levels.astype(convert.dtype)
-            if convert.divide != 1:
-                table /= convert.dtype.type(convert.divide)
+            # numpy, too, divides the 16-bit floats in single precision.
+            wide = np.dtype(np.float64 if convert.dtype == np.float64 else np.float32)
+            table = rounded(levels.astype(wide) / wide.type(convert.divide), convert.dtype)
             # With its last eight bits cleared, the inverse times any level is exact.
             factors[0] = 1 / convert.divide
             factors.view(np.uint32)[0] &= 0xFFFFFF00

@@ -12,6 +12,11 @@ from fastload._io.source import Memory
 from fastload._values.arrays import Array, writable_array
 
 
+def settled_fields(fields: Any) -> Any:
+    """`fields` as a list of our own, since it is looked at more than once."""
+    return list(fields) if hasattr(fields, "__iter__") and not isinstance(fields, str) else fields
+
+
 def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
     if fields is None:
         return list(source)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastload._data.arguments import by_field, chosen_fields, require_known
 from fastload._data.checkpoint import Checkpoint
-from fastload._data.opening import Opened, Planned
+from fastload._data.opening import Opened
 from fastload._data.slabs import Slab, Stage
 from fastload._data.targets import TORCH_DEVICE, require_fit, require_usable, target_of, ties
 from fastload._engine.options import Settings
@@ -30,6 +30,7 @@ from fastload._kernels.route import Route
 from fastload._values.arrays import DType, Shape
 from fastload._values.convert import Convert
 from fastload._values.floats import is_float
+from fastload._values.image import Image
 from fastload._values.tensors import is_on_accelerator, torch_dtype, torch_module
 
 
@@ -69,7 +70,9 @@ class FieldLoad:
         if isinstance(rows, Mapping):
             self.keys = dict(by_field("rows", rows, self.names, known))
         self.for_floats = None
-        if self.checkpoint is not None and not (self.bare or isinstance(convert, Mapping | None)):
+        if self.checkpoint is not None and not (
+            self.bare or isinstance(convert, Mapping | Image | None)
+        ):
             single = convert if isinstance(convert, Convert) else Convert(convert)
             self.for_floats, convert = (single, None) if is_float(single.dtype) else (None, single)
         self.converts = by_field("convert", convert, self.names, known)
@@ -146,7 +149,7 @@ class FieldLoad:
 
     def _share(self, file: TensorFile, names: list[Any]) -> Share:
         share, header, converts, bounds = Share(file), file.header, self.converts, self.bounds
-        # Tensors that are converted alike share a route. Channels, which need a shape, get None.
+        # Tensors that are converted alike share a route. What needs a shape gets None.
         ways: dict[tuple[str, int, int], tuple[DType, Route] | None] = {}
         for name in names:
             number, target = file.numbers[name], self.targets.get(name)
@@ -168,6 +171,8 @@ class FieldLoad:
     def _way(self, file: TensorFile, name: str) -> tuple[DType, Route] | None:
         stored = file.dtype(file.numbers[name])
         convert = self._convert(name, stored)
+        if isinstance(convert, Image):
+            return None
         if isinstance(convert, Convert) and tuple in (type(convert.mean), type(convert.std)):
             return None
         output = self._output(file, name)
@@ -218,8 +223,9 @@ class FieldLoad:
             self.targets[slab.name] = slab.read(self.targets.get(slab.name), context, stage)
             tell(_size(slab))
         # The fields of one table have the same losses.
-        parts = {id(slab.source.tables()[0].losses): slab.source for slab in self.slabs}
-        Planned([*parts.values()], self.names, self.bare).warn_of_losses()
+        tables = (table for slab in self.slabs for table in slab.source.tables())
+        for losses in {id(each): each for table in tables for each in table.losses}.values():
+            losses.warn()
 
     def _errands(self, share: Share, step: int, context: Context) -> Iterator[Errand]:
         file, header = share.file, share.file.header

@@ -9,9 +9,10 @@ ones to the buffer protocol. Ask for a buffer without a format, or view the arra
 
 import functools
 import importlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 # Each narrow float, as ml_dtypes and torch name it, with its size and its name in the kernels.
 # Those without a name in the kernels can only be copied.
@@ -30,24 +31,6 @@ STAND_INS = {
     name: np.dtype([(f"{name} bits", f"V{size}")]) for name, (size, _) in NARROW_FLOATS.items()
 }
 _STOOD_FOR = {dtype: name for name, dtype in STAND_INS.items()}
-
-
-class FloatLimits(NamedTuple):
-    """What `numpy.finfo` says under the same names."""
-
-    max: float
-    smallest_normal: float
-    eps: float
-
-
-_LIMITS = {
-    "bfloat16": FloatLimits((2 - 2.0**-7) * 2.0**127, 2.0**-126, 2.0**-7),
-    "float8_e4m3fn": FloatLimits(448.0, 2.0**-6, 2.0**-3),
-    "float8_e5m2": FloatLimits(57344.0, 2.0**-14, 2.0**-2),
-    "float8_e4m3fnuz": FloatLimits(240.0, 2.0**-7, 2.0**-3),
-    "float8_e5m2fnuz": FloatLimits(57344.0, 2.0**-15, 2.0**-2),
-    "float8_e8m0fnu": FloatLimits(2.0**127, 2.0**-127, 1.0),
-}
 
 
 @functools.cache
@@ -97,12 +80,12 @@ def is_target(dtype: np.dtype[Any]) -> bool:
     return is_numpy_number(dtype) or narrow_name(dtype) == "bfloat16"
 
 
-def float_limits(dtype: np.dtype[Any]) -> FloatLimits:
-    """The limits of any dtype for which `is_float` holds."""
-    if name := narrow_name(dtype):
-        return _LIMITS[name]
-    info = np.finfo(dtype)
-    return FloatLimits(float(info.max), float(info.smallest_normal), float(info.eps))
+def rounded(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`astype` for numbers that aren't NaN, which gives bfloat16 even without ml_dtypes."""
+    with np.errstate(over="ignore"):
+        if narrow_name(dtype) != "bfloat16":
+            return np.array(values, dtype)
+        return (_bfloat16_bits(values) >> 16).astype(np.uint16).view(dtype)
 
 
 def nearest(value: float, dtype: np.dtype[Any]) -> float:
@@ -110,6 +93,10 @@ def nearest(value: float, dtype: np.dtype[Any]) -> float:
     with np.errstate(over="ignore"):
         if narrow_name(dtype) != "bfloat16":
             return float(dtype.type(value))
-        bits = int(np.float32(value).view(np.uint32))
-    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
-    return float(np.uint32(rounded).view(np.float32))
+        return float(_bfloat16_bits([value]).view(np.float32)[0])
+
+
+def _bfloat16_bits(values: ArrayLike) -> NDArray[np.uint32]:
+    """The bits of the float32s that equal the nearest bfloat16s. Ties go to even."""
+    bits = np.array(values, np.float32).view(np.uint32)
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16

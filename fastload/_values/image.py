@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from fastload._kernels.pixels import MOST_PIXELS
 from fastload._values.arrays import whole_number
 from fastload._values.convert import Convert
+from fastload._values.floats import narrow_name
 
 Crop = Literal["center", "random", "random-resized"] | None
 USUAL_SCALE = (0.08, 1.0)
@@ -31,7 +32,7 @@ class Image:
         the same size.
     crop : {"center", "random", "random-resized", None}
         `"center"` scales the shorter side to `resize` and takes the middle. `"random"` scales if
-        `resize` is given, adds `pad`, and takes a random window. `"random-resized"` scales a
+        `resize` is given, adds `pad`, and takes a random part. `"random-resized"` scales a
         random box to `size`, as torchvision's `RandomResizedCrop` does. `None` stretches the
         whole image to `size`.
     resize : int, optional
@@ -133,7 +134,8 @@ def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
 
 def _for_pixels(value: Convert | DTypeLike, mode: str, channels_last: bool) -> Convert:
     convert = value if isinstance(value, Convert) else Convert(value)
-    if not np.can_cast(np.uint8, convert.dtype) or convert.dtype.kind not in "iuf":
+    holds_pixels = convert.dtype.kind in "iuf" and np.can_cast(np.uint8, convert.dtype)
+    if not (name == "bfloat16" if (name := narrow_name(convert.dtype)) else holds_pixels):
         raise ValueError(f"convert needs a type of number that holds 0 to 255, not {convert.dtype}")
     if convert.dtype.itemsize > 8:
         raise ValueError(f"convert works on numbers of up to 64 bits, not {convert.dtype}")

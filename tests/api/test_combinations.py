@@ -221,3 +221,11 @@ def test_link_that_is_pointed_elsewhere_is_a_change(tmp_path):
     link.symlink_to("new.npy")
     with pytest.raises(fl.FormatError, match="Open it again"):
         ds[[1, 5]]
+
+
+def test_fields_may_be_an_iterator(tmp_path):
+    # Its last record proves the first guess at the schema wrong, so the file is read twice.
+    fl.save(tmp_path / "a.tfrecord", {"x": fl.Ragged(np.arange(1001), [*range(1000), 1001])})
+    assert len(fl.load(tmp_path / "a.tfrecord", fields=iter(["x"]))["x"]) == 1000
+    fl.save(tmp_path / "a.tar", {"png": [b"one"]})
+    assert fl.load(tmp_path / "a.tar", fields=iter(["jpg;png"]))["jpg;png"].tolist() == [b"one"]

@@ -465,3 +465,11 @@ def test_png_without_pillow_says_what_to_install(run, monkeypatch):
     monkeypatch.delattr(_cli, "grid", raising=False)
     result = run("show", put("a.npy", hm.npy(COLOUR)), "--png", "out.png")
     result.assert_failed(2, "pip install pillow")
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tar", "a.npz"])
+def test_head_of_no_records_is_empty(tmp_path, name):
+    fl.save(tmp_path / name, {"cls": np.arange(3)})
+    assert fl.files.head(tmp_path / name, 0)["cls"].tolist() == []
+    with pytest.raises(ValueError, match="count must be an integer of at least 0"):
+        fl.files.head(tmp_path / name, -1)

@@ -311,3 +311,23 @@ def test_memory_is_flat_over_an_epoch(put):
     record = tfrecord([example(image=strings(encode(random_pixels(64, 64, 3), quality=98)))])
     path = put("a.tfrecord", record * (75_000_000 // len(record)))
     assert int(subprocess.check_output([sys.executable, "-c", MEMORY, path])) < 8 << 20
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+@pytest.mark.parametrize(
+    "scaling", [{}, {"divide": 255}, {"divide": 255, "mean": [0.4, 0.5, 0.6], "std": 0.23}]
+)
+def test_pixels_are_converted_as_any_other_field(dtype, scaling):
+    levels = np.tile(np.arange(256, dtype="u1").reshape(16, 16), (2, 3, 1, 1))
+    convert = fl.Convert(dtype, **scaling)
+    got = fl.open(levels, convert=fl.Image(convert=convert))[:]
+    want = fl.open(levels, convert=convert)[:]
+    assert (got.dtype, got.shape, got.tobytes()) == (want.dtype, want.shape, want.tobytes())
+
+
+def test_tensor_of_a_checkpoint_can_be_images(tmp_path):
+    fl.save(path := tmp_path / "a.safetensors", {"image": PIXELS, "label": np.arange(COUNT)})
+    middle, want = fl.Image((2, 8), channels_last=True), PIXELS[:, 2:4]
+    assert np.array_equal(fl.load(path, convert={"image": middle})["image"], want)
+    assert np.array_equal(fl.load(path, fields=["image"], convert=middle)["image"], want)
+    assert np.array_equal(fl.load(path, fields="image", rows=[3], convert=middle), want[[3]])

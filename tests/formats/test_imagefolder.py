@@ -202,3 +202,14 @@ def test_command_line_describes_draws_and_verifies(photos, tmp_path, capsys):
     assert status == 1
     words = ["005.png", "149.png", "FAILED, 148 good records"]
     assert all(word in line for word, line in zip(words, out.splitlines(), strict=True))
+
+
+def test_rows_may_be_given_by_field(root):
+    got = fl.load(root, rows={"label": [7, 0]})
+    assert (len(got["image"]), got["label"].tolist()) == (len(NAMES), [2, 0])
+
+
+def test_folder_converts_to_tfrecord(root, tmp_path):
+    assert fl.files.convert(root, tmp_path / "a.tfrecord") == ("tfrecord", [len(NAMES)])
+    got = fl.load(tmp_path / "a.tfrecord")
+    assert (got["image"].tolist(), got["label"].tolist()) == ([*map(os.fsencode, NAMES)], LABELS)
