@@ -2,7 +2,9 @@
 
 from fastload._api.cache import cache_info, clear_cache
 from fastload._api.convert import convert
-from fastload._api.describe import FORMATS, check, describe, find, head
+from fastload._api.describe import FORMATS, describe, find
+from fastload._api.head import head
+from fastload._api.verify import check
 
 __all__ = ["FORMATS", "cache_info", "check", "clear_cache", "convert", "describe", "find", "head"]
 

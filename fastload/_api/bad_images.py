@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from fastload._codecs.decoders import is_encoded
-from fastload._data.epochs import Epoch
-from fastload._data.opening import Opened, open_source
+from fastload._data.opening import open_source
+from fastload._data.planning import Opened
+from fastload._data.sweep import sweep
 from fastload._engine.fetch import Forward
 from fastload._engine.folders import FolderRows
 from fastload._engine.images import BadImage, ImageContext
@@ -52,9 +53,8 @@ def _holds_images(opened: Opened, name: Name) -> bool:
 
 def read_through(source: RowSource) -> Iterator[tuple[float, list[BadImage]]]:
     """Read each record and keep none. After each step, give the share done and its bad images."""
-    count = source.index()
+    count, images = source.index(), ImageContext(may_shrink=True)
     step = min(LONGEST_STEP, 1 + STEP_SIZE // max(1, source.record_size()))
-    for start, rows, held in Epoch(source, range(0, count, step), ahead=False).in_order():
-        images = ImageContext(may_shrink=True)
-        take(source, rows, Context(Budget(Settings().limit), held=held, images=images))
-        yield (start + len(rows)) / count, images.lost
+    for number, _ in enumerate(sweep(source, step, images), 1):
+        lost, images.lost = images.lost, []
+        yield min(1, number * step / max(1, count)), lost

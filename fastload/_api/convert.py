@@ -8,30 +8,18 @@ from typing import Any
 import numpy as np
 
 from fastload._api.save import save
-from fastload._data.epochs import Epoch
-from fastload._data.opening import Planned, Resolved, all_sources, open_source, resolve
-from fastload._engine.options import Budget, Settings
-from fastload._engine.rows import Context, RowSource, take
+from fastload._data.opening import Resolved, all_sources, open_source, resolve
+from fastload._data.planning import Planned
+from fastload._data.sweep import sweep
+from fastload._engine.options import Settings
+from fastload._engine.rows import RowSource
 from fastload._formats import FORMATS
-from fastload._formats.detect import describe, format_for, formats_named
+from fastload._formats.detect import describe, format_to_write
 from fastload._formats.format import Batch, Format
-from fastload._io.compression import split_suffix
 from fastload._io.find import Folder
-from fastload._io.remote.find import with_options
 from fastload._values import types
 
 BATCH_SIZE = 4 << 20
-# The other formats hold one unnamed array.
-WITH_FIELDS = {
-    "npz",
-    "safetensors",
-    "tfrecord",
-    "webdataset",
-    "cifar10",
-    "cifar100",
-    "rsv",
-    "groundtruth",
-}
 
 
 def convert(
@@ -64,8 +52,8 @@ def convert(
     >>> fl.files.convert("base.fvecs", "base.npy.gz")
     ('npy', [3])
     """
-    source = with_options(source, storage_options)
-    target, resolved = _target(os.fsdecode(path), to), resolve(source, format=format)
+    target = _target(os.fsdecode(path), to)
+    resolved = resolve(source, format=format, storage_options=storage_options)
     try:
         if not (fields or format) and _copies_payloads(resolved, target):
             format = "tfrecord-raw"
@@ -86,9 +74,7 @@ def convert(
 
 
 def _target(path: str, to: str | None) -> Format:
-    target = format_for(to) or next(
-        iter(formats_named(split_suffix(os.path.basename(path))[0])), None
-    )
+    target = format_to_write(path, to)
     if not target or not target.write:
         writable = "|".join(name for name, each in FORMATS.items() if each.write)
         raise ValueError(f"the name {path} tells no writable format; give one with to={writable}")
@@ -107,14 +93,14 @@ def _copies_payloads(source: Resolved, target: Format) -> bool:
 
 def _require_fit(planned: Planned, aligned: bool, target: Format) -> None:
     names = ", ".join(map(str, planned.names))
-    if len(planned.names) > 1 and target.name not in WITH_FIELDS:
+    if len(planned.names) > 1 and not target.has_fields:
         raise ValueError(f"{target.name} holds one array; choose one of {names} with fields=")
     if len(planned.parts) > 1 and not aligned and not target.holds_any_arrays:
         raise ValueError(
             f"{names} differ in length, which {target.name} can't hold; choose with fields="
         )
     unnamed = planned.names == [None] and not planned.parts[0].schema[None].is_bytes
-    if unnamed and target.name in WITH_FIELDS - {"npz"}:
+    if unnamed and target.has_fields and target.name != "npz":
         raise ValueError(f"{target.name} holds named fields; name the array with a dict of sources")
 
 
@@ -131,17 +117,15 @@ def _batches(
         # Every batch needs every field, so one that has run out is there with no records.
         batch = {name: _emptied(column) for name, column in batch.items()}
         batch |= {name: column for piece in pieces for name, column in piece.items()}
-        bare = None in batch or target.name not in WITH_FIELDS
+        bare = None in batch or not target.has_fields
         yield batch[names[0]] if bare else {name: batch[name] for name in names}
         if progress:
             progress((number + 1) / max(1, total))
 
 
 def _pieces(part: RowSource, step: int) -> Iterator[Batch]:
-    # A source with no records still gives one batch, which carries the dtypes and shapes.
-    for _, rows, held in Epoch(part, range(0, max(1, part.index()), step), ahead=False).in_order():
-        piece = take(part, rows, Context(Budget(Settings().limit), held=held))
-        scalar = getattr(part, "scalar", False)
+    scalar = getattr(part, "scalar", False)
+    for piece in sweep(part, step):
         yield {name: column.reshape(()) for name, column in piece.items()} if scalar else piece
 
 

@@ -1,31 +1,21 @@
 """Looking at one file without loading it."""
 
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import replace
 from math import prod
 from typing import Any, NoReturn
 
-from fastload._api.verify import Report, verify_source
+from fastload._api.head import start_of
 from fastload._data.empties import without_blanks
-from fastload._data.opening import (
-    Opened,
-    all_sources,
-    open_description,
-    open_source,
-    readable,
-    resolve,
-)
-from fastload._engine import cutting, extent
+from fastload._data.opening import first_source, open_description, open_source
+from fastload._data.planning import Opened
+from fastload._engine import extent
 from fastload._engine.damage import STRICT
 from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents
-from fastload._engine.options import Budget, Settings
-from fastload._engine.rows import Context, take
-from fastload._engine.shards import Description, Fixed, Unreadable, Variable
+from fastload._engine.options import Settings
+from fastload._engine.shards import Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
-from fastload._engine.variable import MOST_RECORDS
 from fastload._formats import FORMATS as KNOWN
 from fastload._formats import detect
 from fastload._formats.safetensors import Catalog
@@ -34,9 +24,8 @@ from fastload._io.cache import Cache
 from fastload._io.find import Folder, find_sources
 from fastload._io.remote.find import with_options
 from fastload._io.remote.source import Remote
-from fastload._io.source import ByteSource, Memory, Seekable
+from fastload._io.source import ByteSource, Seekable
 from fastload._values import types
-from fastload._values.arrays import whole_number
 
 # Each format's name, and whether `save` can write it.
 FORMATS = {name: each.write is not None for name, each in KNOWN.items()}
@@ -67,39 +56,6 @@ def find(pattern: types.Path, *, storage_options: types.StorageOptions = None) -
     return [each.url if isinstance(each, Remote) else str(each.path) for each in found]
 
 
-def _one(file: types.OneSource, format: types.OneFormat) -> "closing[ByteSource]":
-    return closing(all_sources(resolve(file, format=format))[0])
-
-
-def check(
-    file: types.OneSource,
-    *,
-    format: types.OneFormat = None,
-    progress: Callable[[float], object] | None = None,
-    images: bool = False,
-    storage_options: types.StorageOptions = None,
-) -> Report:
-    """As `verify`, for one file and with news of how far it has got.
-
-    Parameters
-    ----------
-    file, format, storage_options
-        As for `describe`.
-    progress
-        Hears what share of the file has been read, perhaps on another thread.
-    images
-        As for `verify`.
-
-    Examples
-    --------
-    >>> fl.files.check(bytes(4), format=fl.Layout("<u2"), progress=print).ok
-    1.0
-    True
-    """
-    with _one(with_options(file, storage_options), format) as source:
-        return verify_source(source, format, progress, images)
-
-
 def describe(
     file: types.OneSource,
     *,
@@ -124,7 +80,7 @@ def describe(
     >>> fl.files.describe("numbers.npy")["records"]
     6
     """
-    with _one(with_options(file, storage_options), format) as source:
+    with first_source(file, format, storage_options) as source:
         if isinstance(source, Folder):
             return _of_folder(open_source([source], format, "auto", Settings()), source.path)
         return _facts(source, format, exact)
@@ -191,7 +147,7 @@ def _of_large_variable(part: Variable) -> Facts:
     with suppress(_NotCached):
         table = open_description(part, Settings(cache=_ExistingEntries()))[0]
         return {"fields": _fields(table, table.index())}
-    start = _start_of(part, enough=SAMPLE_SIZE)
+    start = start_of(part, enough=SAMPLE_SIZE)
     table = open_description(start, Settings())[0]
     facts: Facts = {"fields": _fields(table, None), "sampled_records": table.index()}
     if part.source.size and start.source.size:
@@ -228,64 +184,3 @@ def _fields(table: Table | FolderRows, count: int | None) -> list[Facts]:
             {"name": name, "dtype": dtype, "records": records, "shape": shape, "rank": rank}
         )
     return fields
-
-
-def head(
-    file: types.OneSource,
-    count: int,
-    *,
-    format: types.OneFormat = None,
-    fields: list[str] | None = None,
-    storage_options: types.StorageOptions = None,
-) -> dict[str | None, Any]:
-    """The first records of each field, without reading or checking the rest of the file.
-
-    Parameters
-    ----------
-    file, format, storage_options
-        As for `describe`.
-    count
-        The most records to give. An array of rank 0 counts as one.
-    fields
-        The fields to give. An unnamed array has the name None.
-
-    Examples
-    --------
-    >>> fl.files.head(bytes([5, 6, 7]), 2, format=fl.Layout("u1"))
-    {None: array([5, 6], dtype=uint8)}
-    """
-    count = whole_number("count", count)
-    settings, found, columns = Settings(), dict[str | None, Any](), dict[str | None, Any]()
-    with _one(with_options(file, storage_options), format) as source:
-        parts: Sequence[Description] = ()
-        if isinstance(source, Folder):
-            found = dict(open_source([source], format, "auto", settings).fields)
-        else:
-            parts = detect.describe(source, detect.format_for(format), "auto", None)[2]
-        for part in readable(parts, fields):
-            found |= open_description(_start_of(part, max(1, count)), settings, fields)[1].fields
-        planned = Opened(found).plan(fields)
-        for each in planned.parts:
-            rows = range(min(count, each.index()))
-            columns |= take(each, rows, Context(Budget(settings.limit, source.path)))
-    return {name: columns[name] for name in planned.names}
-
-
-def _start_of(part: Any, most: int = sys.maxsize, enough: int = sys.maxsize) -> Any:
-    """The first records, up to about `enough` bytes, as a file of their own in memory."""
-    data, count = bytearray(), 0
-    if isinstance(part, Variable):
-        for chunk, _ in cutting.cut(part, STRICT, min(most, MOST_RECORDS), Settings().limit):
-            ends = chunk.ends[: most - count]
-            data, count = data + chunk.data[: ends[-1]], count + len(ends)
-            if count == most or len(data) >= enough:
-                break
-        data += part.ending.marker if part.ending else b""
-    elif isinstance(part, Fixed) and open_description(part, Settings())[0].streams():
-        for _, records, _ in extent.cut(part, STRICT, False):
-            data += records[: most * part.record.size - len(data)]
-            if len(data) == most * part.record.size:
-                break
-    else:
-        return part
-    return replace(part, source=Memory(bytes(data), part.source.path), offset=0, count=None)

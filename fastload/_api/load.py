@@ -1,15 +1,17 @@
 """`load`: a whole source, or some rows of it, into arrays."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from fastload._data.arguments import by_field, checked_out, settled_fields, with_out
 from fastload._data.checkpoint import Checkpoint
-from fastload._data.opening import Planned, all_sources, open_source, resolve
+from fastload._data.fieldwise import FieldLoad, is_fieldwise
+from fastload._data.opening import all_sources, open_source, resolve
+from fastload._data.planning import Planned
 from fastload._data.slabs import forward_for
 from fastload._data.targets import require_usable
-from fastload._data.weights import FieldLoad, needs_slabs
+from fastload._data.weights import CheckpointLoad
 from fastload._engine.images import ImageContext
 from fastload._engine.joins import equal_length
 from fastload._engine.options import Budget, Settings
@@ -17,7 +19,6 @@ from fastload._engine.rows import Context, take
 from fastload._engine.schema import Columns
 from fastload._formats.example import WrongGuess
 from fastload._io.local import Allowance
-from fastload._io.remote.find import with_options
 from fastload._values import types
 from fastload._values.arrays import select_rows
 from fastload._values.errors import LimitError
@@ -47,8 +48,8 @@ def load(
     Parameters
     ----------
     source
-        A path, a glob, bytes or a binary file object; a list of those, which are joined; or a dict
-        of them, which gives named columns.
+        A path, a folder, a pattern, a URL, bytes or a binary file object; a list of those, which
+        are joined; or a dict of them, which gives named columns.
     format
         A format's name, a `Layout` or an `Example`. By default it is detected.
     fields
@@ -89,19 +90,24 @@ def load(
     array([[4., 5.],
            [0., 1.]], dtype=float32)
     """
-    source = with_options(source, storage_options)
     settings = Settings.of(threads, on_error, max_bytes)
     settings.share, settings.stack = _least_share(rows, convert, out), stack
-    resolved = resolve(source, Allowance(), format=format, classes=classes)
+    resolved = resolve(
+        source, Allowance(), format=format, classes=classes, storage_options=storage_options
+    )
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
     plain, fields = rows is out is None, None if fields is None else settled_fields(fields)
 
     def read(guess: bool) -> Any:
         opened = open_source(resolved, format, compression, settings, fields, guess)
         context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
-        if type(opened.fields) is Checkpoint or (not plain and needs_slabs(rows, out)):
-            planning = FieldLoad(opened, fields, rows, convert, bounds, out)
-            return planning.run(sources, settings, context, bar)
+        if type(opened.fields) is Checkpoint:
+            with closing(opened.fields):
+                tensors = CheckpointLoad(opened, settings, fields, rows, convert, bounds, out)
+                return tensors.run(sources, context, bar)
+        if not plain and is_fieldwise(rows, out):
+            slabs = FieldLoad(opened, settings, fields, rows, convert, bounds, out)
+            return slabs.run(sources, context, bar)
         if not opened.fields and fields is None:
             return {}
         try:
@@ -181,6 +187,7 @@ def _some(planned: Planned, key: Any, out: Any, context: Context, bar: Any) -> C
 
 
 def _least_share(rows: Any, convert: Any, out: Any) -> float:
+    """How much of the stored bytes the result is sure to hold, for `Settings.share`."""
     rows = slice(None) if rows is None else rows
     endless = isinstance(rows, slice) and rows.start is None and rows.stop is None
     if out is not None or not endless:

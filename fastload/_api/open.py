@@ -9,7 +9,6 @@ from fastload._data.dataset import Dataset, opened_again
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.options import Settings
 from fastload._io.cache import Cache
-from fastload._io.remote.find import with_options
 from fastload._values import types
 
 # The package publishes all three together, so that no dataset exists under a private name.
@@ -54,10 +53,11 @@ def open(
     ...     print(len(ds), ds[3], ds[[9, 0]])
     10 30 [90  0]
     """
-    source = with_options(source, storage_options)
     settings = Settings.of(threads, on_error)
     settings.cache, settings.stack = Cache(cache_dir), bool(stack)
-    resolved = resolve(source, arrays=True, format=format, classes=classes)
+    resolved = resolve(
+        source, arrays=True, format=format, classes=classes, storage_options=storage_options
+    )
     for each in all_sources(resolved):
         if each.inode and mmap is not None:
             each.inode.mmap = bool(mmap)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastload._data.dataset import Dataset
 from fastload._formats.columns import signature_of
-from fastload._formats.detect import format_for, formats_named
+from fastload._formats.detect import format_to_write
 from fastload._formats.format import Batch, Format
 from fastload._io.atomic import replacing
 from fastload._io.compression import (
@@ -58,7 +58,7 @@ def save(
     check_choice(compression)
     path = os.path.expanduser(os.fsdecode(path))
     name, named_codec = split_suffix(os.path.basename(path))
-    chosen = format_for(format) or next(iter(formats_named(name)), None)
+    chosen = format_to_write(path, format)
     # An npz is the one format that is a ZIP archive already.
     is_zip = chosen and chosen.name == "npz" and name.endswith(".zip")
     if compression == "auto" and not named_codec and name.endswith(OTHER_SUFFIXES) and not is_zip:
@@ -78,12 +78,11 @@ def save(
     )
     if not chosen.holds_any_arrays:
         batches = _sliced(batches, _header_fields(format))
+    codec = named_codec if compression == "auto" else compression
     if chosen.pair:
-        return _write_pair(
-            chosen, batches, path, named_codec if compression == "auto" else compression
-        )
+        return _write_pair(chosen, batches, path, codec)
     with replacing(path) as file:
-        _write(file, chosen, batches, named_codec if compression == "auto" else compression, path)
+        _write(file, chosen, batches, codec, path)
 
 
 def _write_pair(chosen: Format, batches: Iterable[Batch], path: str, codec: str | None) -> None:

@@ -41,11 +41,9 @@ def load(
     >>> fastload.torch.load("model.safetensors", convert="bfloat16")
     {'bias': tensor([1., 1.], dtype=torch.bfloat16)}
     """
-    place, out = (
-        torch_module().device("cpu" if device is None else device),
-        load_options.get("out"),
-    )
-    token = TORCH_DEVICE.set(place)
+    target = torch_module().device("cpu" if device is None else device)
+    out = load_options.get("out")
+    token = TORCH_DEVICE.set(target)
     try:
         result = arrays.load(source, **load_options)
     finally:
@@ -57,7 +55,7 @@ def load(
             return value
         if value.dtype.kind not in "biuc" and not is_float(value.dtype):
             return value
-        return tensor_of(value) if place.type == "cpu" else tensor_of(value).to(place)
+        return tensor_of(value) if target.type == "cpu" else tensor_of(value).to(target)
 
     return {n: moved(v) for n, v in result.items()} if isinstance(result, dict) else moved(result)
 

@@ -1,12 +1,19 @@
 """`verify`: read everything, keep nothing, and list what is wrong."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from fastload._api.bad_images import bad_images, read_through
 from fastload._data.empties import without_blanks
-from fastload._data.opening import Resolved, all_sources, open_source, resolve
+from fastload._data.opening import (
+    Resolved,
+    all_sources,
+    first_source,
+    formats_of,
+    open_source,
+    resolve,
+)
 from fastload._engine.damage import Losses
 from fastload._engine.fixed import FixedTable
 from fastload._engine.grouped import Documents, Grouped
@@ -15,7 +22,6 @@ from fastload._engine.shards import Description, Unreadable, Variable
 from fastload._engine.variable import VariableTable
 from fastload._formats.detect import describe, format_for
 from fastload._io.find import Folder
-from fastload._io.remote.find import with_options
 from fastload._io.source import ByteSource
 from fastload._io.unpack import unpack
 from fastload._values import types
@@ -83,12 +89,10 @@ def verify(
     >>> fl.verify("whole.npy")
     Report(records=10, problems=[])
     """
-    resolved = resolve(with_options(source, storage_options), format=format)
+    resolved = resolve(source, format=format, storage_options=storage_options)
     if isinstance(resolved, dict):
-        formats = format if isinstance(format, Mapping) else dict.fromkeys(resolved, format)
-        if formats.keys() - resolved.keys():
-            raise ValueError(f"format names {list(formats)}, but the sources are {list(resolved)}")
-        parts = [_joined(part, formats.get(name), images) for name, part in resolved.items()]
+        formats = formats_of(resolved, format)
+        parts = [_joined(part, formats[name], images) for name, part in resolved.items()]
         problems = [problem for part in parts for problem in part.problems]
         counts = {name: part.records for name, part in zip(resolved, parts, strict=True)}
         if not problems and len(set(counts.values())) > 1:
@@ -97,13 +101,42 @@ def verify(
     return _joined(resolved, format, images)
 
 
+def check(
+    file: types.OneSource,
+    *,
+    format: types.OneFormat = None,
+    progress: Callable[[float], object] | None = None,
+    images: bool = False,
+    storage_options: types.StorageOptions = None,
+) -> Report:
+    """As `verify`, for one file and with news of how far it has got.
+
+    Parameters
+    ----------
+    file, format, storage_options
+        As for `describe`.
+    progress
+        Hears what share of the file has been read, perhaps on another thread.
+    images
+        As for `verify`.
+
+    Examples
+    --------
+    >>> fl.files.check(bytes(4), format=fl.Layout("<u2"), progress=print).ok
+    1.0
+    True
+    """
+    with first_source(file, format, storage_options) as source:
+        return _verify_source(source, format, progress, images)
+
+
 def _joined(sources: Resolved, format: object, images: bool) -> Report:
     files = without_blanks(all_sources(sources), format_for(format))
-    reports = [verify_source(each, format, None, images) for each in files]
+    reports = [_verify_source(each, format, None, images) for each in files]
     return Report(sum(r.records for r in reports), [p for r in reports for p in r.problems])
 
 
-def verify_source(
+def _verify_source(
     source: ByteSource, format: object, progress: Progress | None = None, images: bool = False
 ) -> Report:
     """`progress` hears what share of the source has been read, perhaps on another thread."""

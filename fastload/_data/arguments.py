@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastload._engine.rows import RowSource, Targets
-from fastload._engine.schema import Name, label
+from fastload._engine.schema import Column, Name, label
 from fastload._io.source import Memory
-from fastload._values.arrays import Array, writable_array
+from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
+from fastload._values.floats import narrow_name
 
 
 def settled_fields(fields: Any) -> Any:
@@ -20,9 +21,8 @@ def settled_fields(fields: Any) -> Any:
 def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
     if fields is None:
         return list(source)
-    names = (
-        list(fields) if hasattr(fields, "__iter__") and not isinstance(fields, str) else [fields]
-    )
+    names = settled_fields(fields)
+    names = names if isinstance(names, list) else [names]
     require_known("fields", names, source)
     if not names or len(set(names)) < len(names):
         raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")
@@ -53,22 +53,36 @@ def checked_out(out: Any, names: list[Name], parts: list[RowSource], count: int 
     return arrays
 
 
-def _fitted(array: Array, name: Name, part: RowSource, length: int | None) -> Array:
-    column, tables = part.schema[name], part.tables()
+def require_fit(name: Name, target: Any, dtype: DType, shape: Shape) -> None:
+    own = target.dtype if isinstance(target, np.ndarray) else as_dtype(target.dtype)
+    if target.shape != shape or own != dtype:
+        raise ValueError(
+            f"out for {label(name)} must have dtype {narrow_name(dtype) or dtype} and shape "
+            f"{shape}, not {narrow_name(own) or own} and {tuple(target.shape)}"
+            + (". To cast, give the dtype as convert=." if own != dtype else "")
+        )
+
+
+def require_dense(name: Name, column: Column) -> None:
     if column.depth:
         raise ValueError(f"{label(name)} varies in length, so it can't be read into out")
+
+
+def require_apart(name: Name, target: Array, source: Memory) -> None:
+    if np.shares_memory(target, np.asarray(source.buffer)):
+        raise ValueError(f"out for {label(name)} overlaps the memory that it is read from")
+
+
+def _fitted(array: Array, name: Name, part: RowSource, length: int | None) -> Array:
+    column, tables = part.schema[name], part.tables()
+    require_dense(name, column)
     if length is None:  # A stream's length is checked as it is read.
         length = len(array) if array.ndim else 0
     scalar = any(table.scalar for table in tables)
-    shape = () if scalar else (length, *column.shape)
-    if array.shape != shape or array.dtype != column.dtype:
-        raise ValueError(
-            f"out for {label(name)} must have dtype {column.dtype} and shape {shape}, "
-            f"not {array.dtype} and {array.shape}"
-        )
-    for source in (table.sources[0] for table in tables):
-        if isinstance(source, Memory) and np.shares_memory(array, np.asarray(source.buffer)):
-            raise ValueError(f"out for {label(name)} overlaps the memory that it is read from")
+    require_fit(name, array, column.dtype, () if scalar else (length, *column.shape))
+    for table in tables:
+        if isinstance(table.sources[0], Memory):
+            require_apart(name, array, table.sources[0])
     return array[None] if scalar else array
 
 

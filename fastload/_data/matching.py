@@ -12,6 +12,8 @@ from fastload._engine.options import Settings
 from fastload._engine.padded import PaddedTable
 from fastload._engine.schema import Name
 from fastload._engine.shards import Fixed
+from fastload._io.source import ByteSource
+from fastload._values.errors import FormatError
 from fastload._values.warn import warn_of_loss
 
 
@@ -21,6 +23,13 @@ def agree(
     """Whether two files, keyed by their groups of field names, both have all that is wanted."""
     shared = [names for names in own.keys() & first.keys() if names]
     return bool(wanted) and all(any(name in names for names in shared) for name in wanted or ())
+
+
+def disagreement(odd: ByteSource, has: str, first: ByteSource, wanted: str) -> FormatError:
+    return odd.error(
+        f"it holds {has}, but {first.path or 'the first source'} holds {wanted}. "
+        "Files that are joined must agree; does the glob match too much?"
+    )
 
 
 def tables_of(shards: list[Fixed], settings: Settings) -> list[FixedTable]:

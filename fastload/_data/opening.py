@@ -1,7 +1,8 @@
-"""From a user's source to row sources: the one place where tables are built and planned."""
+"""From a user's source to tables: looking it up, describing its files, and joining them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -9,22 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from fastload._data.arguments import by_field, chosen_fields
 from fastload._data.checkpoint import Checkpoint
 from fastload._data.empties import without_blanks, without_odd_empties
-from fastload._data.matching import agree, tables_of, warn_if_out_of_step
+from fastload._data.matching import agree, disagreement, tables_of, warn_if_out_of_step
+from fastload._data.planning import Group, Opened
 from fastload._data.stacking import stacked
-from fastload._engine.arrays import RaggedRows, table_of
+from fastload._engine.arrays import table_of
 from fastload._engine.distant import at_once, for_sources
 from fastload._engine.fixed import FixedTable
-from fastload._engine.folders import FolderRows
 from fastload._engine.grouped import Documents, Grouped
-from fastload._engine.images import rendered
-from fastload._engine.joins import Beside, Chain
 from fastload._engine.options import Settings
-from fastload._engine.plan import Output
-from fastload._engine.rows import RowSource
-from fastload._engine.schema import Name, label, spell
+from fastload._engine.schema import Name
 from fastload._engine.shards import Description, Fixed, Unreadable, Variable
 from fastload._engine.tables import Table
 from fastload._engine.variable import VariableTable
@@ -34,10 +30,10 @@ from fastload._formats.safetensors import Catalog
 from fastload._io.compression import check_choice
 from fastload._io.find import Folder, find_sources
 from fastload._io.local import Allowance
+from fastload._io.remote.find import with_options
 from fastload._io.source import ByteSource
 from fastload._kernels.origin import heed_environment
 from fastload._values.errors import FormatError
-from fastload._values.image import Image
 from fastload._values.ragged import Ragged
 
 # A source of more files than this keeps none open, which leaves descriptors for the others.
@@ -45,8 +41,6 @@ CROWD = 64
 
 # A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
 Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
-# Tables that hold the same fields, end to end. There are several if files store them differently.
-Group = Sequence[Table | RaggedRows | Grouped | FolderRows]
 Wanted = Collection[Name] | None
 
 
@@ -57,8 +51,11 @@ def resolve(
     arrays: bool = False,
     format: Any = None,
     classes: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Resolved:
+    """Look up a source's paths and URLs. With `arrays`, it may be columns in memory."""
     heed_environment()
+    source = with_options(source, storage_options)
     if not isinstance(source, str | list) and isinstance(source, Mapping):
         if not source or not all(isinstance(name, str) for name in source):
             raise ValueError("a dict of sources needs at least one, and strings for keys")
@@ -76,76 +73,24 @@ def resolve(
     return find_sources(source, allowance)
 
 
+def first_source(source: Any, format: Any, storage_options: Any) -> "closing[ByteSource]":
+    """For the functions that look at one file, which of a pattern is the first match."""
+    return closing(all_sources(resolve(source, format=format, storage_options=storage_options))[0])
+
+
+def formats_of(sources: Mapping[str, Resolved], format: Any) -> dict[str, Any]:
+    """The format of each of a dict of sources. One that is given for all leaves out the arrays."""
+    if not isinstance(format, Mapping):
+        return {name: format if isinstance(each, list) else None for name, each in sources.items()}
+    if format.keys() - sources.keys():
+        raise ValueError(f"format names {list(format)}, but the sources are {list(sources)}")
+    return {name: format.get(name) for name in sources}
+
+
 def all_sources(source: Resolved) -> list[ByteSource]:
     if isinstance(source, dict):
         return [each for part in source.values() for each in all_sources(part)]
     return source if isinstance(source, list) else []
-
-
-@dataclass(slots=True)
-class Opened:
-    """Each field of a source, with its tables and its name in them."""
-
-    fields: dict[Name, tuple[Group, Name]] | Checkpoint
-    # What to pass as `format=` to read other files the same way.
-    format: Any = None
-
-    def plan(
-        self,
-        fields: Any = None,
-        convert: Any = None,
-        bounds: Any = None,
-        settings: Settings | None = None,
-    ) -> "Planned":
-        names = chosen_fields(self.fields, fields)
-        converts = by_field("convert", convert, names, self.fields)
-        images = {name: each for name, each in converts.items() if isinstance(each, Image)}
-        converts = {name: each for name, each in converts.items() if name not in images}
-        limits = by_field("bounds", bounds, names, self.fields)
-        chosen: dict[int, list[Name]] = {}
-        for name in names:
-            chosen.setdefault(id(self.fields[name][0]), []).append(name)
-        parts = []
-        for some in chosen.values():
-            tables: list[RowSource] = []
-            for table in self.fields[some[0]][0]:
-                outputs = []
-                for name in some:
-                    field = self.fields[name][1]
-                    column = table.columns[field]
-                    outputs.append(
-                        Output(name, field, column, converts.get(name), limits.get(name))
-                    )
-                tables.append(table.plan(outputs))
-            parts.append(tables[0] if len(tables) == 1 else _chained(tables))
-            if images and (own := {name: images[name] for name in some if name in images}):
-                parts[-1] = rendered(parts[-1], own, settings or Settings())
-        return Planned(parts, names, isinstance(fields, str) or names == [None])
-
-
-@dataclass(slots=True)
-class Planned:
-    # Columns that are stored apart. They needn't be of one length unless they are read by row.
-    parts: list[RowSource]
-    names: list[Name]
-    # Whether the caller gets one column, and not a dict.
-    bare: bool
-
-    def joined(self) -> RowSource:
-        """The parts side by side, ready to be read by row."""
-        source = self.parts[0] if len(self.parts) == 1 else Beside(self.parts, self.names)
-        if scalars := [name for table in source.tables() if table.scalar for name in table.schema]:
-            raise ValueError(
-                f"{label(scalars[0])} has rank 0, so no records; load it whole, or choose fields="
-            )
-        source.index()
-        return source
-
-    def warn_of_losses(self) -> None:
-        for part in self.parts:
-            for table in part.tables():
-                for losses in table.losses:
-                    losses.warn()
 
 
 def open_source(
@@ -166,9 +111,20 @@ def open_source(
         if format is not None:
             raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
         return Opened({None: ([table_of(source, settings)], None)})
-
     if isinstance(source[0], Folder) and format in (None, imagefolder.NAME):
         return Opened(_fields_of(imagefolder.folder_tables(source, settings)), imagefolder.NAME)
+    return _open_files(source, format, compression, settings, fields, guess)
+
+
+def _open_files(
+    source: list[ByteSource],
+    format: Any,
+    compression: str | None,
+    settings: Settings,
+    fields: Any,
+    guess: bool,
+) -> Opened:
+    """The first file's descriptions decide which kind of table they all make."""
     settings = for_sources(settings, source)
     chosen, joins = format_for(format), len(source) > 1 and not settings.stack
     source = without_blanks(source, chosen, compression) if joins else source
@@ -189,7 +145,7 @@ def open_source(
         own = _by_fields(describe(source[k], chosen, compression, settings.max_bytes)[2], wanted)
         differ = own.keys() != first.keys() and not agree(own, first, wanted)
         if differ or type(own.get(None)) is not type(first.get(None)):
-            raise _disagreement(source[k], _spell(own), source[0], _spell(first))
+            raise disagreement(source[k], _spell(own), source[0], _spell(first))
         return own
 
     if settings.stack and not all(isinstance(each, Fixed) for each in first.values()):
@@ -200,7 +156,7 @@ def open_source(
         groups = [Grouped.of([*each], _without_skipping(settings)) for _, each in alike]
         return Opened(_fields_of(groups), format or found.name)
     if None in first:
-        table, inferred = variable_table(
+        table, inferred = _variable_table(
             source, lambda k: described(k)[None], settings, wanted, guess
         )
         return Opened(_fields_of([table]), inferred or format or found.name)
@@ -208,8 +164,8 @@ def open_source(
     settings = settings if fields is None else replace(settings, share=0)
     settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
     files = at_once(described, source, settings)
-    by_name: dict[Name, tuple[Group, Name]] = {}
     files = without_odd_empties(files) if joins else files
+    by_name: dict[Name, tuple[Group, Name]] = {}
     for names in first:
         shards = [file[names] for file in files if names in file]
         if len(shards) == len(files):
@@ -218,7 +174,7 @@ def open_source(
     return Opened(by_name, format or found.name)
 
 
-def variable_table(
+def _variable_table(
     sources: list[ByteSource],
     shard: Callable[[int], Variable],
     settings: Settings,
@@ -241,7 +197,7 @@ def open_description(
     elif isinstance(part, Documents):
         table = Grouped.of([part], _without_skipping(settings))
     else:
-        table = variable_table([part.source], [part].__getitem__, settings, wanted)[0]
+        table = _variable_table([part.source], [part].__getitem__, settings, wanted)[0]
     return table, Opened(_fields_of([table]))
 
 
@@ -249,39 +205,18 @@ def _fields_of(tables: Group) -> dict[Name, tuple[Group, Name]]:
     return {name: (tables, name) for name in tables[0].columns}
 
 
-def _chained(tables: list[RowSource]) -> RowSource:
-    for table in tables:
-        if table.schema != tables[0].schema:
-            odd, first = (each.tables()[0].sources[0] for each in (table, tables[0]))
-            raise _disagreement(odd, spell(table.schema), first, spell(tables[0].schema))
-    chain = Chain(tables)
-    if all(table.count is not None for table in tables):
-        chain.index()
-    return chain
-
-
-def _disagreement(odd: ByteSource, has: str, first: ByteSource, wanted: str) -> FormatError:
-    return odd.error(
-        f"it holds {has}, but {first.path or 'the first source'} holds {wanted}. "
-        "Files that are joined must agree; does the glob match too much?"
-    )
-
-
 def _open_columns(
     source: dict[str, Resolved], format: Any, compression: str | None, settings: Settings
 ) -> Opened:
     by_name: dict[Name, tuple[Group, Name]] = {}
     opened = Opened(by_name, {})
-    if isinstance(format, Mapping) and format.keys() - source.keys():
-        raise ValueError(f"format names {list(format)}, but the sources are {list(source)}")
+    formats = formats_of(source, format)
     skipping = settings.skip
     # Only one field of a source is kept, and perhaps none.
     settings = replace(_without_skipping(settings) if len(source) > 1 else settings, share=0)
     for name, part in source.items():
-        own_format = format if isinstance(part, list) else None
-        own_format = format.get(name) if isinstance(format, Mapping) else own_format
         try:
-            one = open_source(part, own_format, compression, settings, name)
+            one = open_source(part, formats[name], compression, settings, name)
         except FormatError as error:
             if skipping and not settings.skip:
                 error.add_note("A dict of sources never skips: its columns would fall out of step.")
@@ -315,8 +250,7 @@ def _by_fields(descriptions: Sequence[Description], wanted: Wanted) -> dict[Any,
     """Descriptions by the names of their fields, or by None where those aren't known yet."""
     found: dict[Any, Fixed | Variable] = {}
     for each in readable(descriptions, wanted):
-        fixed = isinstance(each, Fixed)
-        found[frozenset(map(_name, each.record.fields)) if fixed else None] = each  # type: ignore[union-attr]
+        found[frozenset(map(_name, each.record.fields)) if isinstance(each, Fixed) else None] = each
     return found
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastload._data.opening import Opened
+from fastload._data.planning import Opened
 from fastload._engine.fetch import Forward
 from fastload._engine.fixed import FixedTable
 from fastload._engine.narrow import NarrowTable
+from fastload._engine.options import Settings
 from fastload._engine.rows import Context, RowSource, take
 from fastload._engine.schema import Column, Name, label
 from fastload._values.arrays import Int64s, Shape, select_rows
@@ -39,7 +40,9 @@ class Slab:
     shape: Shape  # of the result
 
     @classmethod
-    def of(cls, opened: Opened, name: Name, key: Any, convert: Any, bounds: Any) -> "Slab":
+    def of(
+        cls, opened: Opened, name: Name, key: Any, convert: Any, bounds: Any, threads: int | None
+    ) -> "Slab":
         """`key` is what `rows` says of this field, and None for all of it."""
         group, field = opened.fields[name]
         scalar = getattr(group[0], "scalar", False)
@@ -61,11 +64,9 @@ class Slab:
         if scalar and key is not None:
             raise ValueError(f"{label(name)} has rank 0, so it has no rows; give rows as a dict")
         alone = Opened({name: (group, field)})
-        source = alone.plan([name], {name: convert}, {name: bounds}).parts[0]
-        rows, column = (
-            select_rows(WHOLE if key is None else key, source.index()),
-            source.schema[name],
-        )
+        source = alone.plan([name], {name: convert}, {name: bounds}, Settings(threads)).parts[0]
+        rows = select_rows(WHOLE if key is None else key, source.index())
+        column = source.schema[name]
         return cls(name, source, rows, column, () if scalar else (len(rows), *column.shape))
 
     def read(self, target: Any, context: Context, stage: "Stage") -> Any:
@@ -81,7 +82,13 @@ class Slab:
             context.forward.finish()
         return target
 
+    @property
+    def size(self) -> int:
+        """The least that the result takes, in bytes."""
+        return len(self.rows) * self.column.least_size
+
     def with_rows(self, target: Any) -> Any:
+        """The target with a record axis, which one of rank 0 lacks."""
         return target if self.shape else target[None]
 
 

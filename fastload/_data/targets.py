@@ -8,7 +8,7 @@ import numpy as np
 
 from fastload._engine.schema import Name, label
 from fastload._kernels.tensors import addresses
-from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
+from fastload._values.arrays import Array, DType, writable_array
 from fastload._values.floats import is_stand_in, narrow_name
 from fastload._values.tensors import is_on_accelerator
 
@@ -32,16 +32,6 @@ def target_of(value: Any) -> Any:
     if value.is_meta:
         raise ValueError("out has a meta tensor, which has no memory; call to_empty on the model")
     return value.detach()
-
-
-def require_fit(name: Name, target: Any, dtype: DType, shape: Shape) -> None:
-    own = target.dtype if isinstance(target, np.ndarray) else as_dtype(target.dtype)
-    if target.shape != shape or own != dtype:
-        raise ValueError(
-            f"out for {label(name)} must have dtype {narrow_name(dtype) or dtype} and shape "
-            f"{shape}, not {narrow_name(own) or own} and {tuple(target.shape)}"
-            + (". To cast, give the dtype as convert=." if own != dtype else "")
-        )
 
 
 def ties(targets: Mapping[Name, Any], stored: Collection[Name]) -> dict[Name, Name]:

@@ -70,6 +70,7 @@ FORMATS = [
         partial(_describe, name),
         partial(_write, name),
         appends=True,
+        writes_columns=True,
     )
     for name, names in [("cifar10", r"^(data_batch_\d+|test_batch)\.bin$"), ("cifar100", "")]
 ]

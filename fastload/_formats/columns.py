@@ -1,6 +1,6 @@
 """What writers share: checking a batch's columns, and casting them to what the file stores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -12,7 +12,7 @@ from fastload._engine.plan import Output, is_number
 from fastload._engine.rows import Context
 from fastload._engine.schema import Name, label
 from fastload._formats.format import Batch
-from fastload._values.arrays import Array, DType, native
+from fastload._values.arrays import Array, DType, native, raw_bytes
 from fastload._values.errors import CheckError
 from fastload._values.ragged import Ragged, unnest
 
@@ -56,9 +56,9 @@ def signature_of(column: Any) -> tuple[Any, ...]:
 
 def cast(values: Array, dtype: DType, name: Name) -> Array:
     """`values` as `dtype`. Floats may be rounded; nothing may wrap, overflow or be cut."""
+    if native(values.dtype) == native(dtype):
+        return values.astype(dtype, copy=False)
     problem = f"{label(name)} is {values.dtype}, and can't be stored as {native(dtype)}"
-    if values.dtype == dtype:
-        return values
     if not (is_number(values.dtype) and is_number(dtype)):
         with np.errstate(all="ignore"):
             stored = values.astype(dtype) if np.can_cast(values.dtype, dtype, "same_kind") else None
@@ -79,6 +79,18 @@ def cast(values: Array, dtype: DType, name: Name) -> Array:
 def _differs(stored: Array, values: Array) -> bool:
     # A value that isn't equal to itself is a NaN, and stays one.
     return bool(((stored != values) & (values == values)).any())
+
+
+def write_array(
+    file: BinaryIO, batches: Iterable[Batch], dtype: DType, header: Callable[[int], bytes]
+) -> None:
+    """One unnamed array in C order, after a `header(count)` whose size doesn't vary."""
+    file.write(header(count := 0))
+    for batch in batches:
+        values = np.atleast_1d(dense(batch))
+        file.write(raw_bytes(cast(values, dtype, None)).data)
+        count += len(values)
+    patch(file, header(count))
 
 
 def patch(file: BinaryIO, header: bytes, offset: int = 0) -> None:

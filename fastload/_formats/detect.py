@@ -1,5 +1,6 @@
 """Telling a file's compression and format: by its content first, and its name second."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,6 +33,12 @@ def format_for(choice: Any) -> Format | None:
 
 def formats_named(name: str) -> list[Format]:
     return [each for each in FORMATS.values() if each.names and re.search(each.names, name)]
+
+
+def format_to_write(path: str, choice: Any) -> Format | None:
+    """The format that was chosen, or else the one that the file's name tells."""
+    named = formats_named(split_suffix(os.path.basename(path))[0])
+    return format_for(choice) or next(iter(named), None)
 
 
 def describe(

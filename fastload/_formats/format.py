@@ -36,3 +36,9 @@ class Format(NamedTuple):
     holds_any_arrays: bool = False
     # For a format of two files: their paths, given either. `write` then yields the second's bytes.
     pair: Callable[[str], tuple[str, str]] | None = None
+    # Whether `write` takes named columns of one length, and not just one unnamed array.
+    writes_columns: bool = False
+
+    @property
+    def has_fields(self) -> bool:
+        return self.writes_columns or self.holds_any_arrays

@@ -12,11 +12,11 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._engine.shards import Description, Fixed
-from fastload._formats.columns import cast, dense, first_of, patch
+from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import MOST_AXES, array_record
 from fastload._io.probe import Probe
-from fastload._values.arrays import Shape, raw_bytes
+from fastload._values.arrays import Shape
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 # What IDX lacks is stored as the nearest type that it has, if the values fit.
@@ -58,17 +58,13 @@ def _header(code: int, shape: Shape) -> bytes:
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     first, batches = first_of(batches)
-    array, count = dense(first), 0
+    array = dense(first)
     kind = f"{array.dtype.kind}{array.itemsize}"
     codes = [code for code, dtype in DTYPES.items() if dtype.endswith(NEAREST.get(kind, kind))]
     if not codes:
         raise ValueError(f"IDX can't hold {array.dtype}")
-    file.write(_header(codes[0], array.shape))
-    for batch in batches:
-        values = np.atleast_1d(dense(batch))
-        file.write(raw_bytes(cast(values, np.dtype(DTYPES[codes[0]]), None)).data)
-        count += len(values)
-    patch(file, _header(codes[0], (count, *array.shape[1:])[: array.ndim]))
+    dtype, row, rank = np.dtype(DTYPES[codes[0]]), array.shape[1:], array.ndim
+    write_array(file, batches, dtype, lambda n: _header(codes[0], (n, *row)[:rank]))
 
 
 FORMATS = [

@@ -17,11 +17,11 @@ import numpy as np
 from fastload._engine.schema import Name
 from fastload._engine.shards import Description, Field, Fixed, Record
 from fastload._formats import literal
-from fastload._formats.columns import dense, first_of, patch
+from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
 from fastload._io.probe import Probe
-from fastload._values.arrays import DType, Shape, c_strides, raw_bytes
+from fastload._values.arrays import DType, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 
 MAGIC = b"\x93NUMPY"
@@ -154,13 +154,8 @@ def header(dtype: DType, shape: Shape) -> bytes:
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     first, batches = first_of(batches)
-    dtype, shape, count = dense(first).dtype, dense(first).shape, 0
-    file.write(header(dtype, shape))
-    for batch in batches:
-        values = np.atleast_1d(dense(batch))
-        file.write(raw_bytes(values.astype(dtype, copy=False)).data)
-        count += len(values)
-    patch(file, header(dtype, (count, *shape[1:])[: len(shape)]))
+    dtype, shape = dense(first).dtype, dense(first).shape
+    write_array(file, batches, dtype, lambda n: header(dtype, (n, *shape[1:])[: len(shape)]))
 
 
 FORMATS = [Format("npy", r"\.npy$", _sniff, describe, _write, has_signature=True)]

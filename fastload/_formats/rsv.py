@@ -74,4 +74,4 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     patch(file, count.to_bytes(4, "little"))
 
 
-FORMATS = [Format("rsv", r"\.rsv$", _sniff, _describe, _write)]
+FORMATS = [Format("rsv", r"\.rsv$", _sniff, _describe, _write, writes_columns=True)]

@@ -164,8 +164,13 @@ TFRECORD = Format(
     has_signature=True,
     appends=True,
     may_be_empty=True,
+    writes_columns=True,
 )
 RAW = TFRECORD._replace(
-    name="tfrecord-raw", names="", describe=partial(_describe, PAYLOADS), write=_write_payloads
+    name="tfrecord-raw",
+    names="",
+    describe=partial(_describe, PAYLOADS),
+    write=_write_payloads,
+    writes_columns=False,
 )
 FORMATS = [TFRECORD, RAW]

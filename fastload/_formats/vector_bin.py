@@ -14,13 +14,13 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._engine.shards import Description, Fixed
-from fastload._formats.columns import cast, dense, first_of, patch, require_fields
+from fastload._formats.columns import cast, dense, first_of, require_fields, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.spill import by_column
 from fastload._io.probe import Probe
 from fastload._io.source import Region
-from fastload._values.arrays import Shape, raw_bytes
+from fastload._values.arrays import Shape
 
 HEADER = struct.Struct("<II")
 DTYPES = {"fbin": "<f4", "ibin": "<i4", "u8bin": "u1", "i8bin": "i1"}
@@ -72,12 +72,8 @@ def _describe(dtype: str, probe: Probe) -> list[Description]:
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
     first, batches = first_of(batches)
-    d, count = dense(first, None, 2).shape[1], 0
-    file.write(bytes(HEADER.size))
-    for batch in batches:
-        file.write(raw_bytes(cast(dense(batch), np.dtype(dtype), None)).data)
-        count += len(dense(batch))
-    patch(file, _header((count, d)))
+    d = dense(first, None, 2).shape[1]
+    write_array(file, batches, np.dtype(dtype), lambda n: _header((n, d)))
 
 
 def _describe_truth(probe: Probe) -> list[Description]:
@@ -128,5 +124,6 @@ FORMATS = [
         _describe_truth,
         _write_truth,
         has_signature=True,
+        writes_columns=True,
     ),
 ]

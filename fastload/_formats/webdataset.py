@@ -221,5 +221,14 @@ def _describe(probe: Probe) -> list[Description]:
 
 
 FORMATS = [
-    Format("webdataset", r"\.tar$", _sniff, _describe, write, has_signature=True, appends=True)
+    Format(
+        "webdataset",
+        r"\.tar$",
+        _sniff,
+        _describe,
+        write,
+        has_signature=True,
+        appends=True,
+        writes_columns=True,
+    )
 ]

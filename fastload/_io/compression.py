@@ -41,7 +41,6 @@ OTHER_SUFFIXES = (
     ".zip",
     ".7z",
     ".rar",
-    ".tgz",
     ".tbz2",
     ".txz",
     ".tzst",

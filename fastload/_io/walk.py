@@ -20,8 +20,8 @@ MEGATRON_MAGIC = b"MMIDIDX\0\0"
 
 def files_in(folder: str) -> list[str]:
     """A folder's data files. There are none if its data can only be in its subfolders."""
-    with os.scandir(folder) as scan:
-        entries = list(scan)
+    with os.scandir(folder) as listing:
+        entries = list(listing)
     paths = names.folder_files([each.path for each in entries if not each.is_dir()], _is_megatron)
     if not paths and not any(each.is_dir() and each.name[0] != "." for each in entries):
         raise FileNotFoundError(errno.ENOENT, "The folder holds no data files", folder)
@@ -113,8 +113,8 @@ def _tree(top: str, hidden: tuple[str, ...]) -> Iterator[str]:
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     """A forbidden folder, such as `lost+found`, has no matches, but a failing disk is an error."""
     harmless = FileNotFoundError, NotADirectoryError, PermissionError
-    with suppress(*harmless), os.scandir(folder or os.curdir) as scan:
-        return list(scan)
+    with suppress(*harmless), os.scandir(folder or os.curdir) as listing:
+        return list(listing)
     return []
 
 
@@ -124,8 +124,8 @@ def _each_once(paths: list[str]) -> list[str]:
     for path in paths:
         status = os.stat(path)
         # Some file systems have no inode numbers, and others repeat them.
-        place = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
-        key = place, status.st_size, status.st_mtime_ns
+        file = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+        key = file, status.st_size, status.st_mtime_ns
         if key not in chosen or (os.path.islink(chosen[key]) and not os.path.islink(path)):
             chosen.pop(key, None)
             chosen[key] = path

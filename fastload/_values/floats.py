@@ -99,4 +99,6 @@ def nearest(value: float, dtype: np.dtype[Any]) -> float:
 def _bfloat16_bits(values: ArrayLike) -> NDArray[np.uint32]:
     """The bits of the float32s that equal the nearest bfloat16s. Ties go to even."""
     bits = np.array(values, np.float32).view(np.uint32)
-    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16
+    bits += 0x7FFF + (bits >> 16 & 1)
+    bits &= 0xFFFF0000
+    return bits
