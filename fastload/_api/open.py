@@ -1,14 +1,14 @@
 """`open`: files as a dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
+from fastload._data.arguments import settled_fields
 from fastload._data.batches import Batches
 from fastload._data.dataset import Dataset, opened_again
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.options import Settings
 from fastload._io.cache import Cache
-from fastload._io.remote.find import with_options
 from fastload._values import types
 
 # The package publishes all three together, so that no dataset exists under a private name.
@@ -53,17 +53,16 @@ def open(
     ...     print(len(ds), ds[3], ds[[9, 0]])
     10 30 [90  0]
     """
-    source = with_options(source, storage_options)
     settings = Settings.of(threads, on_error)
     settings.cache, settings.stack = Cache(cache_dir), bool(stack)
-    resolved = resolve(source, arrays=True, format=format, classes=classes)
+    resolved = resolve(
+        source, arrays=True, format=format, classes=classes, storage_options=storage_options
+    )
     for each in all_sources(resolved):
         if each.inode and mmap is not None:
             each.inode.mmap = bool(mmap)
     # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
-    if isinstance(fields, Iterable) and not isinstance(fields, str):
-        fields = list(fields)
-    format, convert, bounds = deepcopy((format, convert, bounds))
+    fields, (format, convert, bounds) = settled_fields(fields), deepcopy((format, convert, bounds))
     ds = opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)
     for each in all_sources(resolved):
         each.keep()
