@@ -7,7 +7,8 @@ which are made again from the dataset, so any name that isn't listed here is sim
 from typing import Any
 
 from fastload import Dataset
-from fastload._data.dataset import opened_again, reopened_file
+from fastload._data.dataset import opened_dataset
+from fastload._data.pickling import reopened_file
 from fastload._engine.options import Settings
 from fastload._io.source import Memory
 
@@ -21,7 +22,7 @@ class ReleasedRecipe:
     def open(self: Any) -> Dataset:
         settings = Settings(self.settings.threads, self.settings.skip, cache=self.settings.cache)
         options = (self.format, self.compression, settings, self.fields, self.convert, self.bounds)
-        dataset = opened_again(self.source, *options)
+        dataset = opened_dataset(self.source, *options)
         for change, arguments in self.changes:
             dataset = change(dataset, *arguments)
         return dataset

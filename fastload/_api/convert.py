@@ -62,7 +62,7 @@ def convert(
             raise ValueError("the source has no fields to write")
         planned = opened.plan(fields)
         lengths = [part.index() for part in planned.parts]
-        scalars = [getattr(part, "scalar", False) for part in planned.parts]
+        scalars = [part.scalar for part in planned.parts]
         aligned = len(set(lengths)) == 1 and not any(scalars)
         _require_fit(planned, aligned, target)
         save(path, _batches(planned, aligned, target, progress), format=target.name)
@@ -124,7 +124,7 @@ def _batches(
 
 
 def _pieces(part: RowSource, step: int) -> Iterator[Batch]:
-    scalar = getattr(part, "scalar", False)
+    scalar = part.scalar
     for piece in sweep(part, step):
         yield {name: column.reshape(()) for name, column in piece.items()} if scalar else piece
 

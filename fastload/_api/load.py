@@ -164,7 +164,7 @@ def _whole(planned: Planned, out: Any, context: Context, bar: Any, aligned: bool
     for part in parts:
         loaded = part.load({name: arrays[name] for name in arrays.keys() & part.schema}, context)
         lengths.append(len(next(iter(loaded.values()))))
-        if getattr(part, "scalar", False):
+        if part.scalar:
             loaded = {name: column.reshape(()) for name, column in loaded.items()}
         columns |= loaded
     if aligned:

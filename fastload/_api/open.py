@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from fastload._data.arguments import settled_fields
 from fastload._data.batches import Batches
-from fastload._data.dataset import Dataset, opened_again
+from fastload._data.dataset import Dataset, opened_dataset
 from fastload._data.opening import all_sources, resolve
 from fastload._engine.options import Settings
 from fastload._io.cache import Cache
@@ -63,7 +63,7 @@ def open(
             each.inode.mmap = bool(mmap)
     # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
     fields, (format, convert, bounds) = settled_fields(fields), deepcopy((format, convert, bounds))
-    ds = opened_again(resolved, format, compression, settings, fields, convert, bounds, warn=True)
+    ds = opened_dataset(resolved, format, compression, settings, fields, convert, bounds, warn=True)
     for each in all_sources(resolved):
         each.keep()
     return ds

@@ -138,8 +138,8 @@ class Batches:
         return run_length(self._dataset._source, self._world_size)
 
     @cached_property
-    def _recipe(self) -> str:
-        return self._dataset._source.recipe()
+    def _spelling(self) -> str:
+        return self._dataset._source.spelling()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recycler": None, "_loop": None, "_reader": None}
@@ -204,8 +204,8 @@ class Batches:
             "position": 0 if finished else self._position,
             "fingerprint": f"{self._length}:{_digest(names)}",
         }
-        if self._recipe:
-            state["view"] = _digest(self._recipe)
+        if self._spelling:
+            state["view"] = _digest(self._spelling)
         if self._mode == "blocks":
             self._find_ranks()
             state |= {"run_length": self._run_length, "world_size": self._world_size}
@@ -232,7 +232,7 @@ class Batches:
         if not isinstance(state, Mapping):
             raise ValueError(f"the state must be what state_dict returned, not {state!r:.60}")
         own = self.state_dict()
-        if "view" not in state and set(re.findall(r"(\w+)\(", self._recipe)) == {"windows"}:
+        if "view" not in state and set(re.findall(r"(\w+)\(", self._spelling)) == {"windows"}:
             del own["view"]  # Release 0.1.0 had windows, and its states don't mention them.
         for key, hint in MUST_MATCH.items():
             if state.get(key) != own.get(key):

@@ -12,6 +12,7 @@ from fastload._data.arguments import checked_out, with_out
 from fastload._data.batches import Batches
 from fastload._data.collation import items_for
 from fastload._data.opening import Resolved, open_source
+from fastload._data.pickling import as_tuples, from_tuples
 from fastload._data.readable import Readable
 from fastload._data.unscanned import can_wait
 from fastload._data.views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
@@ -20,11 +21,7 @@ from fastload._engine.joins import Beside
 from fastload._engine.options import Settings
 from fastload._engine.rows import RowSource
 from fastload._engine.schema import Name, spell
-from fastload._formats.imagefolder import ImageFolder
 from fastload._io.cache import Cache
-from fastload._io.local import File
-from fastload._io.remote.source import Remote, Url, all_opened
-from fastload._io.source import ByteSource, Memory
 from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
 from fastload._values.types import Formats, Out, Selection, Shuffle
 
@@ -56,7 +53,7 @@ class Dataset(Readable):
         if name == "open":
             source, format, compression, settings, *rest = arguments
             options = (settings.threads, settings.skip, settings.cache.folder, settings.stack)
-            arguments = (_plain(source), format, compression, options, *rest)
+            arguments = (as_tuples(source), format, compression, options, *rest)
         return {"version": PICKLE_VERSION, "call": name, "arguments": arguments}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -65,7 +62,7 @@ class Dataset(Readable):
         if state["call"] == "open":
             source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
             settings = Settings(threads, skip, cache=Cache(folder), stack=stack)
-            dataset = opened_again(_restored(source), format, compression, settings, *rest)
+            dataset = opened_dataset(from_tuples(source), format, compression, settings, *rest)
         else:
             dataset = VIEWS[state["call"]](*state["arguments"])
         vars(self).update(vars(dataset))
@@ -435,7 +432,7 @@ VIEWS: Mapping[str, Callable[..., Dataset]] = {
 }
 
 
-def opened_again(
+def opened_dataset(
     source: Resolved,
     format: Formats,
     compression: str | None,
@@ -462,41 +459,3 @@ def opened_again(
     if warn:
         planned.warn_of_losses()
     return dataset
-
-
-def _plain(source: Resolved | ByteSource) -> Any:
-    """Sources as tuples, which name no private class."""
-    if isinstance(source, dict):
-        return {name: _plain(each) for name, each in source.items()}
-    if isinstance(source, list):
-        return [*map(_plain, source)]
-    if isinstance(source, File):
-        # Inode numbers and ctimes may differ on another machine that mounts the same file.
-        inode = source.inode
-        return "file", inode.location, source.path, source.size, inode.modified, inode.mmap
-    if isinstance(source, Remote):
-        return "url", *source.arguments()
-    if isinstance(source, Memory):
-        return "bytes", source.read(source.size, 0), source.path
-    if isinstance(source, ImageFolder):
-        return "imagefolder", source.location, source.path, source.classes, source.fingerprint
-    if isinstance(source, ByteSource):
-        raise TypeError("a dataset over a pipe or a file object can't be pickled; open it by path")
-    return source
-
-
-def _restored(plain: Any) -> Any:
-    if isinstance(plain, dict):
-        return {name: _restored(each) for name, each in plain.items()}
-    if not isinstance(plain, list):
-        return plain
-    kinds: Any = {"file": reopened_file, "bytes": Memory, "imagefolder": ImageFolder, "url": Url}
-    return all_opened([kinds[kind](*rest) for kind, *rest in plain])
-
-
-def reopened_file(location: str, path: str, size: int, modified: int, mmap: bool | None) -> File:
-    file = File(location, path)
-    if (size, modified) != (file.size, file.inode.modified):
-        raise file.inode.changed("was replaced or rewritten")
-    file.inode.mmap = mmap
-    return file

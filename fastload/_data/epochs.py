@@ -9,9 +9,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastload._data.order import GLOBAL, Blocks, permuted, share
-from fastload._engine.distant import READS_AT_ONCE
 from fastload._engine.fetch import Forward, Held, hold
-from fastload._engine.options import Budget
+from fastload._engine.options import READS_AT_ONCE, Budget
 from fastload._engine.rows import Context, Rows, RowSource, Runs
 from fastload._engine.tables import Table
 from fastload._io.ahead import DEPTH
@@ -32,9 +31,9 @@ IN_ORDER_SIZE = 4 << 20
 PERMUTED_AT_ONCE = 2048
 
 Item = TypeVar("Item")
-Window = dict[Table, Held | None]
+Holdings = dict[Table, Held | None]
 # The position in the epoch of a batch's first record, its rows, and the windows that hold them.
-Step = tuple[int, Rows, Sequence[Window]]
+Step = tuple[int, Rows, Sequence[Holdings]]
 
 
 class Epoch(NamedTuple):
@@ -64,7 +63,7 @@ class Epoch(NamedTuple):
                     yield each.start, order[each.start - base :][: len(each)], ()
             return
 
-        def read(start: int) -> tuple[tuple[int, Rows], Window]:
+        def read(start: int) -> tuple[tuple[int, Rows], Holdings]:
             rows = permuted(positions := self.positions(start), *key)
             return (positions.start, rows), hold(self.source, rows, Context(Budget(0), 1), True)
 
@@ -85,7 +84,7 @@ class Epoch(NamedTuple):
         count = max(1, (RemoteFile.largest_read if overlap else IN_ORDER_SIZE) // size)
         groups = range(0, len(self.starts), count)
 
-        def read(first: int) -> tuple[list[range], Window]:
+        def read(first: int) -> tuple[list[range], Holdings]:
             steps = [*map(self.positions, self.starts[first : first + count])]
             window = _read_window(source, _runs(steps), forward, recycler)
             if first == groups[-1]:
@@ -108,7 +107,7 @@ class Epoch(NamedTuple):
         """Each window is read into memory as it is stored, and decoded as batches are taken."""
         source, recycler = self.source, Recycler(1)
 
-        def read(number: int) -> tuple[Locator, Window]:
+        def read(number: int) -> tuple[Locator, Holdings]:
             runs = _runs(blocks.runs(number))
             return Locator(offsets_of(runs.lengths), runs.starts), _read_window(
                 source, runs, None, recycler
@@ -129,8 +128,8 @@ class Epoch(NamedTuple):
             yield positions.start, np.concatenate(rows), held
 
     def _prefetched(
-        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Window]], depth: int = 1
-    ) -> Iterator[tuple[Item, Window]]:
+        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Holdings]], depth: int = 1
+    ) -> Iterator[tuple[Item, Holdings]]:
         threads = depth * self.ahead
         windows = Executor(numbers, lambda number, _: read(number), threads, depth, False)
         try:
@@ -146,7 +145,7 @@ def _runs(ranges: Iterable[range]) -> Runs:
 
 def _read_window(
     source: RowSource, runs: Runs, forward: Forward | None, recycler: Recycler | None
-) -> Window:
+) -> Holdings:
     return hold(source, runs, Context(Budget(0), 1, recycler, forward=forward))
 
 

@@ -45,7 +45,7 @@ class Slab:
     ) -> "Slab":
         """`key` is what `rows` says of this field, and None for all of it."""
         group, field = opened.fields[name]
-        scalar = getattr(group[0], "scalar", False)
+        scalar = group[0].scalar
         if isinstance(key, tuple):
             rank = 0 if scalar else 1 + len(group[0].columns[field].schema[1])
             slices = for_each_axis(key, rank, label(name))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastload._engine.options import Settings
+from fastload._engine.options import READS_AT_ONCE, Settings
 from fastload._io.ahead import DEPTH, SEGMENT
 from fastload._io.cache import Cache
 from fastload._io.remote.source import IN_FLIGHT, Remote, RemoteFile, home_of
@@ -20,9 +20,6 @@ from fastload._values.runs import BYTEWISE, expand_runs
 
 T = TypeVar("T")
 
-# This many large reads are under way at once, each made of several requests.
-READS_AT_ONCE = 8
-
 
 def for_sources(settings: Settings, sources: Sequence[ByteSource]) -> Settings:
     """Remote files get a cache even in `load`, since scanning one again means fetching it again."""
@@ -33,12 +30,12 @@ def for_sources(settings: Settings, sources: Sequence[ByteSource]) -> Settings:
     for each in remotes:
         each.cache = cache
     cache.pins = True
-    return replace(settings, cache=cache, fewest_threads=READS_AT_ONCE)
+    return replace(settings, cache=cache, remote=True)
 
 
 def at_once(work: Callable[[int], T], sources: Sequence[object], settings: Settings) -> list[T]:
     """`work(k)` for each source. If they are remote, their waits overlap."""
-    if settings.fewest_threads == 1:
+    if not settings.remote:
         return [*map(work, range(len(sources)))]
     return for_each(range(len(sources)), lambda k, _: work(k), min(IN_FLIGHT, len(sources)))
 

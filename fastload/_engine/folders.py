@@ -99,8 +99,6 @@ def _encoded(text: str) -> bytes:
 class FolderRows(RowSource):
     """The fields "image" and "label". `classes` has each label's name."""
 
-    scalar = False
-
     def __init__(
         self, listing: Listing, labels: Int64s, classes: list[str], settings: Settings
     ) -> None:

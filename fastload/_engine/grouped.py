@@ -50,8 +50,6 @@ class Documents:
 
 
 class Grouped(RowSource):
-    scalar = False
-
     def __init__(self, items: FixedTable, index: RunIndex) -> None:
         self.items, self.runs, self.parents, self.count = items, index, (items,), index.count
         self.columns = {name: column._replace(depth=1) for name, column in items.columns.items()}

@@ -45,8 +45,8 @@ class Composite(RowSource):
         return narrow
 
     def spelled(self, kind: str, *arguments: object) -> str:
-        """A view's recipe: its own part, and then those of its parents."""
-        own, theirs = ", ".join(map(str, arguments)), [parent.recipe() for parent in self.parents]
+        """A view's spelling: its own part, and then those of its parents."""
+        own, theirs = ", ".join(map(str, arguments)), [parent.spelling() for parent in self.parents]
         return f"{kind}({own})" + (f" of [{'; '.join(theirs)}]" if any(theirs) else "")
 
 

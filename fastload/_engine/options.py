@@ -10,6 +10,8 @@ from fastload._values.errors import LimitError
 
 # Below this many bytes, starting a thread costs more than it saves.
 SMALL_JOB = 4 << 20
+# Remote reads mostly wait, so this many large ones are under way, however few the processors.
+READS_AT_ONCE = 8
 
 
 @dataclass(slots=True)
@@ -25,8 +27,8 @@ class Settings:
     # The least share of the selected fields' bytes that the result will hold. It lets a scan give
     # up on a stream that inflates past the limit.
     share: float = 0
-    # The threads for a large read, however few the processors. Remote reads mostly wait.
-    fewest_threads: int = 1
+    # Whether some source lies behind a URL.
+    remote: bool = False
     # Whether each file is one record.
     stack: bool = False
 
@@ -46,7 +48,7 @@ class Settings:
 
     def threads_for(self, size: int) -> int:
         return self.threads or (
-            1 if size < SMALL_JOB else max(default_threads(), self.fewest_threads)
+            1 if size < SMALL_JOB else max(default_threads(), READS_AT_ONCE * self.remote)
         )
 
 

@@ -69,6 +69,8 @@ class RowSource:
     # The number of records, once it is known.
     count: int | None = None
     parents: tuple["RowSource", ...] = ()
+    # Whether it is one record that is loaded without a record axis.
+    scalar = False
     # The bytes that a record takes at least. The first read works them out.
     least_size: int | None = None
 
@@ -89,9 +91,9 @@ class RowSource:
         """The same records, with no more than these columns."""
         raise NotImplementedError
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
-        return "".join([parent.recipe() for parent in self.parents])
+        return "".join([parent.spelling() for parent in self.parents])
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         """The values in each of these documents. Every field is ragged, and all must agree."""

@@ -43,8 +43,6 @@ class Table(RowSource):
     columns: Schema
     outputs: Sequence[Output] = ()
     records: RecordIndex
-    # Whether it is one record that is loaded without a record axis.
-    scalar = False
     # Each shard's native handle, once all have one.
     origins: list[Origin] | None = None
 
@@ -148,8 +146,7 @@ class Table(RowSource):
 
     @property
     def remote(self) -> bool:
-        """Whether some shard lies behind a URL."""
-        return self.settings.fewest_threads > 1
+        return self.settings.remote
 
     def in_memory(self) -> bool:
         return all(isinstance(each, Memory) for each in self.sources)

@@ -33,7 +33,7 @@ from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._io.probe import Probe
-from fastload._io.source import ByteSource, Seekable
+from fastload._io.source import ByteSource, Derived, Seekable
 from fastload._io.unpack import unpack
 from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
@@ -110,6 +110,8 @@ def _describe(probe: Probe) -> list[Any]:
 
 
 def _partner(source: ByteSource, which: int) -> Seekable:
+    if isinstance(source, Derived) and not isinstance(source, Seekable):
+        raise source.error("a Megatron corpus can't be read compressed. Unpack both of its files.")
     try:
         return _other(source, which)
     except FileNotFoundError:

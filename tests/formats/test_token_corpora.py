@@ -219,3 +219,9 @@ def test_packed_rows_are_the_shuffled_documents_end_to_end(tmp_path, shuffle):
     tokens, packed = documents[:].values, documents.pack(9, step=8).numbered()
     for batch in packed.batches(16, shuffle=shuffle):
         assert_same(batch["tokens"], tokens[8 * batch["row"][:, None] + np.arange(9)])
+
+
+def test_compressed_index_is_named_as_the_cause(tmp_path):
+    path = write(tmp_path / "a.idx.gz", gzip.compress(index_of([3], 2, 8)))
+    with pytest.raises(fl.FormatError, match="can't be read compressed"):
+        fl.load(path)

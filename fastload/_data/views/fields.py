@@ -63,5 +63,5 @@ class RowNumbers(RowSource):
     def record_size(self) -> int:
         return 8
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return "numbered()"

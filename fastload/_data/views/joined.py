@@ -19,18 +19,18 @@ MIX = int.from_bytes(b"mix")
 
 
 class Concat(Chain):
-    """Datasets end to end. A plain `Chain` is the files of one dataset, and has no recipe."""
+    """Datasets end to end. A plain `Chain` is the files of one dataset, and has no spelling."""
 
     def __init__(self, parents: Sequence[RowSource]) -> None:
         super().__init__(parents)
         self.index()
 
     @cached_property
-    def _recipe(self) -> str:
+    def _spelling(self) -> str:
         return self.spelled("concat", *(parent.index() for parent in self.parents))
 
-    def recipe(self) -> str:
-        return self._recipe
+    def spelling(self) -> str:
+        return self._spelling
 
 
 class Mix(Mapped):
@@ -53,7 +53,7 @@ class Mix(Mapped):
         draw(rows, self.starts, self.forks, None if self.seed is None else (MIX, self.seed))
         return rows
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("mix", self.count, self.seed, self.forks.astype(">u8").tobytes().hex())
 
 

@@ -84,7 +84,7 @@ class Sliced(Mapped):
     def record_size(self) -> int:
         return self.parents[0].record_size() if self.step == 1 else super().record_size()
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("select", self.start, self.step, self.count)
 
 
@@ -102,7 +102,7 @@ class Picked(Mapped):
     def digest(self) -> str:
         return sha256(self.rows.astype("<i8", copy=False).data).hexdigest()[:16]
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("select", self.digest)
 
 
@@ -118,5 +118,5 @@ class Shuffled(Mapped):
         permute(rows, self.index(), (SHUFFLED, self.seed))
         return rows
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("shuffled", self.seed, self.count)

@@ -69,7 +69,7 @@ class Packed(Composite):
     def record_size(self) -> int:
         return sum(column.dtype.itemsize * prod(column.shape) for column in self.schema.values())
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("pack", self.size, self.step, int(self.offsets[-1]))
 
 

@@ -51,5 +51,5 @@ class Windows(Composite):
     def record_size(self) -> int:
         return self.size * self.parents[0].record_size()
 
-    def recipe(self) -> str:
+    def spelling(self) -> str:
         return self.spelled("windows", self.size, self.step)
