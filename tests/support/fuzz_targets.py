@@ -5,14 +5,19 @@ ways of reading a file must agree with each other.
 """
 
 import gzip
+import json
 import pickle
 import struct
 import tarfile
 import warnings
 import zipfile
-from contextlib import suppress
+import zlib
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import checkpoints
+import corpora
 import handmade
 import image_shards
 import numpy as np
@@ -21,7 +26,11 @@ from handmade import PACK, Trickle, noise
 from tfrecords import example, feature_lists, floats, ints, strings
 
 import fastload as fl
+from fastload._formats import safetensors_header
+from fastload._formats.example import ExampleDecoder
+from fastload._kernels.example import Parser
 from fastload._kernels.tfrecord import masked_crc32c
+from fastload._kernels.varints import unpack
 
 MAX_BYTES = 1 << 22
 
@@ -47,6 +56,24 @@ def load(source, **options):
             return fl.load(source, max_bytes=MAX_BYTES, **options), bool(lost)
         except fl.FormatError:
             return None, False
+
+
+def indexed(path, rows, **options):
+    """As `load`, but through a dataset, which finds its records first."""
+    with warnings.catch_warnings(action="ignore", category=fl.DataLossWarning):
+        try:
+            with fl.open(path, cache_dir=path.with_name("cache"), **options) as ds:
+                return ds[rows]
+        except fl.FormatError:
+            return None
+
+
+@contextmanager
+def folder_with(files):
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        yield Path(folder)
 
 
 def read_two_ways(content, how, format, name=None):
@@ -82,7 +109,7 @@ def read_two_ways(content, how, format, name=None):
 
 NAMES = {format: handmade.sample(format, 1).name for format in handmade.FORMATS}
 NAMES |= {"tfrecord": "a.tfrecord", "tfrecord-raw": "a.tfrecord"}
-NAMES |= {"safetensors": "a.safetensors"}
+NAMES |= {"safetensors": "a.safetensors", "llmc": "a.bin"}
 FORMATS = list(NAMES)
 
 
@@ -103,6 +130,7 @@ def file_seeds():
         seeds.append(("npz", handmade.npz({"x": noise(4)}, method)))
     tensors = {"a": noise((2, 3), "f4"), "b": noise(2, "u1")}
     seeds.append(("safetensors", checkpoints.packed(tensors, {"key": "value"})))
+    seeds += [("llmc", corpora.llmc(noise(3, dtype))) for dtype in ("<u2", "<u4")]
     seeds.append(("rsv", handmade.rsv(handmade.rsv_columns(3, 5))))
     seeds.append(("idx", handmade.idx(noise((2, 3), "f8"))))
     seeds.append(("tfrecord", tfrecords.tfrecord(tfrecords.numbered(range(3)))))
@@ -163,6 +191,86 @@ def example_seeds():
         for which in range(len(EXAMPLES)):
             for how in (0, 4, 7, 8):
                 yield bytes([which, how]) + SEPARATOR.join(parts)
+
+
+# The shortcuts of the Example decoder: c/varint.h and c/replay.h. A sanitizer can't see a read that
+# strays into the next record of a chunk, so these also call the kernels on buffers of exact size.
+
+INTEGERS = fl.Example({"i": fl.Feature("int64", (None,))})
+
+
+def plain_varints(run):
+    """The values, read a byte at a time, or None if one is cut off or has over ten bytes."""
+    values, value, shift = [], 0, 0
+    for byte in run:
+        value, shift = value | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            values.append(value % (1 << 64))
+            value = shift = 0
+        elif shift == 70:
+            return None
+    return None if shift else values
+
+
+def varints(data):
+    """A run is decoded as a plain loop does it, and never into an array of another length."""
+    run, expected = data[2:], plain_varints(data[2:])
+    count = max(0, sum(byte < 128 for byte in run) + int.from_bytes(data[:1], signed=True))
+    out, fits = np.empty(count, np.uint64), expected is not None and count == len(expected)
+    try:
+        unpack(np.frombuffer(run, "u1").copy(), out)
+    except ValueError:
+        assert not fits
+    else:
+        assert fits and out.tolist() == expected
+    payload = example(i=tfrecords.field(3, tfrecords.field(1, run)))
+    got, _ = load(_checked(struct.pack("<Q", len(payload))) + _checked(payload), format=INTEGERS)
+    assert expected == (got and got["i"].values.view(np.uint64).tolist())
+
+
+def varint_seeds():
+    for bits in (7, 17, 28, 35, 56, 64):
+        for count in (1, 7, 40, 600):
+            values = noise(count, "u8") >> (64 - bits + noise(count, "u1") % bits)
+            yield b"\0\0" + b"".join(map(tfrecords.varint, values.tolist()))
+
+
+SCALARS = {"i": "int64", "f": "float32", "eight_ch": "int64", "a/name/of/several/words": "float32"}
+TABLES = [
+    fl.Example({name: fl.Feature(SCALARS[name], default=default) for name in names})
+    for names in (SCALARS, ["i"], ["f", "eight_ch"])
+    for default in (None, 3)
+]
+WANTED = [ExampleDecoder(table).wanted for table in TABLES]
+
+
+def _decoded(wanted, payloads):
+    """The bytes of each column, and the payloads that were refused."""
+    bounds = np.cumsum([0, *map(len, payloads)], dtype=np.int64)
+    data = np.frombuffer(b"".join(payloads), "u1").copy()
+    cells, failed = Parser(wanted, False).decode(data, bounds[:-1], bounds[1:])
+    return [bytes(column[0]) for column in cells], [problem[0] for problem in failed]
+
+
+def replays(data):
+    """Records give together what they give one by one, when there is nothing to replay."""
+    wanted = WANTED[data[0] % len(WANTED) if data else 0]
+    payloads = data[2:].split(SEPARATOR)[:8]
+    # A record that is there twice is its own model, however odd it is.
+    payloads += payloads[-1:] * (data[1:2] == b"\1")
+    alone = [_decoded(wanted, [payload]) for payload in payloads]
+    columns = [b"".join(each[k] for each, _ in alone) for k in range(len(wanted))]
+    assert _decoded(wanted, payloads) == (columns, [k for k, (_, bad) in enumerate(alone) if bad])
+
+
+def replay_seeds():
+    def record(number):
+        kinds = {"int64": ints(number), "float32": floats(number)}
+        return example(**{name: kinds[kind] for name, kind in SCALARS.items()}, s=strings(b"ab"))
+
+    for which in range(len(TABLES)):
+        for numbers in [(1, 2), (300, 1 << 55, 1 << 56), (-1, 0, -2)]:
+            yield bytes([which, len(numbers) % 2]) + SEPARATOR.join(map(record, numbers))
 
 
 # Records that hold their own lengths, and string tensors
@@ -241,10 +349,19 @@ IMAGES = [
 ]
 
 
+def _with_right_checksums(png):
+    png, at = bytearray(png), 8
+    while (end := at + 8 + int.from_bytes(png[at : at + 4])) + 4 <= len(png):
+        png[end : end + 4], at = zlib.crc32(png[at + 4 : end]).to_bytes(4), end + 4
+    return bytes(png)
+
+
 def images(data):
     """A pair of copies gives two images or an error, and the crop stays inside its own place."""
-    image = IMAGES[data[0] % len(IMAGES) if data else 0]
-    ds = fl.open(fl.Strings(data[2:] * 2, np.arange(3) * len(data[2:])), convert=image)
+    image, encoded = IMAGES[data[0] % len(IMAGES) if data else 0], data[2:]
+    if encoded.startswith(b"\x89PNG") and not data[1]:
+        encoded = _with_right_checksums(encoded)
+    ds = fl.open(fl.Strings(encoded * 2, np.arange(3) * len(encoded)), convert=image)
     dtype, shape = ds.schema
     out = np.full((5, *shape), 7, dtype)
     with suppress(fl.FormatError):
@@ -261,14 +378,69 @@ def image_seeds():
             yield bytes([which, 0]) + encode(random_pixels(20, 35, 3), kind, **options)
 
 
+GEOMETRY = struct.Struct("<BB4HBB")
+
+
+def resizes(data):
+    """The bytes choose sizes and options. However it is cropped, a flat picture stays flat."""
+    from pictures import attempt, encode
+
+    which, how, *sides, resize, pad = GEOMETRY.unpack_from(data.ljust(GEOMETRY.size, b"\0"))
+    height, width, *size = (
+        1 + side % most for side, most in zip(sides, (700, 700, 99, 99), strict=True)
+    )
+    options = [
+        {"crop": None},
+        {"crop": "center", "resize": resize or None},
+        {"crop": "random", "resize": resize or None, "pad": pad},
+        {"crop": "random-resized", "scale": ((1 + pad) / 256, 1), "ratio": (1 / (1 + resize), 9)},
+    ][which & 3]
+    options |= {"flip": bool(which & 4), "channels_last": bool(which & 8)}
+    options |= {"mode": "L" if which & 16 else "RGB"}
+    options |= {"convert": [None, "float16", "float32", "float64"][which >> 5 & 3]}
+    picture = np.full((height, width, 3) if how & 1 else (height, width), 128, np.uint8)
+    records = picture[None]
+    if how & 2:
+        records = [encode(picture, subsampling=(how >> 2 & 3) % 3, progressive=bool(how & 16))]
+    try:
+        result, problems = attempt(fl.Image(size, **options), records, seed=how)
+    except ValueError:
+        assert which & 3 in (1, 2)  # The others can make any size from any picture.
+    else:
+        levels = [128, 0] if which & 3 in (1, 2) else [128]
+        # Padding is black, and is added after scaling.
+        assert problems or np.isin(result.round(), levels).all()
+
+
+def resize_seeds():
+    for which in (0, 1, 2, 3, 77, 118):
+        for how, height, width in [(0, 0, 600), (1, 30, 40), (11, 400, 300), (18, 16, 8)]:
+            yield GEOMETRY.pack(which, how, height, width, 6, 16, 20, 2)
+
+
 # Tars, with the checksums made here so that mutations reach what the headers say
+
+
+LARGE = 2 << 20
+LARGE_MEMBER = image_shards.tar([("large.bin", bytes(LARGE))])[:512]
 
 
 def tars(data):
     which, how = data[:2].ljust(2, b"\0")
     blocks = [each.ljust(512, b"\0")[:512] for each in data[2:].split(SEPARATOR)[:64]]
     mended = [image_shards.signed(each) if each[257:259] == b"us" else each for each in blocks]
-    read_two_ways(b"".join(blocks if which & 1 else mended), how, "webdataset")
+    content = b"".join(blocks if which & 1 else mended)
+    if not which & 2:
+        return read_two_ways(content, how, "webdataset")
+    # Only a large file on disk is scanned without reading its members' bodies.
+    with folder_with({"a.tar": LARGE_MEMBER}) as folder:
+        with (folder / "a.tar").open("r+b") as file:
+            file.seek(512 + LARGE)
+            file.write(content)
+        options = {"fields": "__key__", "on_error": "skip" if how & 1 else "raise"}
+        streamed = load(folder / "a.tar", **options)[0]
+        skimmed = indexed(folder / "a.tar", slice(None), **options)
+    assert streamed is None or contents(skimmed) == contents(streamed)
 
 
 def tar_seeds():
@@ -278,8 +450,8 @@ def tar_seeds():
             members += [(f"{key}.cls", b"-12"), (f"{key}.npy", handmade.npy(noise((k, 2))))]
         content = image_shards.tar(members, dialect)[:8192]
         blocks = [content[at : at + 512].rstrip(b"\0") for at in range(0, len(content), 512)]
-        for how in (0, 4, 7, 8):
-            yield bytes([0, how]) + SEPARATOR.join(blocks)
+        for which, how in [(0, 0), (0, 4), (0, 7), (0, 8), (2, 0), (2, 1)]:
+            yield bytes([which, how]) + SEPARATOR.join(blocks)
 
 
 def recordio(data):
@@ -293,7 +465,98 @@ def recordio_seeds():
     return [bytes([0, how]) + content for content in contents for how in (0, 4, 7, 8)]
 
 
+# safetensors, with the header's size made here so that mutations reach its JSON
+
+
+def _refuse(constant):
+    raise ValueError(constant)
+
+
+def headers(data):
+    """What the kernel accepts is JSON, and says what the json module finds in it."""
+    text = data[2:]
+    try:
+        header = safetensors_header.parse(text, None)
+    except ValueError:
+        return
+    entries = json.loads(text.decode(), parse_constant=_refuse, parse_int=float)
+    assert header.metadata == (entries.pop("__metadata__", None) or {})
+    assert sorted(header.names) == sorted(entries)
+    for name, code, shape, *offsets in zip(*header[1:], strict=True):
+        entry = entries[name]
+        assert (entry["dtype"], entry["shape"]) == (code, [*map(float, shape)])
+        assert entry["data_offsets"] == [*map(float, offsets)]
+    size = min(max(header.stops, default=0), 1 << 12)
+    read_two_ways(len(text).to_bytes(8, "little") + text + noise(size).tobytes(), data[1], None)
+
+
+def header_seeds():
+    tensors = {"a": noise((2, 3), "f4"), "é\n😀": noise((), "u1"), "c": noise((0, 4), "f2")}
+    content = checkpoints.packed(tensors, {"key": "value"})
+    texts = [content[8 : 8 + int.from_bytes(content[:8], "little")]]
+    entry = b'{"w":{"dtype":"%s","shape":[2,2],"x":[{"y":-1.5e3},null,true],"data_offsets":[0,%d]}}'
+    texts += [entry % kind for kind in [(b"BF16", 8), (b"F8_E4M3", 4), (b"F4", 2), (b"BOOL", 4)]]
+    return [bytes([0, how]) + text for text in texts for how in (0, 4, 7, 8)]
+
+
+SHARDS = {"x": {"a": noise(3, "f4"), "b": noise(3)}, "y": {"c": noise((3, 2), "i4")}}
+SHARD_FILES = {name: checkpoints.packed(tensors) for name, tensors in SHARDS.items()}
+
+
+def indexes(data):
+    """A checkpoint's index gives an error, or each tensor that it lists from the right file."""
+    with folder_with(SHARD_FILES | {"a.index.json": data[2:]}) as folder:
+        got, _ = load(folder / "a.index.json", format="safetensors")
+        report = fl.verify(folder / "a.index.json", format="safetensors")
+    if got is not None and data[2:].lstrip().startswith(b"{"):
+        homes = json.loads(data[2:], parse_constant=_refuse, parse_int=float)["weight_map"]
+        checkpoints.assert_equal(got, {k: SHARDS[Path(home).name][k] for k, home in homes.items()})
+        assert report.ok
+
+
+def index_seeds():
+    homes = [{"a": "x", "c": "y", "b": "./x"}, {"c": "x"}, {"a": "z/x"}, {"a": "x" * 200}, {}]
+    for each in homes:
+        yield b"\0\0" + json.dumps({"metadata": {"size": [1.5, None]}, "weight_map": each}).encode()
+
+
+# Megatron and fairseq. The first byte is the size of the .bin, and the rest is the .idx.
+
+
+def megatron(data):
+    """If the sequences load, they make up the .bin, and read the same in any order."""
+    size, how = data[:2].ljust(2, b"\0")
+    tokens, rows = bytes(range(size)), slice(None, None, [-1, 2, 1, -3][how >> 1 & 3])
+    with folder_with({"a.bin": tokens, "a.idx": data[2:]}) as folder:
+        path = folder / ("a.bin" if how & 1 else "a.idx")
+        whole, _ = load(path, format="megatron")
+        some = indexed(path, rows, format="megatron")
+        assert fl.verify(path, format="megatron").ok == (whole is not None)
+        # Packing finds documents by their offsets alone, before it has checked any entry.
+        with suppress(fl.FormatError), fl.open(path, format="megatron") as ds:
+            if len(ds) and ds.schema[0].kind in "iu":
+                packed = (ds.shuffled() if how & 8 else ds).pack(3)[:]["tokens"]
+                assert packed.nbytes <= size
+    if whole is not None:
+        assert whole.values.tobytes() == tokens
+        assert contents(some) == contents(whole[rows])
+
+
+def megatron_seeds():
+    for code, width in [(8, 2), (4, 4), (6, 4), (1, 1)]:
+        for how in (0, 3, 12):
+            for fairseq in (False, True):
+                index = corpora.megatron_index([3, 0, 1, 6, 0], width, code, fairseq)
+                yield bytes([10 * width, how]) + index
+
+
 TARGETS = {
+    "varints": (varints, varint_seeds),
+    "replays": (replays, replay_seeds),
+    "headers": (headers, header_seeds),
+    "indexes": (indexes, index_seeds),
+    "megatron": (megatron, megatron_seeds),
+    "resizes": (resizes, resize_seeds),
     "tars": (tars, tar_seeds),
     "recordio": (recordio, recordio_seeds),
     "files": (files, file_seeds),
