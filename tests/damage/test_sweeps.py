@@ -143,19 +143,13 @@ def outcomes(case, content, path, on_error):
         yield by_name, result, bool(caught)
 
 
-# These have several files, or members with rules of their own, so each has its own sweep.
-SWEPT_ELSEWHERE = {
-    "imagefolder": "codecs/test_decoding.py",
-    "llmc": "formats/test_token_corpora.py",
-    "megatron": "formats/test_token_corpora.py",
-    "recordio": "formats/test_recordio.py",
-    "safetensors": "api/test_checkpoints.py",
-    "webdataset": "formats/test_webdataset.py",
-}
+# These have several files, or members with rules of their own. Images are swept in
+# codecs/test_decoding.py, and the rest in test_container_sweeps.py.
+SWEPT_ELSEWHERE = {"imagefolder", "llmc", "megatron", "recordio", "safetensors", "webdataset"}
 
 
 def test_every_format_is_swept():
-    swept = {case.format for case in CASES.values()} | set(SWEPT_ELSEWHERE)
+    swept = {case.format for case in CASES.values()} | SWEPT_ELSEWHERE
     assert swept >= set(fl._formats.FORMATS)
 
 
