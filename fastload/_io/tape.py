@@ -32,7 +32,8 @@ class Tape:
         """Try to have `wanted` bytes in `data`."""
         while len(self.data) < wanted and not self.ended:
             held, total = len(self.data), self.source.size
-            size = max(self.chunk, min(4 * wanted, wanted + 4 * CHUNK))
+            # A record of many parts asks for a little more each time, and is copied each time.
+            size = max(self.chunk, min(4 * wanted, wanted + 4 * CHUNK), held + held // 4)
             if total is not None:
                 # The extra byte is there to run into the end.
                 size = min(size, max(total - self.offset, held) + 1)
