@@ -54,6 +54,15 @@ class Members(NamedTuple):
         same = np.array([numbers[field] for field in self.fields], np.int64)
         return chosen, tar.choose(self.members, self.firsts, same, choices, chosen)
 
+    def grouped(self, fields: Sequence[str]) -> list[Int64s]:
+        """The members of each of `fields`. There may be thousands, so one sort finds them all."""
+        if not fields:
+            return []
+        numbers = {field: k for k, field in enumerate(fields)}
+        groups = np.array([numbers.get(field, -1) for field in self.fields])[self.members[:, 0]]
+        order = groups.argsort(kind="stable")
+        return np.split(order, groups[order].searchsorted(np.arange(len(fields))))[1:]
+
     def bodies(self, members: Int64s) -> tuple[Int64s, Int64s]:
         """Their positions and sizes."""
         return self.members[members, 1], self.members[members, 2]

@@ -168,10 +168,10 @@ class _FieldSurveyor:
     def look(self, payloads: Frames) -> Summary:
         listing = Members.of(payloads)
         summary: Summary = {field: [] for field in listing.fields}
-        for field in filter(lambda field: holds(field, "npy"), summary):
-            own = [k for k, each in enumerate(listing.fields) if each == field]
-            bodies = listing.bodies(np.flatnonzero(np.isin(listing.members[:, 0], own)))
-            summary[field] = _shared(run.kind for run in array_runs(payloads.data, *bodies))
+        arrays = [field for field in summary if holds(field, "npy")]
+        for field, own in zip(arrays, listing.grouped(arrays), strict=True):
+            runs = array_runs(payloads.data, *listing.bodies(own))
+            summary[field] = _shared(run.kind for run in runs)
         return summary
 
     def merge(self, earlier: Summary | None, later: Summary | None, source: ByteSource) -> Summary:
