@@ -4,6 +4,7 @@
 counts its records. Tensors may differ in length, which matters only to `open`.
 """
 
+import errno
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -113,7 +114,11 @@ class Catalog(Sequence[Description]):
             if source.inode and source.inode.kind != "file":
                 raise source.error("a shard has to be a regular file.")
             probe = Probe(source, self.limit)
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            # A name that no file can have is the index's fault too, and not the system's.
+            absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+            if not absent and error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ):
+                raise
             problem = f"the shard {home!r:.200} is missing. Did a download stop early?"
             raise self.source.error(problem) from None
         if probe.head.startswith(b"version https://git-lfs"):

@@ -85,6 +85,13 @@ def test_fields_opens_only_the_shards_that_it_needs(index, tmp_path):
         fl.load(index, fields=["x"])
 
 
+def test_shard_whose_name_is_too_long_for_any_file_is_missing(index):
+    index.write_text(json.dumps({"weight_map": {"w": "x" * 5000}}))
+    with pytest.raises(fl.FormatError, match="is missing"):
+        fl.load(index)
+    assert not fl.verify(index).ok
+
+
 def test_one_float_dtype_leaves_other_tensors_alone(index):
     floats = {name: a.astype("f2") for name, a in ALL.items() if a.dtype.kind == "f"}
     assert_equal(fl.load(index, convert="f2"), ALL | floats)

@@ -223,6 +223,8 @@ def varints(data):
         assert not fits
     else:
         assert fits and out.tolist() == expected
+    if data[1:2] != b"\1":  # Loading is so much slower that it would leave few runs for the kernel.
+        return
     payload = example(i=tfrecords.field(3, tfrecords.field(1, run)))
     got, _ = load(_checked(struct.pack("<Q", len(payload))) + _checked(payload), format=INTEGERS)
     assert expected == (got and got["i"].values.view(np.uint64).tolist())
@@ -232,7 +234,7 @@ def varint_seeds():
     for bits in (7, 17, 28, 35, 56, 64):
         for count in (1, 7, 40, 600):
             values = noise(count, "u8") >> (64 - bits + noise(count, "u1") % bits)
-            yield b"\0\0" + b"".join(map(tfrecords.varint, values.tolist()))
+            yield bytes([0, count % 2]) + b"".join(map(tfrecords.varint, values.tolist()))
 
 
 SCALARS = {"i": "int64", "f": "float32", "eight_ch": "int64", "a/name/of/several/words": "float32"}
@@ -515,7 +517,7 @@ def indexes(data):
 
 
 def index_seeds():
-    homes = [{"a": "x", "c": "y", "b": "./x"}, {"c": "x"}, {"a": "z/x"}, {"a": "x" * 200}, {}]
+    homes = [{"a": "x", "c": "y", "b": "./x"}, {"c": "x"}, {"a": "z/x"}, {"a": "x" * 300}, {}]
     for each in homes:
         yield b"\0\0" + json.dumps({"metadata": {"size": [1.5, None]}, "weight_map": each}).encode()
 
