@@ -13,8 +13,11 @@ import zipfile
 import zlib
 from functools import cache
 
+import corpora
+import numpy as np
 import pytest
 from handmade import npy_with_header, write
+from image_shards import MAGIC, image_record, signed
 from tfrecords import entry, example, field, frame, header, ints, strings, tag, tfrecord
 
 pytestmark = [
@@ -204,6 +207,97 @@ NESTED = {
 }
 
 
+def member(name, size=0, kind=b"0"):
+    """A tar header, without the body that it claims."""
+    block = bytearray(512)
+    block[: len(name)], block[124:136], block[156:157] = name, b"\x80" + size.to_bytes(11), kind
+    return signed(bytes(block))
+
+
+def part(flag, length):
+    return MAGIC + struct.pack("<I", flag << 29 | length)
+
+
+def tensors(text):
+    return struct.pack("<Q", len(text)) + text
+
+
+def megatron(count):
+    return b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, 1)
+
+
+def jpeg(side=8, more_scans=0):
+    from pictures import encode
+
+    content = bytearray(encode(np.zeros((8, 8), "u1"), progressive=True))
+    struct.pack_into(">HH", content, content.index(b"\xff\xc2") + 5, side, side)
+    return content[:-2] + content[content.rindex(b"\xff\xda") : -2] * more_scans + content[-2:]
+
+
+END, LLMC = bytes(1024), corpora.llmc(np.zeros(0, "u2"), (1 << 32) - 1)
+INDEX = "a.safetensors.index.json"
+DECODE = (
+    "fl.open(fl.Strings(b := open(path, 'rb').read(), np.array([0, len(b)])),"
+    " convert=fl.Image(8, resize=8))[:]"
+)
+CONTAINER_CLAIMS = {
+    "tar": ("a.tar", lambda: member(b"a.x", 1 << 50) + END, LOAD, "truncated"),
+    "tar-gzip": ("a.tar.gz", lambda: gzip.compress(member(b"a.x", 1 << 29)), LOAD, "truncated"),
+    "tar-long-name": ("a.tar", lambda: member(b"l", 16 * MIB + 1, b"L") + END, LOAD, "16 MiB"),
+    "tar-long-names": ("a.tar", lambda: member(b"l", 0, b"L") * 9 + END, LOAD, "8 headers"),
+    "recordio": ("a.rec", lambda: part(0, (1 << 29) - 1) + bytes(40), LOAD, "truncated"),
+    "llmc": ("a.bin", lambda: LLMC, LOAD, "truncated"),
+    "megatron": ("a.idx", lambda: megatron(1 << 60), LOAD, "truncated"),
+}
+CONTAINER_LIMITS = {
+    "safetensors-header": ("a.safetensors", lambda: struct.pack("<Q", 10**8 + 1), LOAD, "limit"),
+    "safetensors-nesting": (
+        "a.safetensors",
+        lambda: tensors(b'{"a":{"x":' + b"[" * MIB),
+        LOAD,
+        "nested",
+    ),
+    "safetensors-axes": (
+        "a.safetensors",
+        lambda: tensors(b'{"a":{"shape":[' + b"1," * MIB),
+        LOAD,
+        "axes",
+    ),
+    "safetensors-gzip": ("a.safetensors.gz", lambda: bomb(tensors(b"{}")), CAPPED, "max_bytes"),
+    "index-nesting": (INDEX, lambda: b'{"weight_map":' + b"[" * MIB, LOAD, "nested"),
+    "tar-extensions": (
+        "a.tar",
+        lambda: b"".join(member(b"a.%x" % k) for k in range(65_537)) + END,
+        LOAD,
+        "extensions",
+    ),
+    "tar-member": ("a.tar.gz", lambda: bomb(member(b"a.x", 1 << 33)), CAPPED, "max_bytes"),
+    "tar-folders": (
+        "a.tar.gz",
+        lambda: bomb(b"", member(b"d", 0, b"5") * 2048),
+        CAPPED,
+        "max_bytes",
+    ),
+    "tar-zeros": ("a.tar.gz", lambda: bomb(member(b"a.x")), LOAD, "zeros"),
+    "recordio-parts": (
+        "a.rec.gz",
+        lambda: bomb(part(1, 24) + bytes(24), part(2, 0) * (MIB // 8)),
+        CAPPED,
+        "max_bytes",
+    ),
+    "recordio-records": (
+        "a.rec.gz",
+        lambda: bomb(b"", image_record(bytes(992), 0, 0) * 1024),
+        f"fl.load(path, fields='image', {CAP})",
+        "max_bytes",
+    ),
+    "llmc-gzip": ("a.bin.gz", lambda: bomb(LLMC), CAPPED, "max_bytes"),
+    "megatron-gzip": ("a.idx", lambda: bomb(megatron(1 << 29)), CAPPED, "max_bytes"),
+    "image-pixels": ("a", lambda: jpeg(16_385), DECODE, "pixels"),
+    "image-scans": ("a", lambda: jpeg(2000, 5000), DECODE, "scans"),
+}
+
+
 @pytest.fixture
 def refusal(tmp_path):
     def run(name, make, call):
@@ -243,3 +337,12 @@ def test_stream_that_inflates_past_max_bytes_is_refused(refusal, key):
 @pytest.mark.parametrize("key", NESTED)
 def test_deep_nesting_does_not_overflow_the_stack(refusal, key):
     assert refusal(*NESTED[key], LOAD)[0] == "FormatError"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", CONTAINER_CLAIMS | CONTAINER_LIMITS)
+def test_container_past_its_size_or_a_limit_is_refused(refusal, key):
+    *case, words = (CONTAINER_CLAIMS | CONTAINER_LIMITS)[key]
+    kind, message = refusal(*case)
+    assert kind == ("LimitError" if key in CONTAINER_LIMITS else "FormatError"), message
+    assert words in message
