@@ -82,8 +82,12 @@ class Grouped(RowSource):
         # Runs that follow each other are scanned, and so the system reads ahead.
         adjoin = len(runs) and (runs.starts - offsets[:-1] == runs.starts[0]).all()
         wanted: Rows = range(runs.starts[0], runs.starts[0] + len(runs)) if adjoin else runs
+        del runs  # Short runs take as much memory as their values will.
         values = take(self.items, wanted, context)
-        return {name: Ragged._trusted(each, offsets.copy()) for name, each in values.items()}
+        return {
+            name: Ragged._trusted(each, offsets.copy() if k else offsets)
+            for k, (name, each) in enumerate(values.items())
+        }
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         return self.runs.runs(rows).lengths

@@ -48,6 +48,8 @@ DTYPES |= {9: "<u4", 10: "<u8"}
 # Forks disagree about the width of these, so it is taken from the offsets.
 FLOATS = (6, 7)
 LENGTH, OFFSET = np.dtype("<i4"), np.dtype("<i8")
+# Checking an entry takes about 80 bytes, which can be more than its tokens do.
+MOST_CHECKED = 1 << 15
 
 
 class _Entries(NamedTuple):
@@ -174,6 +176,16 @@ class _Index:
         return starts if len(self.entries) == 1 else starts + self.items.edges()[self._shards(rows)]
 
     def runs(self, rows: Rows) -> Runs:
+        if not isinstance(rows, range) or len(rows) <= MOST_CHECKED:
+            return self._checked(rows)
+        starts, lengths = np.empty((2, len(rows)), np.int64)
+        for at in range(0, len(rows), MOST_CHECKED):
+            piece = slice(at, at + MOST_CHECKED)
+            runs = self._checked(rows[piece])
+            starts[piece], lengths[piece] = runs.starts, runs.lengths
+        return Runs(starts, lengths)
+
+    def _checked(self, rows: Rows) -> Runs:
         lengths, offsets = self._read(self.lengths, rows), self._read(self.offsets, rows)
         numbers, edges = listed(rows, 0)[0], self.items.edges()
         shards, following = self._shards(numbers), np.minimum(numbers + 1, self.count - 1)
