@@ -196,7 +196,7 @@ def example_seeds():
 # The shortcuts of the Example decoder: c/varint.h and c/replay.h. A sanitizer can't see a read that
 # strays into the next record of a chunk, so these also call the kernels on buffers of exact size.
 
-INTEGERS = fl.Example({"i": fl.Feature("int64", (None,))})
+WANTED_INTEGERS = ExampleDecoder(fl.Example({"i": fl.Feature("int64", (None,))})).wanted
 
 
 def plain_varints(run):
@@ -223,18 +223,19 @@ def varints(data):
         assert not fits
     else:
         assert fits and out.tolist() == expected
-    if data[1:2] != b"\1":  # Loading is so much slower that it would leave few runs for the kernel.
-        return
+    # The Example decoder checks and counts the run, and keeps it packed.
     payload = example(i=tfrecords.field(3, tfrecords.field(1, run)))
-    got, _ = load(_checked(struct.pack("<Q", len(payload))) + _checked(payload), format=INTEGERS)
-    assert expected == (got and got["i"].values.view(np.uint64).tolist())
+    whole, bounds = np.frombuffer(payload, "u1").copy(), np.int64([0, len(payload)])
+    [(kept, levels, *_)], failed = Parser(WANTED_INTEGERS, False).decode(whole, *bounds[:, None])
+    assert bool(failed) == (expected is None)
+    assert failed or (bytes(kept), levels[0][-1]) == (run, len(expected))
 
 
 def varint_seeds():
     for bits in (7, 17, 28, 35, 56, 64):
         for count in (1, 7, 40, 600):
             values = noise(count, "u8") >> (64 - bits + noise(count, "u1") % bits)
-            yield bytes([0, count % 2]) + b"".join(map(tfrecords.varint, values.tolist()))
+            yield b"\0\0" + b"".join(map(tfrecords.varint, values.tolist()))
 
 
 SCALARS = {"i": "int64", "f": "float32", "eight_ch": "int64", "a/name/of/several/words": "float32"}
