@@ -27,6 +27,8 @@ def main():
     if Path(sys.argv[1]).is_dir():
         for number, seed in enumerate(seeds()):
             Path(sys.argv[1], f"seed-{number}").write_bytes(seed)
+    # zstd reserves the window that a frame claims, and libFuzzer counts even untouched memory.
+    fastload._io.compression.ZSTD_WINDOW_BITS = 27
     sys.unraisablehook = abort
     atheris.Setup(sys.argv, target)
     atheris.Fuzz()
