@@ -4,10 +4,15 @@ import uuid
 from itertools import accumulate
 from typing import Any
 
-import dask.array
-from dask.highlevelgraph import HighLevelGraph
-
 from fastload import Dataset
+
+try:
+    import dask.array
+    from dask.highlevelgraph import HighLevelGraph
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(
+        'fastload.dask needs dask: pip install "dask[array]"', name=_error.name
+    ) from _error
 
 __all__ = ["to_array"]
 

@@ -8,12 +8,21 @@ from types import SimpleNamespace
 from typing import Any, Unpack
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
 from fastload._api.torch_load import load
 from fastload._values.types import BatchesOptions
+
+try:
+    import torch
+except ModuleNotFoundError as _error:
+    # If torch is there but lacks something of its own, Python's message is the useful one.
+    if _error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "fastload.torch needs torch: pip install torch", name="torch"
+    ) from _error
 
 __all__ = ["Loader", "load"]
 

@@ -164,8 +164,7 @@ class Ragged:
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).to_arrow().to_pylist()
         [[1, 2], [3]]
         """
-        import pyarrow
-
+        pyarrow = _pyarrow()
         if isinstance(self.values, Ragged):
             values = self.values.to_arrow()
         else:
@@ -226,15 +225,22 @@ class Strings(Ragged):
         return self._split(self.values.tobytes())
 
     def to_arrow(self) -> Any:
-        import pyarrow
-
+        pyarrow = _pyarrow()
         buffers = [None, *map(pyarrow.py_buffer, (self.offsets, raw_bytes(self.values)))]
         return pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self), buffers)
 
 
-def _flat_arrow(values: Array) -> Any:
-    import pyarrow
+def _pyarrow() -> Any:
+    try:
+        import pyarrow
+    except ModuleNotFoundError as error:
+        message = "to_arrow needs pyarrow: pip install pyarrow"
+        raise ModuleNotFoundError(message, name=error.name) from error
+    return pyarrow
 
+
+def _flat_arrow(values: Array) -> Any:
+    pyarrow = _pyarrow()
     if values.dtype.kind in "SU":
         # pyarrow ends a numpy string at its first NUL, where numpy drops only the trailing ones.
         kind = pyarrow.binary() if values.dtype.kind == "S" else pyarrow.string()
