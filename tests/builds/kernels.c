@@ -1,6 +1,6 @@
 /* Runs the kernels' C without Python, so that it can be tried on any processor. It checks what has
  * a simple reference, and prints digests of the rest for arm.sh to compare between builds. */
-#include <stdio.h>
+#include "check.h"
 
 #include "c/crc32c.h"
 #include "c/move.h"
@@ -8,26 +8,9 @@
 #include "c/system.h"
 #include "c/varint.h"
 
-#define CHECK(holds) \
-    do if (!(holds)) { \
-        fprintf(stderr, "kernels.c:%d: failed: %s\n", __LINE__, #holds); \
-        exit(1); \
-    } while (0)
-
 /* Odd, and longer than a block, so that vector loops leave tails. */
 enum { RECORDS = 7, WIDTH = 201, COUNT = RECORDS * WIDTH, CHANNELS = 3 };
 static const int SIZES[FL_OTHER] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
-static uint64_t digest;
-
-static uint64_t noise(void) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return state ^ state >> 32;
-}
-
-static void absorb(const void *data, size_t size) {
-    for (size_t i = 0; i < size; i++) digest = (digest ^ ((const uint8_t *)data)[i]) * 0x100000001b3u;
-}
 
 static void check_crc(void) {
     static uint8_t data[5008];
