@@ -27,7 +27,7 @@ if [ "$packages" != "$(cat "$work/site/packages.txt" 2>/dev/null)" ]; then
     # idx2numpy has no wheel, and pip builds nothing for another platform. It is pure Python.
     python -m pip install -q --target "$work/site" --no-deps idx2numpy
     python -m pip install -q --target "$work/site" --platform win_amd64 --python-version 3.11 \
-        --only-binary=:all: ${packages/idx2numpy/six}
+        --no-warn-conflicts --only-binary=:all: ${packages/idx2numpy/six}
     echo "$packages" >"$work/site/packages.txt"
 fi
 
@@ -37,6 +37,16 @@ export WINEPREFIX=$work/prefix WINEPATH="Z:$work/python/Library/bin" WINEDEBUG=-
 if [ ! -f "$WINEPREFIX/ready" ]; then
     { wine wineboot --init && wine winecfg -v win10; } </dev/null >"$work/wineboot.log" 2>&1
     touch "$WINEPREFIX/ready"
+fi
+
+# Packages written in Rust, such as safetensors, import one function from a DLL that Wine 8 lacks.
+primitives=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+if [ ! -f "$primitives" ]; then
+    x86_64-w64-mingw32-gcc -shared -x c - -ladvapi32 -o "$primitives" <<'SOURCE'
+#include <windows.h>
+#include <ntsecapi.h>
+BOOL WINAPI ProcessPrng(PBYTE data, SIZE_T size) { return RtlGenRandom(data, (ULONG)size); }
+SOURCE
 fi
 
 # Any command of setup.py brings the generated C up to date.
