@@ -84,7 +84,7 @@ def assert_asks_for(package, function, *arguments, **options):
     try:
         function(*arguments, **options)
     except ImportError as error:
-        named = rf'pip install "?{re.escape(package)}(?![\w.])'
+        named = rf'pip install "?{re.escape(package)}(?!\.?\w)'
         assert re.search(named, str(error)), f"{package} is not named by: {error}"
     else:
         raise AssertionError(f"nothing asked for {package}")
