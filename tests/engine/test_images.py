@@ -13,6 +13,7 @@ from pictures import encode, random_pixels
 from tfrecords import example, ints, starts, strings, tfrecord
 
 import fastload as fl
+from fastload._codecs.decoders import jpeg_library
 from fastload._codecs.renderer import Renderer
 from fastload._engine import images as engine
 from fastload._values.ragged import as_strings
@@ -282,7 +283,9 @@ def test_fields_that_are_no_images_are_refused(column):
 
 def test_verify_finds_damage_that_a_crop_would_miss(put):
     jpeg = encode(random_pixels(64, 64, 3))
-    images = [jpeg, jpeg[:-900] + b"\xff\xd9", PNGS[0], b"", PNGS[1][:-20]]
+    # Pillow's own decoder, which is all that Windows has, notices a cut only without an end marker.
+    end_marker = b"\xff\xd9" if jpeg_library() else b""
+    images = [jpeg, jpeg[:-900] + end_marker, PNGS[0], b"", PNGS[1][:-20]]
     records = tfrecord(example(photo=strings(each), text=strings(b"cat")) for each in images)
     assert fl.verify(records) == fl.Report(5, [])
     for source in (

@@ -41,6 +41,8 @@ def link(name, target):
         os.symlink(target, name, target_is_directory=True)
     except OSError:
         pytest.skip("links can't be made here")
+    if not os.path.islink(name):
+        pytest.skip("Wine reports success, but makes no link")
 
 
 def shards(numbers, count, stem="d/train"):
