@@ -62,7 +62,7 @@ RULES
 rm -rf "$work/tree"
 mkdir "$work/tree"
 tar -c --exclude=__pycache__ --exclude='*.so' --exclude=bench/data --exclude=bench/results \
-    fastload tests bench examples docs README.md pyproject.toml | tar -x -C "$work/tree"
+    fastload tests bench examples docs *.md pyproject.toml | tar -x -C "$work/tree"
 for module in $modules; do
     cp "$work/kernels/$module.pyd" "$work/tree/fastload/_kernels/"
 done
