@@ -168,7 +168,8 @@ def test_no_object_is_kept_for_a_file(root):
     ds = fl.open(root)
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert kept < 40 * len(ds)
+    # Windows' paths are UTF-16, so each of these names takes 12 bytes more there.
+    assert kept < (52 if sys.platform == "win32" else 40) * len(ds)
 
 
 @pytest.mark.case(47)
