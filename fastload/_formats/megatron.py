@@ -94,6 +94,8 @@ def _sniff(probe: Probe) -> Fit:
 
 
 def _describe(probe: Probe) -> list[Any]:
+    if isinstance(probe.source, Derived) and not isinstance(probe.source, Seekable):
+        raise probe.source.error("a Megatron corpus can't be read compressed. Unpack both files.")
     is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
     entries, code = _read_header(probe if is_index else Probe(_partner(probe.source, 1)))
     tokens = _partner(probe.source, 0) if is_index else probe.seekable()
@@ -112,8 +114,6 @@ def _describe(probe: Probe) -> list[Any]:
 
 
 def _partner(source: ByteSource, which: int) -> Seekable:
-    if isinstance(source, Derived) and not isinstance(source, Seekable):
-        raise source.error("a Megatron corpus can't be read compressed. Unpack both of its files.")
     try:
         return _other(source, which)
     except FileNotFoundError:
