@@ -4,10 +4,17 @@ from numpy import empty, int64, zeros
 
 from libc.stdint cimport int32_t, int64_t
 
+from fastload._kernels.native cimport fl_prefetch
+
 cdef enum:
     # Fewer rows, or values, take less time than getting the GIL back would.
     MANY_ROWS = 512
     MANY_VALUES = 1 << 16
+    # In positions: a cache line, how far ahead of the stores their memory is asked for, and how
+    # many are stored between two such requests.
+    LINE = 16
+    AHEAD = 512
+    STRETCH = 128
 
 
 cdef struct Cuts:
@@ -108,12 +115,18 @@ def count_up(int32_t[::1] target, const int64_t[::1] counts, const int64_t[::1] 
 cdef int number_parts(int32_t[::1] target, const int64_t[::1] counts,
                       const int64_t[::1] places) except -1 nogil:
     cdef int64_t i
-    cdef int32_t position
-    cdef int32_t* part
     for i in range(counts.shape[0]):
         if counts[i] < 1 or not 0 <= places[i] <= target.shape[0] - counts[i]:
             raise IndexError("a part lies outside its target")
-        part = &target[places[i]]
-        for position in range(<int32_t>counts[i]):
-            part[position] = position
+        number_part(&target[places[i]], <int32_t>counts[i])
     return 0
+
+
+cdef inline void number_part(int32_t* part, int32_t count) noexcept nogil:
+    cdef int32_t k, done = 0
+    while done < count:
+        for k in range(STRETCH // LINE):
+            fl_prefetch(part + AHEAD + k * LINE)
+        for k in range(min(<int32_t>STRETCH, count - done)):
+            part[k] = done + k
+        part, done = part + STRETCH, done + min(<int32_t>STRETCH, count - done)

@@ -262,7 +262,11 @@ static void fl_tokens_avx2(char *to, const char *from, int64_t n, int64_t ahead)
     FL_FOUR_TOKENS(0);
     for (; done + 32 <= n; done += 32) {
         fl_prefetch(from + 2 * done + ahead);
-        for (int k = 0; k < 32; k += 4) FL_FOUR_TOKENS(done + k);
+        for (int k = 0; k < 32; k += 8) {
+            fl_prefetch(to + 8 * (done + k) + 4096);
+            FL_FOUR_TOKENS(done + k);
+            FL_FOUR_TOKENS(done + k + 4);
+        }
     }
     fl_prefetch(from + 2 * done + ahead);
     for (; done + 4 <= n; done += 4) FL_FOUR_TOKENS(done);
