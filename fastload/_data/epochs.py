@@ -72,7 +72,7 @@ class Epoch(NamedTuple):
 
     def in_order(self) -> Iterator[Step]:
         """Compressed files are streamed, and only the decoding of their records is parallel."""
-        source, forward, recycler = self.source, Forward(), Recycler(2)
+        source, forward = self.source, Forward()
         if all(table.native() for table in source.tables()):
             for positions in map(self.positions, self.starts):
                 yield positions.start, positions, ()
@@ -82,7 +82,8 @@ class Epoch(NamedTuple):
         overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
         size = max(1, source.record_size() * self.starts.step // self.world_size)
         count = max(1, (RemoteFile.largest_read if overlap else IN_ORDER_SIZE) // size)
-        groups = range(0, len(self.starts), count)
+        groups, depth = range(0, len(self.starts), count), DEPTH if overlap else 1
+        recycler = Recycler(depth + 1)
 
         def read(first: int) -> tuple[list[range], Holdings]:
             steps = [*map(self.positions, self.starts[first : first + count])]
@@ -93,7 +94,7 @@ class Epoch(NamedTuple):
 
         done = 0
         try:
-            for steps, window in self._prefetched(groups, read, DEPTH if overlap else 1):
+            for steps, window in self._prefetched(groups, read, depth):
                 yield from ((positions.start, positions, [window]) for positions in steps)
                 done += count
         except TruncationError:

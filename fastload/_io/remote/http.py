@@ -12,8 +12,8 @@ from fastload._io.remote.waiting import Attempts, Setback
 from fastload._io.remote.wire import Connections, Reply, login, origin
 from fastload._values.errors import printable
 
-# A body is read in pieces of this size. A broken connection loses one at most, and each whole
-# piece earns the read its retries back.
+# A body is read in pieces of at least this size. A broken connection loses one at most, and each
+# whole piece earns the read its retries back.
 PIECE = 1 << 18
 MOST_REDIRECTS = 10
 
@@ -155,12 +155,14 @@ class HttpObject(RemoteObject):
             if self.ranged:
                 with closing(self._get(offset + done, stop)) as reply:
                     self._check_range(offset, stop)
+                    piece = PIECE
                     while self.ranged and done < len(view):
-                        count = reply.readinto(view[done : done + PIECE])
+                        count = reply.readinto(view[done : done + piece])
                         if not count:
                             raise Setback("the reply ended early")
-                        done += count
-                        if count == PIECE:
+                        # Each piece means waiting for the GIL, so they grow while the reply lasts.
+                        done, piece = done + count, 4 * piece
+                        if count >= PIECE:
                             attempts.failures = 0
             if done < len(view):
                 raise RangesIgnored(printable(f"{self.name}: the server ignores ranges"))
