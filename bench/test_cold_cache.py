@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from contest import OURS, Contender, Contest, stopwatch
 from equality import assert_same, flatten
 from inputs import Inputs
 from machine import LINUX, evict, in_new_process, read_through
-from report import Report
+from report import Report, Row
 
 pytestmark = pytest.mark.skipif(not LINUX, reason="needs posix_fadvise and /proc")
 
@@ -75,16 +76,24 @@ def test_stream(report: Report, inputs: Inputs, kind: str) -> None:
         parts, format = inputs.tfrecords("images"), loads.declared("images")
     path = inputs.repeated(parts, COPIES)
     expected = COPIES * probes.digest(fl.load(parts, format=format))
-    megabytes = path.stat().st_size / 1e6
-    evict(path)
-    disk = f"plain reads: {megabytes / stopwatch(partial(read_through, path)).seconds:,.0f} MB/s"
+    orders = {"in order": False, "block shuffle": "blocks"}
+    plain: list[float] = []
+    streams: dict[str, list[probes.Streamed]] = {order: [] for order in orders}
+    # A virtual disk's rate drifts by a factor of two or more, so these take turns.
+    for _ in range(1 if report.quick else 3):
+        evict(path)
+        plain.append(stopwatch(partial(read_through, path)).seconds)
+        for order, shuffle in orders.items():
+            streams[order].append(in_new_process(probes.stream, path, format, shuffle))
 
-    for order, shuffle in {"in order": False, "block shuffle": "blocks"}.items():
-        streamed = in_new_process(probes.stream, path, format, shuffle)
-        assert streamed.digest == expected
-        what = f"Cold stream of {megabytes / 1e3:.1f} GB ({kind}), {order}"
-        report.note(what, megabytes / streamed.seconds, "MB/s", detail=disk)
-        report.note(f"{what}: resident", streamed.peak_mib, "MiB", 256, "the whole process")
+    for order, runs in streams.items():
+        assert {run.digest for run in runs} == {expected}
+        what = f"Cold stream of {path.stat().st_size / 1e9:.1f} GB ({kind}), {order}"
+        ours, disk = 1e3 * median(run.seconds for run in runs), {"plain reads": 1e3 * median(plain)}
+        target = 0.8 if orders[order] else None
+        report.rows.append(Row(f"stream[{kind}, {order}]", what, ours, disk, {}, target, None))
+        peak = max(run.peak_mib for run in runs)
+        report.note(f"{what}: resident", peak, "MiB", 256, "the whole process")
     evict(path)  # Leaves the cache to the files of later rows.
 
 

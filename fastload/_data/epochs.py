@@ -23,6 +23,8 @@ from fastload._values.errors import TruncationError
 
 # A run of a block shuffle holds about this many bytes, and a window 16 times as many.
 RUN_SIZE = 2 << 20
+# A disk serves scattered runs faster when it is asked for this many at a time.
+RUNS_AT_ONCE = 4
 # Small datasets get shorter runs, so that each rank still has this many to mix.
 FEWEST_RUNS = 64
 # An epoch in order fetches about this many bytes at a time from what kernels can't read in place.
@@ -83,11 +85,11 @@ class Epoch(NamedTuple):
         size = max(1, source.record_size() * self.starts.step // self.world_size)
         count = max(1, (RemoteFile.largest_read if overlap else IN_ORDER_SIZE) // size)
         groups, depth = range(0, len(self.starts), count), DEPTH if overlap else 1
-        recycler = Recycler(depth + 1)
+        context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward)
 
         def read(first: int) -> tuple[list[range], Holdings]:
             steps = [*map(self.positions, self.starts[first : first + count])]
-            window = _read_window(source, _runs(steps), forward, recycler)
+            window = hold(source, _runs(steps), context)
             if first == groups[-1]:
                 forward.finish()
             return steps, window
@@ -99,20 +101,18 @@ class Epoch(NamedTuple):
                 done += count
         except TruncationError:
             # The batches that lie before the cut come first, as they do from a plain file.
-            again = Forward()
+            again = Context(Budget(0), 1, forward=Forward())
             for step in map(self.positions, self.starts[:-1][done : done + count]):
-                yield step.start, step, [_read_window(source, _runs([step]), again, None)]
+                yield step.start, step, [hold(source, _runs([step]), again)]
             raise
 
     def in_blocks(self, blocks: Blocks) -> Iterator[Step]:
         """Each window is read into memory as it is stored, and decoded as batches are taken."""
-        source, recycler = self.source, Recycler(1)
+        context = Context(Budget(0), RUNS_AT_ONCE if self.ahead else 1, Recycler(1))
 
         def read(number: int) -> tuple[Locator, Holdings]:
             runs = _runs(blocks.runs(number))
-            return Locator(offsets_of(runs.lengths), runs.starts), _read_window(
-                source, runs, None, recycler
-            )
+            return Locator(offsets_of(runs.lengths), runs.starts), hold(self.source, runs, context)
 
         current = self.starts[0] // self.world_size // blocks.window_length - 1
         numbers = range(current + 1, len(blocks.stretch[:: blocks.window_length]))
@@ -142,12 +142,6 @@ class Epoch(NamedTuple):
 def _runs(ranges: Iterable[range]) -> Runs:
     pairs = np.array([(each.start, len(each)) for each in ranges if each], np.int64)
     return Runs(*pairs.reshape(-1, 2).T.copy())
-
-
-def _read_window(
-    source: RowSource, runs: Runs, forward: Forward | None, recycler: Recycler | None
-) -> Holdings:
-    return hold(source, runs, Context(Budget(0), 1, recycler, forward=forward))
 
 
 def run_length(source: RowSource, world_size: int) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fastload._engine.distant import copy_from_segments
+from fastload._engine.options import SMALL_JOB
 from fastload._engine.rows import Context, Rows, RowSource
 from fastload._io.source import Seekable
 from fastload._io.tape import Tape
@@ -71,8 +72,11 @@ class Held:
         data = (context.recycler or Recycler(0)).allocate((int(self.offsets[-1]),), BYTE)
         self.origin = Origin(data)
         if origins := table.origins or table.reach(spans.shards, context.forward):
-            ranges = Ranges(spans.shards, spans.starts, np.diff(self.offsets), 0, 1, True)
-            gather([BYTEWISE], {None: data}, origins, ranges)
+            threads = (context.threads or 1) if len(data) >= SMALL_JOB else 1
+            parts = [*_shared_out(spans, self.offsets, threads)]
+            for_each(
+                parts, lambda part, _: gather([BYTEWISE], {None: data}, origins, part), threads
+            )
             return
         left = [*spans, self.offsets[:-1]]
         if keep:
@@ -83,6 +87,14 @@ class Held:
         reads = [*_reads(table, left, data.data, context.forward)]
         threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
         for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
+
+
+def _shared_out(spans: Spans, offsets: Int64s, count: int) -> Iterator[Ranges]:
+    """The spans as up to `count` scans, each with its place."""
+    most = max(1, -(-len(spans.starts) // count))
+    for first in range(0, len(spans.starts), most):
+        shards, starts, stops = (each[first : first + most] for each in spans)
+        yield Ranges(shards, starts, stops - starts, int(offsets[first]), 1, True)
 
 
 def _reads(

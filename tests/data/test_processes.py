@@ -77,11 +77,11 @@ def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
         import time
         from fastload._data import epochs as steps
 
-        def slowly(*arguments, read=steps._read_window):
+        def slowly(*arguments, read=steps.hold):
             time.sleep(0.1)
             return read(*arguments)
 
-        steps._read_window = slowly
+        steps.hold = slowly
         ds = fl.open(np.arange(6400), threads=1)
         steps.RUN_SIZE = 8 * 50  # A batch then takes four windows.
         alive = iter(ds.batches(3200, shuffle="blocks"))
@@ -96,7 +96,7 @@ def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
         import gc, itertools, threading, time
         from fastload._data import epochs as steps
 
-        def collecting(*arguments, read=steps._read_window):
+        def collecting(*arguments, read=steps.hold):
             if next(numbers) == 2:
                 dropped.wait()
                 time.sleep(0.1)  # so that a worker is waiting for this window
@@ -106,7 +106,7 @@ def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
 
         gc.disable()
         numbers = itertools.count()
-        steps._read_window, dropped, collected = collecting, threading.Event(), threading.Event()
+        steps.hold, dropped, collected = collecting, threading.Event(), threading.Event()
         cycle = [iter(fl.open(np.arange(6400), threads=1).batches(1600, shuffle="blocks"))]
         cycle.append(cycle)
         next(cycle[0])

@@ -12,6 +12,7 @@ import pytest
 from tfrecords import write_shards
 
 import fastload as fl
+from fastload._engine.options import SMALL_JOB
 
 
 def order(length, seed=0, epoch=0):
@@ -82,3 +83,15 @@ def test_block_shuffle_mixes_distant_runs_into_each_batch(tmp_path):
     assert np.sort(ids, axis=None).tolist() == list(range(count))
     assert (np.diff(ids) == 1).mean() < 0.1
     assert np.median(np.ptp(ids, axis=1)) > count / 8
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_runs_that_several_threads_read_arrive_whole(tmp_path, prefetch):
+    """Each window is large enough to be shared out, and some runs cross from file to file."""
+    rows = np.arange(5000 * 1024, dtype="<i4").reshape(5000, 1024)
+    for k, part in enumerate(np.array_split(rows, 3)):
+        np.save(tmp_path / f"{k}.npy", part)
+    batches = fl.open(tmp_path / "*.npy").batches(100, shuffle="blocks", prefetch=prefetch)
+    assert batches.state_dict()["run_length"] * 16 * rows[0].nbytes > SMALL_JOB
+    got = np.concatenate(list(batches))
+    np.testing.assert_array_equal(got[got[:, 0].argsort()], rows)

@@ -123,6 +123,7 @@ static inline int fl_open(const char *path, int hint, intptr_t *handle) {
 #define fl_nanoseconds(time) ((int64_t)((uint64_t)(time).tv_sec * 1000000000 + (time).tv_nsec))
 
 static inline int fl_take_stamps(int failed, const struct stat *file, fl_stamps *stamps) {
+    memset(stamps, 0, sizeof *stamps);
     if (failed) return -errno;
     stamps->size = file->st_size;
     stamps->modified = fl_nanoseconds(file->st_mtim);
