@@ -16,6 +16,7 @@ from fastload._engine.schema import Column, Columns, Name, Schema
 from fastload._engine.shards import Place
 from fastload._io.source import ByteSource
 from fastload._kernels.executor import for_each
+from fastload._kernels.origin import os_error
 from fastload._kernels.paths import CHANGED_SIZE, NOT_A_FILE, WIDE_PATHS, Paths
 from fastload._values.arrays import BYTE, Int64s, offsets_of
 from fastload._values.errors import ChangedError, FormatError
@@ -82,10 +83,7 @@ class Listing:
             return FormatError("it is named as an image, but is no regular file.", path, row)
         if status == CHANGED_SIZE:
             return ChangedError("the file changed while it was being read.", path, row)
-        if WIDE_PATHS:
-            error = OSError(0, f"Windows error {-status}", path, -status)
-        else:
-            error = OSError(-status, os.strerror(-status), path)
+        error = os_error(status, path)
         if isinstance(error, FileNotFoundError):
             problem = "the file is a broken link, or was removed after its folder was opened."
             return ChangedError(problem, path, row)

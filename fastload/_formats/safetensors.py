@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from fastload._engine.shards import Description, Fixed, Unreadable
 from fastload._formats import safetensors_header as headers
 from fastload._formats.columns import dense
+from fastload._formats.foreign import failed_download
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.spill import by_column
@@ -119,10 +120,10 @@ class Catalog(Sequence[Description]):
             absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             if not absent and error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ):
                 raise
-            problem = f"the shard {home!r:.200} is missing. Did a download stop early?"
-            raise self.source.error(problem) from None
-        if probe.head.startswith(b"version https://git-lfs"):
-            raise source.error("this is a Git LFS pointer. Run `git lfs pull` to fetch the data.")
+            missing = f"the shard {home!r:.200} is missing. Did a download stop early?"
+            raise self.source.error(missing) from None
+        if problem := failed_download(probe.head):
+            raise source.error(problem)
         return TensorFile(probe)
 
     def close(self) -> None:

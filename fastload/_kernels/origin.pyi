@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any, Literal, Self, final
 
 def heed_environment() -> None: ...
+def os_error(status: int, name: object) -> OSError: ...
 
 @final
 class Descriptor:

@@ -47,7 +47,8 @@ cdef int hint_for(bint scan) noexcept nogil:
     return FL_NO_HINT if not hinted else FL_SCAN_HINT if scan else FL_GATHER_HINT
 
 
-cdef object os_error(int64_t status, name):
+def os_error(int64_t status, name):
+    """The exception for a status that is minus the system's error."""
     if FL_WIDE_PATHS:
         return OSError(0, f"Windows error {-status}", name, -status)
     return OSError(-status, os.strerror(-status), name)

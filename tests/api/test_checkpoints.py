@@ -85,6 +85,20 @@ def test_fields_opens_only_the_shards_that_it_needs(index, tmp_path):
         fl.load(index, fields=["x"])
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\nsize 4\n", "git lfs pull"),
+        ("<!DOCTYPE html><title>Log in</title>", "login page"),
+        ("Entry not found", "download failed"),
+    ],
+)
+def test_shard_that_was_never_downloaded_is_named_with_the_cause(index, tmp_path, text, cause):
+    (tmp_path / "model-0.safetensors").write_text(text)
+    with pytest.raises(fl.FormatError, match=rf"model-0\.safetensors.*{cause}"):
+        fl.load(index)
+
+
 def test_shard_whose_name_is_too_long_for_any_file_is_missing(index):
     index.write_text(json.dumps({"weight_map": {"w": "x" * 5000}}))
     with pytest.raises(fl.FormatError, match="is missing"):
