@@ -19,6 +19,7 @@ from cpython.pythread cimport (
     PyThread_release_lock, PyThread_type_lock)
 from libc.stdint cimport INT64_MAX, int64_t
 
+from fastload._kernels cimport gil
 from fastload._kernels.system cimport fl_seconds
 
 cdef extern from "pythread.h" nogil:
@@ -74,7 +75,9 @@ cdef class Bell:
     cdef bint glance(self) noexcept:
         if not self.rung:
             with nogil:
+                gil.leave()
                 PyThread_acquire_lock_timed(self.lock, GLANCE, 1)
+                gil.approach()
         return self.rung
 
 

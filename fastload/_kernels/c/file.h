@@ -79,7 +79,13 @@ static inline void *fl_map(intptr_t handle, int64_t size) {
 }
 
 #define fl_unmap(pages, size) ((void)UnmapViewOfFile(pages))
-#define fl_seconds() ((double)GetTickCount64() / 1000)
+
+static inline double fl_seconds(void) {
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (double)ticks.QuadPart / (double)rate.QuadPart;
+}
 #else
 #include <errno.h>
 #include <fcntl.h>

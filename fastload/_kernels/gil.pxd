@@ -1,0 +1,2 @@
+cdef void leave() noexcept nogil
+cdef void approach() noexcept nogil
