@@ -248,6 +248,7 @@ CONTAINER_CLAIMS = {
     "recordio": ("a.rec", lambda: part(0, (1 << 29) - 1) + bytes(40), LOAD, "truncated"),
     "llmc": ("a.bin", lambda: LLMC, LOAD, "truncated"),
     "megatron": ("a.idx", lambda: megatron(1 << 60), LOAD, "truncated"),
+    "megatron-gzip": ("a.idx", lambda: bomb(megatron(1 << 29)), CAPPED, "compressed"),
 }
 CONTAINER_LIMITS = {
     "safetensors-header": ("a.safetensors", lambda: struct.pack("<Q", 10**8 + 1), LOAD, "limit"),
@@ -292,7 +293,6 @@ CONTAINER_LIMITS = {
         "max_bytes",
     ),
     "llmc-gzip": ("a.bin.gz", lambda: bomb(LLMC), CAPPED, "max_bytes"),
-    "megatron-gzip": ("a.idx", lambda: bomb(megatron(1 << 29)), CAPPED, "max_bytes"),
     "image-pixels": ("a", lambda: jpeg(16_385), DECODE, "pixels"),
     "image-scans": ("a", lambda: jpeg(2000, 5000), DECODE, "scans"),
 }
