@@ -118,7 +118,7 @@ class Catalog(Sequence[Description]):
         except OSError as error:
             # A name that no file can have is the index's fault too, and not the system's.
             absent = isinstance(error, FileNotFoundError | NotADirectoryError)
-            if not absent and error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ):
+            if not absent and error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL):
                 raise
             missing = f"the shard {home!r:.200} is missing. Did a download stop early?"
             raise self.source.error(missing) from None
