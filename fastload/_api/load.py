@@ -21,7 +21,7 @@ from fastload._formats.example import WrongGuess
 from fastload._io.local import Allowance
 from fastload._values import types
 from fastload._values.arrays import select_rows
-from fastload._values.errors import LimitError
+from fastload._values.errors import FormatError, LimitError, let_go
 from fastload._values.slices import Slices
 
 
@@ -136,6 +136,9 @@ def load(
             with suppress(WrongGuess):
                 return read(guess=True)
         return read(guess=False)
+    except FormatError as error:
+        let_go(error)
+        raise
     except MemoryError:
         problem = "it needs more memory than this process can have. Use rows= or fastload.open."
         raise sources[0].error(problem, kind=LimitError) from None

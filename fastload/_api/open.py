@@ -10,6 +10,7 @@ from fastload._data.opening import all_sources, resolve
 from fastload._engine.options import Settings
 from fastload._io.cache import Cache
 from fastload._values import types
+from fastload._values.errors import FormatError, let_go
 
 # The package publishes all three together, so that no dataset exists under a private name.
 __all__ = ["Batches", "Dataset", "open"]
@@ -63,7 +64,13 @@ def open(
             each.inode.mmap = bool(mmap)
     # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
     fields, (format, convert, bounds) = settled_fields(fields), deepcopy((format, convert, bounds))
-    ds = opened_dataset(resolved, format, compression, settings, fields, convert, bounds, warn=True)
+    try:
+        ds = opened_dataset(
+            resolved, format, compression, settings, fields, convert, bounds, warn=True
+        )
+    except FormatError as error:
+        let_go(error)
+        raise
     for each in all_sources(resolved):
         each.keep()
     return ds

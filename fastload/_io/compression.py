@@ -214,6 +214,7 @@ class _Inflater:
         try:
             data: bytes = self.state.decompress(self.pending, most)
         except self.bad_data as error:
+            error.__traceback__ = None  # It would keep the file open.
             if "Memory usage limit" in str(error):
                 problem = f"the xz stream asks for more than {XZ_MEMORY:,} bytes of memory."
                 raise self.source.error(problem, kind=LimitError) from error

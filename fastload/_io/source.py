@@ -239,7 +239,8 @@ def read_fully(stream: Stream, buffer: memoryview) -> tuple[int, FormatError | N
             done += got
             checkpoint()
     except FormatError as error:
-        return done, error
+        # The caller keeps it, and its traceback would keep the caller and the open file.
+        return done, error.with_traceback(None)
     return done, None
 
 

@@ -1,5 +1,6 @@
 """The exceptions and the warning that fastload raises."""
 
+from traceback import clear_frames
 from typing import Any
 
 
@@ -8,6 +9,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def let_go(error: Exception) -> None:
+    """Free the buffers and open files that the frames of an error's traceback still hold."""
+    clear_frames(error.__traceback__)
 
 
 class FormatError(ValueError):

@@ -5,7 +5,7 @@ import gzip
 import sys
 import tempfile
 import threading
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 
 import numpy as np
 import psutil
@@ -74,3 +74,22 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch, request):
     assert np.diff(readings, axis=0)[:, 0].min() < 1 << 20
     assert blocks < 300  # Each source is loaded over 500 times.
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("call", "suffix"),
+    [*product([fl.load, fl.open], [".tfrecord", ".tfrecord.gz", ".tar"]), (fl.load, ".npy.gz")],
+)
+@pytest.mark.parametrize("rest", [b"", b"\xff" * 100_000], ids=["cut", "damaged"])
+def test_refused_file_is_closed_while_its_error_is_still_held(tmp_path, call, suffix, rest):
+    """A handler may want to remove the file and fetch it again, which Windows would refuse."""
+    noise = np.random.default_rng(0).integers(0, 256, (3000, 1000), "u1")
+    fl.save(path := tmp_path / f"a{suffix}", noise if "npy" in suffix else {"npy": noise})
+    path.write_bytes(path.read_bytes()[:2_500_001] + rest)
+    process = psutil.Process()
+    descriptors = process.num_handles if sys.platform == "win32" else process.num_fds
+    gc.collect()
+    before = descriptors()
+    with pytest.raises(fl.FormatError) as held:
+        call(path, threads=1)
+    assert descriptors() <= before, held
