@@ -9,7 +9,7 @@ from fastload._kernels.native cimport fl_prefetch
 
 cdef enum:
     # Fewer rows, or values, take less time than getting the GIL back would.
-    MANY_ROWS = 512
+    MANY_ROWS = 64
     MANY_VALUES = 1 << 16
     # In positions: a cache line, how far ahead of the stores their memory is asked for, and how
     # many are stored between two such requests.

@@ -11,6 +11,8 @@ cdef enum:
     ROUNDS = 8
     # Narrow networks are measurably biased, so tiny datasets walk a wider one.
     FEWEST_BITS = 12
+    # Each round waits for the last, so this many positions go through the network side by side.
+    ABREAST = 8
 
 
 cdef struct Network:
@@ -30,18 +32,27 @@ cdef inline void arrange(Network* network, uint64_t n, uint64_t state) noexcept 
         network.keys[r] = state
 
 
-cdef inline uint64_t walk(const Network* network, uint64_t row) noexcept nogil:
-    """The row that stands at a position, which must be below n."""
-    cdef int r, split = network.bits // 2
+cdef inline void step(const Network* network, uint64_t* rows, int count) noexcept nogil:
+    """Send up to ABREAST values through the network once."""
+    cdef int k, r, split = network.bits // 2
     cdef uint64_t low_mask = (<uint64_t>1 << split) - 1
     cdef uint64_t high_mask = (<uint64_t>1 << (network.bits - split)) - 1
-    cdef uint64_t low, high
-    while True:
-        low, high = row & low_mask, row >> split
-        # Adding, unlike xor, also reaches the odd permutations.
-        for r in range(0, ROUNDS, 2):
-            high = (high + mix(network.keys[r] ^ low)) & high_mask
-            low = (low + mix(network.keys[r + 1] ^ high)) & low_mask
-        row = high << split | low
-        if row < network.n:
-            return row
+    cdef uint64_t[ABREAST] low, high
+    for k in range(count):
+        low[k], high[k] = rows[k] & low_mask, rows[k] >> split
+    # Adding, unlike xor, also reaches the odd permutations.
+    for r in range(0, ROUNDS, 2):
+        for k in range(count):
+            high[k] = (high[k] + mix(network.keys[r] ^ low[k])) & high_mask
+        for k in range(count):
+            low[k] = (low[k] + mix(network.keys[r + 1] ^ high[k])) & low_mask
+    for k in range(count):
+        rows[k] = high[k] << split | low[k]
+
+
+cdef inline uint64_t walk(const Network* network, uint64_t row) noexcept nogil:
+    """The row that stands at a position, which must be below n. From n on, it goes on walking."""
+    step(network, &row, 1)
+    while row >= network.n:
+        step(network, &row, 1)
+    return row

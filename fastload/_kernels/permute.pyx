@@ -3,12 +3,12 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from fastload._kernels cimport gil
-from fastload._kernels.feistel cimport Network, arrange, walk
+from fastload._kernels.feistel cimport ABREAST, Network, arrange, step, walk
 from fastload._kernels.native cimport mix
 
 cdef enum:
     # Fewer positions take less time than getting the GIL back would.
-    WORTH_RELEASING = 1024
+    WORTH_RELEASING = 256
 
 
 def permute(int64_t[::1] positions, uint64_t n, key):
@@ -28,9 +28,13 @@ def permute(int64_t[::1] positions, uint64_t n, key):
 
 
 cdef int walk_all(const Network* network, int64_t[::1] positions) except -1 nogil:
-    cdef int64_t i
+    cdef int64_t i, stepped = positions.shape[0] // ABREAST * ABREAST
     for i in range(positions.shape[0]):
         if <uint64_t>positions[i] >= network.n:
             raise IndexError("a position lies outside the permutation")
-        positions[i] = walk(network, positions[i])
+    for i in range(stepped // ABREAST):
+        step(network, <uint64_t*>&positions[i * ABREAST], ABREAST)
+    for i in range(positions.shape[0]):
+        if i >= stepped or <uint64_t>positions[i] >= network.n:
+            positions[i] = walk(network, positions[i])
     return 0
