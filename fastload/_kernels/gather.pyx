@@ -31,6 +31,8 @@ cdef enum:
     WIDEST_GAP = 2 << 10
     FEW_PAGES = 16 << 10
     PAGES_AT_ONCE = 16
+    # Beyond this much of a run, the processor's own prefetching keeps up.
+    LONGEST_FETCHED = 4 << 10
     # A scattering read hardly touches its buffer, so it can be larger.
     SCATTER_SIZE = 1 << 20
     # A transposing move needs many records at once to write whole cache lines.
@@ -220,7 +222,7 @@ cdef class Job:
 
     cdef inline void prefetch(self, Run* run) noexcept nogil:
         """Fetch the next record from memory while this one is moved."""
-        cdef int64_t line, ahead = 0
+        cdef int64_t line, size, ahead = 0
         cdef int k
         cdef Visit* following = self.visit + (run.entries == self.visit.stop)
         cdef int64_t start = self.position(run.entries) if following.memory else -1
@@ -235,6 +237,11 @@ cdef class Job:
         # A conversion spreads its prefetches over its blocks; a plain copy just gets a head start.
         for line in range(0, min(self.mover.legs.copies, 256), 64):
             fl_prefetch(self.visit.memory + run.start + ahead + line)
+        # Those reach only as far as this run is long, and the next may be longer.
+        if ahead and self.counts.each:
+            size = min(self.counts.each[run.entries] * self.mover.stride, <int64_t>LONGEST_FETCHED)
+            for line in range(run.size, size, 64):
+                fl_prefetch(self.visit.memory + run.start + ahead + line)
 
     cdef void pick(self, const char* span, int64_t at, int64_t first, int64_t stop) noexcept nogil:
         """Move these entries, which must fit. `span` is at byte `at` of the origin."""
