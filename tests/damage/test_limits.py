@@ -27,18 +27,19 @@ pytestmark = [
 
 # Processor time, since a busy machine stretches the time on the clock.
 PROGRAM = """
-import json, resource, sys, time
+import json, os, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, 1 << 28))
 import numpy as np
 import fastload as fl
 
-path, start = sys.argv[1], time.process_time()
+# The system's time is left out: a virtual machine can take seconds to supply a gigabyte of pages.
+path, start = sys.argv[1], os.times().user
 try:
     eval(sys.argv[2])
 except fl.FormatError as error:
-    print(json.dumps([type(error).__name__, str(error), time.process_time() - start]))
+    print(json.dumps([type(error).__name__, str(error), os.times().user - start]))
 else:
     sys.exit("it wasn't refused")
 """
