@@ -21,6 +21,7 @@ from image_shards import MAGIC, image_record, signed
 from tfrecords import entry, example, field, frame, header, ints, strings, tag, tfrecord
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.memory,
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS"),
 ]
@@ -340,7 +341,6 @@ def test_deep_nesting_does_not_overflow_the_stack(refusal, key):
     assert refusal(*NESTED[key], LOAD)[0] == "FormatError"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("key", CONTAINER_CLAIMS | CONTAINER_LIMITS)
 def test_container_past_its_size_or_a_limit_is_refused(refusal, key):
     *case, words = (CONTAINER_CLAIMS | CONTAINER_LIMITS)[key]
