@@ -11,7 +11,7 @@ import numpy as np
 
 from fastload._engine.distant import copy_from_segments
 from fastload._engine.options import SMALL_JOB
-from fastload._engine.rows import Context, Rows, RowSource
+from fastload._engine.rows import Context, Rows, RowSource, Targets
 from fastload._io.source import Seekable
 from fastload._io.tape import Tape
 from fastload._kernels.executor import for_each
@@ -74,9 +74,8 @@ class Held:
         if origins := table.origins or table.reach(spans.shards, context.forward):
             threads = (context.threads or 1) if len(data) >= SMALL_JOB else 1
             parts = [*_shared_out(spans, self.offsets, threads)]
-            for_each(
-                parts, lambda part, _: gather([BYTEWISE], {None: data}, origins, part), threads
-            )
+            targets: Targets = {None: data}
+            for_each(parts, lambda part, _: gather([BYTEWISE], targets, origins, part), len(parts))
             return
         left = [*spans, self.offsets[:-1]]
         if keep:
