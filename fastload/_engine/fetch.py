@@ -108,8 +108,10 @@ def _reads(
                 yield source, buffer[done : done + source.largest_read], start + done
 
 
-def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[list[Origin], Ranges]:
-    """The same ranges, as they lie in whichever of `helds` has each."""
+def translated(
+    helds: Sequence[Held], ranges: Ranges, route: Route
+) -> tuple[list[Origin], Ranges] | None:
+    """The same ranges, as they lie in whichever of `helds` has each, if one has each whole."""
     shards, starts, stops = Spans.of(ranges, [route])
     owners, positions = np.full(len(starts), -1), np.zeros(len(starts), np.int64)
     for number, held in enumerate(helds):
@@ -117,7 +119,8 @@ def translated(helds: Sequence[Held], ranges: Ranges, route: Route) -> tuple[lis
         within = starts - held.spans.starts[k]
         has = (held.spans.shards[k] == shards) & (within >= 0) & (stops <= held.spans.stops[k])
         owners[has], positions[has] = number, (held.offsets[k] + within - route.first)[has]
-    assert owners.min(initial=0) >= 0, "a record lies outside the bytes that were held for it"
+    if owners.min(initial=0) < 0:
+        return None
     moved = Ranges(owners, positions, ranges.counts, ranges.places, ranges.step)
     return [held.origin for held in helds], moved
 

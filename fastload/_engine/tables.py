@@ -107,13 +107,15 @@ class Table(RowSource):
 
         Kernels read local files and memory as they go. Anything else is brought to memory first.
         """
-        found = [window[self] for window in context.held if self in window] if context.held else []
-        held = [*filter(None, found)] if found and all(found) else None
-        if not held:
-            if origins := self.origins or self.reach(ranges.shards, context.forward):
-                return origins, ranges
-            held = [Held(self, Spans.of(ranges, [route]), context)]
-        return translated(held, ranges, route)
+        held = [*filter(None, [each.get(self) for each in context.held])] if context.held else None
+        # Neighbouring records are read as one range, even if two windows hold them.
+        if held and (found := translated(held, ranges, route)):
+            return found
+        if origins := self.origins or self.reach(ranges.shards, context.forward):
+            return origins, ranges
+        found = translated([Held(self, Spans.of(ranges, [route]), context)], ranges, route)
+        assert found
+        return found
 
     def native(self) -> list[Origin] | None:
         """The origins, if every shard has one by now."""

@@ -225,3 +225,14 @@ def test_compressed_index_is_named_as_the_cause(tmp_path):
     path = write(tmp_path / "a.idx.gz", gzip.compress(index_of([3], 2, 8)))
     with pytest.raises(fl.FormatError, match="can't be read compressed"):
         fl.load(path)
+
+
+@pytest.mark.parametrize("seed", [1777, 2003])
+def test_batch_of_neighbours_from_two_windows_of_a_block_shuffle(tmp_path, seed):
+    documents = np.arange(36).reshape(18, 2)
+    ds = fl.open(corpus(tmp_path / "c", documents.tolist()))
+    *_, last = ds.batches(3, shuffle="blocks", seed=seed)
+    *_, rows = fl.open(np.arange(18)).batches(3, shuffle="blocks", seed=seed)
+    # A window has 16 documents here, so this batch draws on two.
+    assert np.diff(rows).tolist() == [1, 1]
+    assert last.tolist() == documents[rows].tolist()
