@@ -44,15 +44,21 @@ cdef class Recycler:
         unit = HUGE_PAGE if size > HUGE_PAGE - HUGE_PAGE // 16 else LINE
         # Sizes that vary a little, as those of windows do, share blocks.
         loan.room = size + -size % (1 << size.bit_length() - 4)
-        blocks = self.free.get(loan.room)
-        if not blocks:
-            # Blocks of nearly this size are what it used to be, and would pile up.
-            for room in [room for room in self.free if size // 2 < room < 2 * size]:
-                del self.free[room]
+        blocks = self.free.get(loan.room) or self.similar(loan)
         block = loan.block = blocks.pop() if blocks else empty(loan.room + unit, uint8)
         loan.start = &block[0] + (0 - <uintptr_t>&block[0]) % unit
         loan.size, loan.lender = size, ref(self)
         return ndarray(shape, dtype, loan)
+
+    cdef list similar(self, Loan loan):
+        """Free blocks that are somewhat larger than the loan's room, which then becomes theirs."""
+        for room in [room for room in self.free if loan.room // 2 < room < 2 * loan.room]:
+            if room > loan.room and self.free.get(room):
+                loan.room = room
+                return self.free[room]
+            # Smaller ones are what the size used to be, and would pile up.
+            self.free.pop(room, None)
+        return None
 
 
 @cython.final

@@ -1,0 +1,35 @@
+"""The memory of results that nothing refers to is used again."""
+
+import numpy as np
+import pytest
+
+from fastload._kernels.memory import Recycler
+
+BYTE = np.dtype("u1")
+
+
+def address(array):
+    return array.ctypes.data
+
+
+@pytest.mark.parametrize("size", [300_000, 5 << 20])
+def test_block_serves_somewhat_smaller_sizes_and_then_its_own_again(size):
+    recycler = Recycler(2)
+    first = address(recycler.allocate((size,), BYTE))
+    others = []
+    for wanted in size * 3 // 4, size * 5 // 8, size:
+        # These would take the block, had it gone back to the allocator.
+        others += [np.empty(each, BYTE) for each in (size, size + (2 << 20))]
+        array = recycler.allocate((wanted,), BYTE)
+        assert (address(array), len(array)) == (first, wanted)
+        del array
+
+
+def test_arrays_that_are_alive_never_share_memory():
+    rng, recycler, alive = np.random.default_rng(0), Recycler(3), {}
+    for k in range(200):
+        alive[k] = recycler.allocate((int(rng.integers(100_000, 3 << 20)),), BYTE)
+        alive[k][:] = k
+        if len(alive) > 4:
+            mark = rng.choice([*alive])
+            assert (alive.pop(mark) == mark).all()
