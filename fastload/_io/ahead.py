@@ -36,7 +36,9 @@ class ReadAhead:
                 segments, self.segments = self.segments or _segments(self.source, self.offset), None
                 self.data, self.segments = next(segments), segments
             size = min(size, len(self.data))
-            buffer[:size], self.data = self.data[:size], self.data[size:]
+            # numpy lets go of the GIL as it copies, and the threads that fetch are waiting for it.
+            np.copyto(np.asarray(buffer[:size]), np.asarray(self.data[:size]))
+            self.data = self.data[size:]
         self.offset += size
         return size
 
