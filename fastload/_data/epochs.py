@@ -18,7 +18,7 @@ from fastload._io.remote.source import RemoteFile
 from fastload._kernels.executor import Executor
 from fastload._kernels.locate import Locator
 from fastload._kernels.memory import Recycler
-from fastload._values.arrays import offsets_of
+from fastload._values.arrays import Int64s, offsets_of, row_array
 from fastload._values.errors import TruncationError
 
 # A run of a block shuffle holds about this many bytes, and a window 16 times as many.
@@ -29,10 +29,13 @@ RUNS_AT_ONCE = 4
 FEWEST_RUNS = 64
 # An epoch in order fetches about this many bytes at a time from what kernels can't read in place.
 IN_ORDER_SIZE = 4 << 20
+# From remote files it fetches up to this many, since each request costs a wait and much Python.
+REMOTE_SIZE = 16 << 20
 # Setting up a permutation costs more than a small batch's rows do, so steps share the call.
 PERMUTED_AT_ONCE = 2048
 
 Item = TypeVar("Item")
+Task = TypeVar("Task")
 Holdings = dict[Table, Held | None]
 # The position in the epoch of a batch's first record, its rows, and the windows that hold them.
 Step = tuple[int, Rows, Sequence[Holdings]]
@@ -74,7 +77,7 @@ class Epoch(NamedTuple):
 
     def in_order(self) -> Iterator[Step]:
         """Compressed files are streamed, and only the decoding of their records is parallel."""
-        source, forward = self.source, Forward()
+        source, stride, forward = self.source, self.starts.step, Forward()
         if all(table.native() for table in source.tables()):
             for positions in map(self.positions, self.starts):
                 yield positions.start, positions, ()
@@ -82,29 +85,43 @@ class Epoch(NamedTuple):
         # Ranges can be fetched in any order, unlike the bytes of a stream.
         tables = source.tables()
         overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
-        size = max(1, source.record_size() * self.starts.step // self.world_size)
-        count = max(1, (RemoteFile.largest_read if overlap else IN_ORDER_SIZE) // size)
-        groups, depth = range(0, len(self.starts), count), DEPTH if overlap else 1
-        context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward)
+        depth, edges = (DEPTH, source.edges()) if overlap else (1, np.zeros(1, np.int64))
+        count = self._steps_within(REMOTE_SIZE if overlap else IN_ORDER_SIZE)
+        context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward, whole_reads=overlap)
+        end = min(self.starts[-1] + stride, source.index())
 
-        def read(first: int) -> tuple[list[range], Holdings]:
-            steps = [*map(self.positions, self.starts[first : first + count])]
-            window = hold(source, _runs(steps), context)
-            if first == groups[-1]:
+        def read(stretch: range) -> tuple[range, Holdings]:
+            first = stretch.start - (stretch.start - self.starts.start) % stride
+            steps = map(self.positions, range(first, stretch.stop, stride))
+            window = hold(source, _runs(_common(each, stretch) for each in steps), context)
+            if stretch.stop == end:
                 forward.finish()
-            return steps, window
+            return stretch, window
 
-        done = 0
+        start, held = self.starts.start, list[Holdings]()
+        stretches = _stretches(range(start, end, stride), count * stride, edges)
         try:
-            for steps, window in self._prefetched(groups, read, depth):
-                yield from ((positions.start, positions, [window]) for positions in steps)
-                done += count
+            for stretch, window in self._prefetched(stretches, read, depth):
+                held = [*held, window]
+                while start < end and min(start + stride, end) <= stretch.stop:
+                    positions = self.positions(start)
+                    # A range could run from one window into the next, but a single row can't.
+                    yield positions.start, row_array(positions) if held[1:] else positions, held
+                    start, held = start + stride, [window]
+                held = held if start < stretch.stop else []
         except TruncationError:
             # The batches that lie before the cut come first, as they do from a plain file.
             again = Context(Budget(0), 1, forward=Forward())
-            for step in map(self.positions, self.starts[:-1][done : done + count]):
+            for step in map(self.positions, range(start, self.starts[-1], stride)[:count]):
                 yield step.start, step, [hold(source, _runs([step]), again)]
             raise
+
+    def _steps_within(self, limit: int) -> int:
+        """How many steps in order make this rank fetch about `limit` bytes."""
+        size = max(1, self.source.record_size() * self.starts.step)
+        own = max(1, size // self.world_size)
+        # The other ranks' bytes come along if that saves requests.
+        return max(1, limit // (size if size - own <= RemoteFile.widest_gap else own))
 
     def in_blocks(self, blocks: Blocks) -> Iterator[Step]:
         """Each window is read into memory as it is stored, and decoded as batches are taken."""
@@ -129,14 +146,33 @@ class Epoch(NamedTuple):
             yield positions.start, np.concatenate(rows), held
 
     def _prefetched(
-        self, numbers: Iterable[int], read: Callable[[int], tuple[Item, Holdings]], depth: int = 1
+        self, tasks: Iterable[Task], read: Callable[[Task], tuple[Item, Holdings]], depth: int = 1
     ) -> Iterator[tuple[Item, Holdings]]:
         threads = depth * self.ahead
-        windows = Executor(numbers, lambda number, _: read(number), threads, depth, False)
+        windows = Executor(tasks, lambda task, _: read(task), threads, depth, False)
         try:
             yield from windows
         finally:
             windows.close()
+
+
+def _stretches(starts: range, most: int, edges: Int64s) -> Iterator[range]:
+    """Cut the positions of these steps into those of windows, each of up to `most`.
+
+    A window ends with a file where it can, since no request spans two, and otherwise with a step.
+    """
+    at = starts.start
+    while at < starts.stop:
+        stop = min(at + most, starts.stop)
+        if stop < starts.stop:
+            edge = int(edges[edges.searchsorted(stop, "right") - 1])
+            stop = edge if edge > at else stop - (stop - starts.start) % starts.step
+        yield range(at, stop)
+        at = stop
+
+
+def _common(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def _runs(ranges: Iterable[range]) -> Runs:

@@ -83,7 +83,7 @@ class Held:
             sources = [*map(table.seekable, shards.tolist())]
             owners, *rest = copy_from_segments(sources, owners, spans.starts, spans.stops, data)
             left = [shards[owners], *rest]
-        reads = [*_reads(table, left, data.data, context.forward)]
+        reads = [*_reads(table, left, data.data, context)]
         threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
         for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
 
@@ -97,15 +97,16 @@ def _shared_out(spans: Spans, offsets: Int64s, count: int) -> Iterator[Ranges]:
 
 
 def _reads(
-    table: "Table", spans: list[Int64s], data: memoryview, forward: "Forward | None"
+    table: "Table", spans: list[Int64s], data: memoryview, context: Context
 ) -> Iterator[tuple[Seekable, memoryview, int]]:
     """The reads of spans, each with its place, that can be made at once. Streams are read here."""
     for k, start, stop, at in np.array(spans).T.tolist():
         buffer = data[at : at + stop - start]
-        if not (forward and forward.read(table, k, buffer, start)):
+        if not (context.forward and context.forward.read(table, k, buffer, start)):
             source = table.seekable(k)
-            for done in range(0, len(buffer), source.largest_read):
-                yield source, buffer[done : done + source.largest_read], start + done
+            most = max(source.largest_read, len(buffer) * context.whole_reads)
+            for done in range(0, len(buffer), most):
+                yield source, buffer[done : done + most], start + done
 
 
 def translated(

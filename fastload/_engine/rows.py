@@ -58,6 +58,8 @@ class Context:
     held: "Collection[dict[Table, Held | None]]" = ()
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
     forward: "Forward | None" = None
+    # Whether many such reads are under way, so that none needs splitting to overlap its waits.
+    whole_reads: bool = False
     progress: Callable[[float], object] | None = None
     images: "ImageContext | None" = None
 

@@ -295,3 +295,37 @@ def test_cache_command_shows_and_clears_all_but_what_is_in_use(cache, capsys):
     assert main(["cache", "--clear"]) == 0
     assert "removed  6 entries" in capsys.readouterr().out
     assert cached() == 0
+
+
+@pytest.mark.parametrize("size", [7, 20, 150])
+def test_epoch_in_order_asks_once_for_each_file_that_fits_a_window(server, size, monkeypatch):
+    monkeypatch.setattr("fastload._data.epochs.REMOTE_SIZE", 9_000_000)
+    ds = fl.open(NPY)
+    server.requests.clear()
+    assert np.array_equal(np.concatenate([*ds.batches(size)]), ROWS)
+    assert sorted(each.target for each in server.requests) == ["/b/0.npy", "/b/1.npy"]
+
+
+@pytest.mark.filterwarnings("ignore:.*rows are paired in order")
+@pytest.mark.parametrize("seed", range(12))
+def test_batches_that_span_windows_are_those_from_memory(server, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr("fastload._data.epochs.REMOTE_SIZE", int(rng.integers(1, 60)) * 10_000)
+    columns = {"x": ROWS[:, :9000], "y": ROWS[:, -1000:]}
+    # The columns' files end at different rows, and some are empty.
+    for name, column in columns.items():
+        for k, part in enumerate(np.split(column, np.sort(rng.integers(0, 121, 5)))):
+            np.save(server.folder / f"b/{name}{k}.npy", part)
+    far, near = fl.open({name: f"s3://b/{name}*.npy" for name in columns}), fl.open(columns)
+    size, world_size = int(rng.integers(1, 30)), 1 + seed % 3
+    ending = [{"drop_last": True}, {"drop_last": False}, {"pad_last": True}][seed // 4]
+    state = near.batches(1).state_dict() | {"position": int(rng.integers(30)) * (seed % 2)}
+    for rank in range(world_size):
+        both = [ds.batches(size, rank=rank, world_size=world_size, **ending) for ds in (far, near)]
+        for batches in both:
+            batches.load_state_dict(state)
+        before = server.bytes_sent
+        for found, expected in zip(*both, strict=True):
+            assert all(np.array_equal(found[name], expected[name]) for name in expected)
+        borrowed = size * world_size if "pad_last" in ending else 0
+        assert server.bytes_sent - before <= (120 + borrowed) * 10_000
