@@ -6,7 +6,7 @@ import types as _types
 import typing as _typing
 
 from fastload._values.convert import Convert
-from fastload._values.errors import CheckError, DataLossWarning, FormatError, LimitError
+from fastload._values.errors import CheckError, FormatError, LimitError
 from fastload._values.example import Example, Feature
 from fastload._values.image import Image
 from fastload._values.layout import Layout
@@ -61,12 +61,26 @@ _ON_FIRST_USE = {
     "_api.save": ["save"],
     "_api.verify": ["Report", "verify"],
 }
-# Pickles of release 0.2.0 name these modules, which no longer exist.
+# Pickles of release 0.1.0 name these modules, which no longer exist.
 _RETIRED = """
     _training _training.dataset _io.files _io.inputs _values.recycler _engine.descriptions
     _engine.framed _engine.index _engine.losses _engine.memory _engine.reader _engine.recipes
     _engine.settings _engine.strided _engine.windows
 """
+
+
+# pytest-xdist sends a warning's `__module__` to another process, and fails unless that is a plain
+# string. So this class is defined where it is published.
+class DataLossWarning(UserWarning):
+    """`on_error="skip"` left something out. There is one warning for each damaged file.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=fl.DataLossWarning):
+    ...     fl.load(bytes(5), format=fl.Layout("<u2"), on_error="skip")
+    array([0, 0], dtype=uint16)
+    """
 
 
 class _PublicModule(str):
@@ -109,7 +123,7 @@ class _Retired(_types.ModuleType):
 _RETIRED_NAMES = ("_Recipe", "_reopened", "windows_of")
 for _name in _RETIRED.split():
     _sys.modules[f"{__name__}.{_name}"] = _Retired(f"{__name__}.{_name}")
-for _name in globals().keys() & __all__:
+for _name in (globals().keys() & __all__) - {"DataLossWarning"}:
     _publish(_name, globals()[_name])
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still catch a misspelt name

@@ -105,15 +105,3 @@ class CheckError(AssertionError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.index, self.value, self._message), self.__dict__
-
-
-class DataLossWarning(UserWarning):
-    """`on_error="skip"` left something out. There is one warning for each damaged file.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> with warnings.catch_warnings(action="ignore", category=fl.DataLossWarning):
-    ...     fl.load(bytes(5), format=fl.Layout("<u2"), on_error="skip")
-    array([0, 0], dtype=uint16)
-    """

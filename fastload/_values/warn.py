@@ -4,7 +4,8 @@ import os
 import sys
 import warnings
 
-from fastload._values.errors import DataLossWarning, printable
+import fastload
+from fastload._values.errors import printable
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -15,4 +16,4 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def warn_of_loss(message: str) -> None:
-    warn(message, DataLossWarning)
+    warn(message, fastload.DataLossWarning)

@@ -67,7 +67,8 @@ def test_imports_point_only_downward():
                 and HEIGHT.get(part, HEIGHT["__init__"]) > HEIGHT[part_of(path)]
             ):
                 upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
-    assert upward == []
+    # The package's face has to define the class of warning, and says why.
+    assert upward == [f"{Path('_values/warn.py')} imports fastload"]
 
 
 def test_kernels_import_nothing_above_them():

@@ -7,6 +7,8 @@ import typing
 
 import pytest
 
+import fastload as fl
+
 MODULES = [
     "fastload",
     *(f"fastload.{m}" for m in ("datasets", "files", "tf_string", "torch", "dask")),
@@ -61,3 +63,14 @@ def test_docstring_lists_every_parameter(public):
             (name, key) for key in parameters(value) if key not in listed and "__" not in name
         ]
     assert missing == []
+
+
+def test_warning_of_loss_reaches_the_controller_of_pytest_xdist():
+    remote = pytest.importorskip("xdist.remote")
+    from execnet import dumps, loads
+    from xdist.workermanage import unserialize_warning_message
+
+    with pytest.warns(fl.DataLossWarning) as caught:
+        fl.load(bytes(5), format=fl.Layout("<u2"), on_error="skip")
+    sent = loads(dumps(remote.serialize_warning_message(caught[0])))
+    assert type(unserialize_warning_message(sent).message) is fl.DataLossWarning
