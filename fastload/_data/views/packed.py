@@ -58,10 +58,12 @@ class Packed(Composite):
             if not target.flags.carray:
                 target = apart[name] = np.array(target, order="C")
             flat[name] = target.reshape(len(target) * self.size, *column.shape[1:])
-        if POSITIONS in flat:
-            count_up(flat.pop(POSITIONS), counts, places)
+        positions = flat.pop(POSITIONS, None)
         if flat and len(rows):
             self.parents[0].read_parts(documents, skips, counts, flat, places, context)
+        # Each large write empties the processor's caches, so little Python runs between the two.
+        if positions is not None:
+            count_up(positions, counts, places)
         for name, target in apart.items():
             targets[name][...] = target
         return {}
