@@ -5,17 +5,17 @@ from numpy import empty, int64, zeros
 from libc.stdint cimport int32_t, int64_t
 
 from fastload._kernels cimport gil
-from fastload._kernels.native cimport fl_prefetch
+
+cdef extern from "c/ramp.h" nogil:
+    void fl_choose_ramp()
+    void fl_ramp(int32_t* target, int32_t count)
+
+fl_choose_ramp()
 
 cdef enum:
     # Fewer rows, or values, take less time than getting the GIL back would.
     MANY_ROWS = 64
     MANY_VALUES = 1 << 16
-    # In positions: a cache line, how far ahead of the stores their memory is asked for, and how
-    # many are stored between two such requests.
-    LINE = 16
-    AHEAD = 512
-    STRETCH = 128
 
 
 cdef struct Cuts:
@@ -123,15 +123,5 @@ cdef int number_parts(int32_t[::1] target, const int64_t[::1] counts,
     for i in range(counts.shape[0]):
         if counts[i] < 1 or not 0 <= places[i] <= target.shape[0] - counts[i]:
             raise IndexError("a part lies outside its target")
-        number_part(&target[places[i]], <int32_t>counts[i])
+        fl_ramp(&target[places[i]], <int32_t>counts[i])
     return 0
-
-
-cdef inline void number_part(int32_t* part, int32_t count) noexcept nogil:
-    cdef int32_t k, done = 0
-    while done < count:
-        for k in range(STRETCH // LINE):
-            fl_prefetch(part + AHEAD + k * LINE)
-        for k in range(min(<int32_t>STRETCH, count - done)):
-            part[k] = done + k
-        part, done = part + STRETCH, done + min(<int32_t>STRETCH, count - done)
