@@ -53,6 +53,7 @@ cdef struct Leg:
     int64_t index      # of its first element in row 0 of the result
     int64_t run        # its elements, if they are consecutive in the record and the target
     int64_t copies     # its size, if one memcpy moves it
+    bint abuts         # one record's run goes on into the next one's
     int rank
     fl_axis* axes
 

@@ -182,6 +182,8 @@ cdef class Mover:
                                        and axis.target == run * leg.recipe.wanted_size
                                        and axis.index == run) else 0
         leg.run = run if leg.target else 0
+        leg.abuts = axis.index == run and axis.source == run * leg.recipe.stored_size and (
+            axis.target == run * leg.recipe.wanted_size)
         leg.copies = leg.run * leg.recipe.stored_size if fl_only_copies(leg.recipe) else 0
         self.transposes |= leg.rank > 1 and abs(axis.target) < abs(leg.axes[leg.rank - 1].target)
         return 0
@@ -211,8 +213,8 @@ cdef class Mover:
             index = leg.index + row * leg.axes[0].index
             if leg.copies and (records == 1 or self.direct and records * leg.copies < 4096):
                 fl_copy(target, source, records * leg.copies)
-            elif leg.run and records == 1:
-                fl_move_run(&self.moves[k], target, source, leg.run, index)
+            elif leg.run and (records == 1 or leg.abuts and not leg.copies):
+                fl_move_run(&self.moves[k], target, source, leg.run * records, index)
             else:
                 fl_move_records(&self.moves[k], target, source, leg.axes, leg.rank, records, index)
 
