@@ -88,7 +88,8 @@ class Epoch(NamedTuple):
         depth, edges = (DEPTH, source.edges()) if overlap else (1, np.zeros(1, np.int64))
         count = self._steps_within(REMOTE_SIZE if overlap else IN_ORDER_SIZE)
         context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward, whole_reads=overlap)
-        end = min(self.starts[-1] + stride, source.index())
+        # A sweep of no records still has a step.
+        end = min(self.starts[-1] + stride, max(1, source.index()))
 
         def read(stretch: range) -> tuple[range, Holdings]:
             first = stretch.start - (stretch.start - self.starts.start) % stride
