@@ -250,7 +250,7 @@ class Dataset(Readable):
 
         All fields must be ragged, with equal lengths; a bare column becomes the field "tokens". The
         field "positions" (int32) counts from 0 at the start of each row and of each document. This
-        call makes one pass over the documents' lengths, and keeps 8 bytes for each.
+        call makes one pass over the documents' lengths, and keeps up to 16 bytes for each.
 
         Parameters
         ----------

@@ -5,6 +5,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from fastload._engine.fixed import FixedTable
 from fastload._engine.options import Settings
 from fastload._engine.plan import Output
@@ -24,9 +26,6 @@ class RunIndex(Protocol):
 
     def runs(self, rows: Rows, /) -> Runs:
         """The runs, once they have been checked."""
-
-    def starts(self, rows: Int64s, /) -> Int64s:
-        """Just where they start. `runs` has been asked for each of these rows before."""
 
     def place(self, row: int, /) -> Place: ...
 
@@ -49,9 +48,30 @@ class Documents:
     table: object
 
 
+class _NotedStarts:
+    """Where the runs start that `pack` has measured, so that its batches needn't read the index."""
+
+    # Pages that stay zero take no memory. With this, their runs would lie outside any table.
+    BIAS = 1 << 62
+    biased: Int64s
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def note(self, rows: Int64s, starts: Int64s) -> None:
+        if "biased" not in vars(self):
+            # Threads measure at once, and this leaves them all with the same array.
+            vars(self).setdefault("biased", np.zeros(self.count, np.int64))
+        self.biased[rows] = starts + self.BIAS
+
+    def of(self, rows: Int64s) -> Int64s:
+        return self.biased.take(rows) - self.BIAS
+
+
 class Grouped(RowSource):
     def __init__(self, items: FixedTable, index: RunIndex) -> None:
         self.items, self.runs, self.parents, self.count = items, index, (items,), index.count
+        self.starts = _NotedStarts(index.count)
         self.columns = {name: column._replace(depth=1) for name, column in items.columns.items()}
         self.outputs: Sequence[Output] = ()
 
@@ -65,6 +85,7 @@ class Grouped(RowSource):
         for output in flat:
             output.result = output.result._replace(depth=0)
         planned = Grouped(self.items.plan(flat), self.runs)
+        planned.starts = self.starts
         planned.outputs, planned.schema = outputs, {each.name: each.result for each in outputs}
         return planned
 
@@ -88,7 +109,9 @@ class Grouped(RowSource):
         }
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
-        return self.runs.runs(rows).lengths
+        runs = self.runs.runs(rows)
+        self.starts.note(listed(rows, 0)[0], runs.starts)
+        return runs.lengths
 
     def read_parts(
         self,
@@ -99,7 +122,7 @@ class Grouped(RowSource):
         places: Int64s,
         context: Context,
     ) -> None:
-        self.items.read(Runs(self.runs.starts(rows) + skips, counts), targets, places, context)
+        self.items.read(Runs(self.starts.of(rows) + skips, counts), targets, places, context)
 
     def place(self, row: int) -> Place:
         return self.runs.place(row)
@@ -121,9 +144,6 @@ class EachFile:
     def runs(self, rows: Rows) -> Runs:
         numbers = listed(rows, 0)[0]
         return Runs(self.edges[numbers], self.edges[numbers + 1] - self.edges[numbers])
-
-    def starts(self, rows: Int64s) -> Int64s:
-        return self.edges[rows]
 
     def place(self, row: int) -> Place:
         return Place(self.sources[row], 0, 0)

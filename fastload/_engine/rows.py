@@ -118,7 +118,8 @@ class RowSource:
     ) -> None:
         """Put `counts[i]` values of document `rows[i]`, from value `skips[i]` on, at `places[i]`.
 
-        Each field's target is contiguous, and its first axis counts values.
+        Each field's target is contiguous, and its first axis counts values. `lengths` has been
+        asked for each of these documents before.
         """
         rows, which = np.unique(rows, return_inverse=True)
         for name, column in self._whole(rows, context).items():

@@ -173,10 +173,6 @@ class _Index:
     def _shards(self, rows: Int64s) -> Int64s:
         return self.lengths.edges().searchsorted(rows, "right") - 1
 
-    def starts(self, rows: Int64s) -> Int64s:
-        starts = self._read(self.offsets, rows) // self.width
-        return starts if len(self.entries) == 1 else starts + self.items.edges()[self._shards(rows)]
-
     def runs(self, rows: Rows) -> Runs:
         if not isinstance(rows, range) or len(rows) <= MOST_CHECKED:
             return self._checked(rows)

@@ -236,3 +236,13 @@ def test_batch_of_neighbours_from_two_windows_of_a_block_shuffle(tmp_path, seed)
     # A window has 16 documents here, so this batch draws on two.
     assert np.diff(rows).tolist() == [1, 1]
     assert last.tolist() == documents[rows].tolist()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="an open file may be locked")
+def test_packed_rows_are_read_without_the_index(tmp_path):
+    ds = fl.open(corpus(tmp_path / "c"))
+    # Each measures only its own documents, and the second must leave the first one's as they are.
+    head, tail = ds.select(slice(3)).pack(2), ds.select([4, 3, 0]).pack(4)
+    os.truncate(tmp_path / "c.idx", 0)
+    assert head[:]["tokens"].tolist() == [[5, 6], [7, 100]]
+    assert tail[:]["tokens"].tolist() == [[1, 2, 3, 4], [0, 9, 5, 6]]

@@ -78,9 +78,9 @@ class Packed(Composite):
 def _offsets(documents: RowSource, settings: Settings) -> Int64s:
     """Where each document starts, then where the last one ends."""
     rows = range(documents.index())
-    if 8 * len(rows) > settings.limit:
+    if 16 * len(rows) > settings.limit:
         raise ValueError(
-            f"pack keeps 8 bytes for each of the {len(rows):,} documents, but the limit is "
+            f"pack keeps up to 16 bytes for each of the {len(rows):,} documents, but the limit is "
             f"{settings.limit:,}. Pack the datasets first, and then mix or join them."
         )
     offsets, firsts = np.zeros(len(rows) + 1, np.int64), rows[::DOCUMENTS_AT_A_TIME]
