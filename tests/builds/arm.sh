@@ -67,6 +67,6 @@ parse() {
             -fsyntax-only -Wall -Werror -Wno-unused-function -isystem $work/msvc \
             -Ifastload/_kernels -x c -
 }
-parse move crc32c varint
+parse move crc32c varint ramp
 parse resample
 echo "clang in MSVC mode accepts the MSVC branches"

@@ -56,6 +56,19 @@ def test_crc_is_right_for_every_length(reports, choice):
     assert reports[choice][1] == expected
 
 
+@pytest.mark.parametrize("choice", ["", "portable"])
+def test_positions_are_right_at_every_length_and_alignment(choice):
+    code = """if True:
+        import itertools, numpy as np
+        from fastload._kernels.documents import count_up
+        for place, count in itertools.product(range(17), [*range(1, 42), 1000]):
+            target = np.full(1100, -1, "i4")
+            count_up(target, np.array([count], "i8"), np.array([place], "i8"))
+            assert target.tolist() == [-1] * place + [*range(count)] + [-1] * (1100 - place - count)
+    """
+    subprocess.check_call([sys.executable, "-c", code], env=os.environ | {"FASTLOAD_SIMD": choice})
+
+
 def test_source_folder_that_was_never_built_says_so(tmp_path):
     unbuilt = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
     shutil.copytree(Path(fl.__file__).parent, tmp_path / "fastload", ignore=unbuilt)
