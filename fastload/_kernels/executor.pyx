@@ -38,6 +38,8 @@ cdef enum:
 
 # Passing the GIL to and fro takes longer than an item of this many seconds does.
 cdef double QUICK = 150e-6
+# Waiting for the GIL seldom stretches a quick item to this many seconds.
+cdef double SLOW = 4 * QUICK
 
 cdef object local = _local()
 cdef object running = WeakSet()
@@ -138,6 +140,7 @@ cdef class Crew:
     cdef bint quick              # the consumer is better off alone
     cdef int timed
     cdef double least, total     # seconds, of the items in this sample
+    cdef double slow             # how much of the total was spent on slow items
     cdef dict results, errors, waiting
     cdef set passed
     cdef list inner              # the crews that `items` has made, which end with this one
@@ -194,10 +197,12 @@ cdef class Crew:
     cdef void time_item(self, double seconds) noexcept:
         self.least = min(self.least, seconds) if self.timed else seconds
         self.total, self.timed = self.total + seconds, self.timed + 1
-        # Waiting for the GIL stretches most items, so the quickest tells their real cost.
-        if self.timed == SAMPLE or self.total > 4 * SAMPLE * QUICK:
-            self.quick = self.helped and self.least < QUICK and self.total < 4 * SAMPLE * QUICK
-            self.timed, self.total = 0, 0
+        self.slow += seconds if seconds > SLOW else 0
+        if self.timed == SAMPLE or self.total > SAMPLE * SLOW:
+            # Waiting for the GIL stretches most items, so the quickest tells their real cost. That
+            # doesn't hold for items of mixed sizes, such as a model's biases and its matrices.
+            self.quick = self.helped and self.least < QUICK and 2 * self.slow < self.total
+            self.timed, self.total, self.slow = 0, 0, 0
 
     cdef int do_item(self, bint consumer) except -1:
         cdef Turn turn = Turn.__new__(Turn), outer = current()
