@@ -273,10 +273,11 @@ static void fl_tokens_avx2(char *to, const char *from, int64_t n, int64_t ahead)
     FL_FOUR_TOKENS(n - 4);
 }
 
-#define FL_EIGHT_HALVES _mm_loadu_si128((const __m128i *)(from + 2 * done))
-#define FL_LOAD_F32 _mm256_loadu_ps((const float *)(from + 4 * done))
-#define FL_LOAD_F16 _mm256_cvtph_ps(FL_EIGHT_HALVES)
-#define FL_LOAD_BF16 _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(FL_EIGHT_HALVES), 16))
+#define FL_EIGHT_HALVES(i) _mm_loadu_si128((const __m128i *)(from + 2 * (i)))
+#define FL_LOAD_F32(i) _mm256_loadu_ps((const float *)(from + 4 * (i)))
+#define FL_LOAD_F16(i) _mm256_cvtph_ps(FL_EIGHT_HALVES(i))
+#define FL_LOAD_BF16(i) \
+    _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(FL_EIGHT_HALVES(i)), 16))
 #define FL_STORE_HALVES(halves) \
     if (stream) _mm_stream_si128((__m128i *)(to + 2 * done), halves); \
     else _mm_storeu_si128((__m128i *)(to + 2 * done), halves)
@@ -287,11 +288,14 @@ static void fl_tokens_avx2(char *to, const char *from, int64_t n, int64_t ahead)
     if (stream) { FL_STREAM; } else _mm256_storeu_ps(at, y)
 #define FL_WEIGHTS(source, target) \
     if (recipe->stored == FL_##source && recipe->wanted == FL_##target) \
-        for (; done + 8 <= n; done += 8) { \
-            __m256 y = FL_LOAD_##source; \
-            if (_mm256_movemask_ps(_mm256_cmp_ps(y, y, _CMP_UNORD_Q))) break; \
+        while (done + 16 <= n) { \
+            __m256 y = FL_LOAD_##source(done), next = FL_LOAD_##source(done + 8); \
+            if (_mm256_movemask_ps(_mm256_cmp_ps(y, next, _CMP_UNORD_Q))) break; \
             fl_prefetch(from + size * done + ahead); \
             { FL_STORE_##target; } \
+            y = next, done += 8; \
+            { FL_STORE_##target; } \
+            done += 8; \
         }
 
 /* Casts among float32, float16 and bfloat16, as a model's weights need. Returns the elements done.

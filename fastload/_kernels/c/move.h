@@ -76,6 +76,9 @@ static void fl_move_run(fl_move *move, char *to, const char *from, int64_t n, in
     }
     while (n) {
         int64_t some = fl_min(fl_min(n, left), fl_block_length(recipe)), failed;
+        /* Streaming stores need an aligned target, which a short first block gives the others. */
+        if (move->stream && n > 4 * FL_BLOCK && (uintptr_t)to % 16)
+            some -= fl_min(some - 1, (int64_t)((uintptr_t)to % 16) / recipe->wanted_size);
         if (recipe->period > 1) {
             by.scale = recipe->scale + entry * size;
             by.shift = recipe->shift + entry * size;
