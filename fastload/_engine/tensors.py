@@ -22,6 +22,8 @@ from fastload._values.runs import expand_runs
 LARGEST_TASK, SMALLEST_TASK = 16 << 20, 1 << 20
 # Tensors below this size share a read with their neighbours, into a buffer that stays in the cache.
 SMALL_TENSOR, SHARED_READ = 32 << 10, 512 << 10
+# A shared read is a task of its own, which costs more than reading fewer tensors one by one.
+FEWEST_SHARING = 8
 # A task's jobs all exist at once, so their number is bounded.
 MOST_JOBS = 1024
 # The bytes that all threads together hold of a source that kernels can't read in place.
@@ -64,6 +66,13 @@ def cut(starts: Int64s, sizes: Int64s, itemsizes: Int64s, step: int) -> Int64s:
     return pieces[stop > first]  # type: ignore[no-any-return]
 
 
+def sharing(positions: Int64s, sizes: Int64s) -> Array:
+    """Which pieces, in file order, belong to small tensors that have enough small neighbours."""
+    small, cells = sizes < SMALL_TENSOR, positions // SHARED_READ
+    neighbours = cells[small].searchsorted(cells, "right") - cells[small].searchsorted(cells)
+    return small & (neighbours >= FEWEST_SHARING)
+
+
 def errands_of(
     source: Seekable,
     starts: Int64s,
@@ -78,7 +87,7 @@ def errands_of(
     pieces = cut(starts, sizes, itemsizes, step)
     tensors, positions, counts, _ = pieces.T
     stops = positions + counts * itemsizes[tensors]
-    shared = (sizes[tensors] < SMALL_TENSOR) | (source.origin is None)
+    shared = sharing(positions, sizes[tensors]) | (source.origin is None)
     cells = positions // (np.where(shared, SHARED_READ, step) if source.origin else step)
     opens = np.ones(len(pieces), bool)
     opens[1:] = (cells[1:] != cells[:-1]) | (shared[1:] != shared[:-1])

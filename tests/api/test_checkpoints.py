@@ -44,6 +44,7 @@ def test_tensors_are_right_however_tasks_cut_them(tmp_path, monkeypatch, threads
     for name, size in ("LARGEST_TASK", 1001), ("SMALLEST_TASK", 1001), ("SHARED_READ", 333):
         monkeypatch.setattr(tensors, name, size)
     monkeypatch.setattr(tensors, "SMALL_TENSOR", 200)
+    monkeypatch.setattr(tensors, "FEWEST_SHARING", 2)
     monkeypatch.setattr(tensors, "MOST_JOBS", 2)
     rng = np.random.default_rng(0)
     sizes, dtypes = rng.choice([0, 1, 7, 30, 900], 200), rng.choice(["u1", "f2", "f4", "f8"], 200)

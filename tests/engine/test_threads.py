@@ -1,5 +1,6 @@
 import gzip
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from handmade import assert_same, cifar, cifar10_columns, flip, noise, npy, take, vecs, write
 
 import fastload as fl
+from fastload._kernels.executor import for_each
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +72,12 @@ def test_callers_may_load_at_once_and_no_thread_is_left_behind(batch):
         for got in pool.map(lambda _: fl.load(path, threads=2), range(4)):
             assert_same(got, columns)
     assert set(threading.enumerate()) <= before
+
+
+def test_tiny_items_among_slow_ones_send_no_thread_home():
+    def work(number, _):
+        if number % 4 == 0:
+            time.sleep(0.001)
+        return threading.get_ident()
+
+    assert len(set(for_each(range(1000), work, 2)[100:])) == 2

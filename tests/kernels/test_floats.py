@@ -136,6 +136,16 @@ def test_cast_fills_its_part_of_out_and_no_more(stored, wanted):
         np.testing.assert_array_equal(bits_of(out), encoded(values, wanted))
 
 
+@pytest.mark.parametrize("wanted", ["float16", "float32"])
+@pytest.mark.parametrize("start", [0, 1, 3, 7])
+def test_cast_that_is_written_past_the_cache_may_start_anywhere(wanted, start):
+    stored = np.resize(np.arange(1, 2000, dtype="f4" if wanted == "float16" else "f2"), 9_000_001)
+    stored[[5, 1020, 70_009]] = np.nan
+    out = np.zeros(len(stored) + 16, wanted)
+    fl.load(npy(stored), convert=wanted, out=out[start : start + len(stored)])
+    np.testing.assert_array_equal(out, np.pad(stored.astype(wanted), (start, 16 - start)))
+
+
 @pytest.mark.parametrize("wanted", [name for name in NUMBERS if np.dtype(name).kind != "f"])
 def test_bfloat16_becomes_an_integer_only_if_it_fits(wanted):
     assert load(narrowed([0, 1]), "bfloat16", wanted).tolist() == [0, 1]
