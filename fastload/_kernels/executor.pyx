@@ -37,9 +37,9 @@ cdef enum:
     A_RESULT = -2
 
 # Passing the GIL to and fro takes longer than an item of this many seconds does.
-cdef double QUICK = 150e-6
+cdef double QUICK = 50e-6
 # Waiting for the GIL seldom stretches a quick item to this many seconds.
-cdef double SLOW = 4 * QUICK
+cdef double SLOW = 600e-6
 
 cdef object local = _local()
 cdef object running = WeakSet()
