@@ -160,6 +160,7 @@ cdef class Mover:
     cdef int bind(self, Leg* leg, object target, tuple whole) except -1:
         cdef int64_t run = 1
         cdef fl_axis* axis = NULL
+        cdef bint continues
         cdef int k
         if target is not None:
             PyObject_GetBuffer(target, &leg.view, PyBUF_STRIDES | PyBUF_WRITABLE)
@@ -177,13 +178,13 @@ cdef class Mover:
             axis.target = leg.view.strides[k] if k < leg.view.ndim else axis.source
             if k and leg.target and leg.index:
                 leg.target += leg.index % leg.axes[k - 1].index // axis.index * axis.target
-            if k and axis.length != 1:
-                run *= axis.length if (axis.source == run * leg.recipe.stored_size
-                                       and axis.target == run * leg.recipe.wanted_size
-                                       and axis.index == run) else 0
+            continues = (axis.index == run and axis.source == run * leg.recipe.stored_size
+                         and axis.target == run * leg.recipe.wanted_size)
+            if not k:
+                leg.abuts = continues
+            elif axis.length != 1:
+                run *= axis.length if continues else 0
         leg.run = run if leg.target else 0
-        leg.abuts = axis.index == run and axis.source == run * leg.recipe.stored_size and (
-            axis.target == run * leg.recipe.wanted_size)
         leg.copies = leg.run * leg.recipe.stored_size if fl_only_copies(leg.recipe) else 0
         self.transposes |= leg.rank > 1 and abs(axis.target) < abs(leg.axes[leg.rank - 1].target)
         return 0
