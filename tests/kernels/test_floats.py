@@ -127,7 +127,7 @@ def test_cast_fills_its_part_of_out_and_no_more(stored, wanted):
     def encoded(values, name):
         return narrowed(values) if name == "bfloat16" else bits_of(values.astype(name))
 
-    for start, size in enumerate([1, 7, 8, 9, 23, 1024, 1031]):
+    for start, size in enumerate([1, 7, 8, 9, 23, 1024, 1031, 15, 16, 17]):
         values = np.zeros(size + 20)
         values[start : start + size] = np.arange(size) % 200 + 1
         out = np.zeros(len(values), dtype_of(wanted))
