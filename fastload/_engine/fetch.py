@@ -5,7 +5,7 @@ shuffle. Whichever it is, the records are then decoded and placed as if they cam
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,43 +20,16 @@ from fastload._kernels.locate import Ranges
 from fastload._kernels.memory import Recycler
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
-from fastload._values.arrays import BYTE, Int64s, offsets_of
+from fastload._kernels.spans import Inventory, relocated
+from fastload._values.arrays import BYTE, Int64s
 from fastload._values.errors import TruncationError
 from fastload._values.runs import BYTEWISE
 
 if TYPE_CHECKING:
     from fastload._engine.tables import Table
 
-
-class Spans(NamedTuple):
-    """The bytes from `starts[i]` to `stops[i]` of shard `shards[i]`."""
-
-    shards: Int64s
-    starts: Int64s
-    stops: Int64s
-
-    @classmethod
-    def of(cls, ranges: Ranges, routes: Sequence[Route]) -> "Spans":
-        """What these routes need of these ranges."""
-        positions, each = np.atleast_1d(ranges.positions), []
-        for route in routes:
-            starts = positions + route.first
-            stops = starts + (ranges.counts - 1) * (route.stride * abs(ranges.step)) + route.extent
-            each.append((ranges.shards + 0 * starts, starts, stops))
-        return cls(*each[0]) if len(each) == 1 else cls.joined(each)
-
-    @classmethod
-    def joined(cls, several: Sequence[tuple[Int64s, Int64s, Int64s]]) -> "Spans":
-        return cls(*map(np.concatenate, zip(*several, strict=True)))
-
-    def merged(self, gap: int) -> "Spans":
-        """In file order, with any that overlap or are within `gap` of each other made one."""
-        order = np.lexsort((self.starts, self.shards))
-        shards, starts, stops = (each[order] for each in self)
-        shift = shards * (int(stops.max(initial=0)) + gap + 1)
-        stops = np.maximum.accumulate(stops + shift)
-        first = np.flatnonzero(starts + shift > np.append(-gap - 1, stops[:-1]) + gap)
-        return Spans(shards[first], starts[first], (stops - shift)[np.append(first, 0)[1:] - 1])
+# Three rows: a shard, and the start and the stop of some bytes in it.
+Spans = Int64s
 
 
 class Held:
@@ -64,43 +37,39 @@ class Held:
 
     def __init__(self, table: "Table", spans: Spans, context: Context, keep: bool = False) -> None:
         gap = 0 if keep else getattr(table.sources[0], "widest_gap", 4096)
-        self.spans = spans = spans.merged(gap)
-        self.offsets = offsets_of(spans.stops - spans.starts)
-        # One number orders places in all the shards.
-        self.scale = int(spans.stops.max(initial=0)) + 1
-        self.keys = spans.shards * self.scale + spans.starts
-        data = (context.recycler or Recycler(0)).allocate((int(self.offsets[-1]),), BYTE)
+        self.inventory = Inventory(spans, gap)
+        shards, starts, stops, _ = left = self.inventory.spans
+        data = (context.recycler or Recycler(0)).allocate((self.inventory.size,), BYTE)
         self.origin = Origin(data)
-        if origins := table.origins or table.reach(spans.shards, context.forward):
+        if origins := table.origins or table.reach(shards, context.forward):
             threads = (context.threads or 1) if len(data) >= SMALL_JOB else 1
-            parts = [*_shared_out(spans, self.offsets, threads)]
+            parts = [*_shared_out(left, threads)]
             targets: Targets = {None: data}
             for_each(parts, lambda part, _: gather([BYTEWISE], targets, origins, part), len(parts))
             return
-        left = [*spans, self.offsets[:-1]]
         if keep:
-            shards, owners = np.unique(spans.shards, return_inverse=True)
+            shards, owners = np.unique(shards, return_inverse=True)
             sources = [*map(table.seekable, shards.tolist())]
-            owners, *rest = copy_from_segments(sources, owners, spans.starts, spans.stops, data)
-            left = [shards[owners], *rest]
+            owners, *rest = copy_from_segments(sources, owners, starts, stops, data)
+            left = np.array([shards[owners], *rest])
         reads = [*_reads(table, left, data.data, context)]
         threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
         for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
 
 
-def _shared_out(spans: Spans, offsets: Int64s, count: int) -> Iterator[Ranges]:
-    """The spans as up to `count` scans, each with its place."""
-    most = max(1, -(-len(spans.starts) // count))
-    for first in range(0, len(spans.starts), most):
-        shards, starts, stops = (each[first : first + most] for each in spans)
-        yield Ranges(shards, starts, stops - starts, int(offsets[first]), 1, True)
+def _shared_out(placed: Int64s, count: int) -> Iterator[Ranges]:
+    """An inventory's spans as up to `count` scans."""
+    most = max(1, -(-placed.shape[1] // count))
+    for first in range(0, placed.shape[1], most):
+        shards, starts, stops, places = placed[:, first : first + most]
+        yield Ranges(shards, starts, stops - starts, int(places[0]), 1, True)
 
 
 def _reads(
-    table: "Table", spans: list[Int64s], data: memoryview, context: Context
+    table: "Table", placed: Int64s, data: memoryview, context: Context
 ) -> Iterator[tuple[Seekable, memoryview, int]]:
     """The reads of spans, each with its place, that can be made at once. Streams are read here."""
-    for k, start, stop, at in np.array(spans).T.tolist():
+    for k, start, stop, at in placed.T.tolist():
         buffer = data[at : at + stop - start]
         if not (context.forward and context.forward.read(table, k, buffer, start)):
             source = table.seekable(k)
@@ -113,17 +82,8 @@ def translated(
     helds: Sequence[Held], ranges: Ranges, route: Route
 ) -> tuple[list[Origin], Ranges] | None:
     """The same ranges, as they lie in whichever of `helds` has each, if one has each whole."""
-    shards, starts, stops = Spans.of(ranges, [route])
-    owners, positions = np.full(len(starts), -1), np.zeros(len(starts), np.int64)
-    for number, held in enumerate(helds):
-        k = held.keys.searchsorted(shards * held.scale + starts, "right") - 1
-        within = starts - held.spans.starts[k]
-        has = (held.spans.shards[k] == shards) & (within >= 0) & (stops <= held.spans.stops[k])
-        owners[has], positions[has] = number, (held.offsets[k] + within - route.first)[has]
-    if owners.min(initial=0) < 0:
-        return None
-    moved = Ranges(owners, positions, ranges.counts, ranges.places, ranges.step)
-    return [held.origin for held in helds], moved
+    moved = relocated([held.inventory for held in helds], ranges, route)
+    return moved and ([held.origin for held in helds], moved)
 
 
 def hold(
@@ -133,7 +93,7 @@ def hold(
 
     A table that can't say where some of its rows lie gets None, and is read as it is asked.
     """
-    found: dict[Table, list[Spans | None]] = {}
+    found: dict[Table, list[Any]] = {}
     asked = [(source, rows)]
     for each, some in asked:
         asked += each.asks(some)
@@ -141,15 +101,15 @@ def hold(
             if len(some) and not table.in_memory():
                 found.setdefault(table, []).append(table.spans(some))
     return {
-        table: Held(table, Spans.joined([*filter(None, spans)]), context, keep)
-        if all(spans)
-        else None
+        table: None
+        if any(each is None for each in spans)
+        else Held(table, np.concatenate(spans, 1), context, keep)
         for table, spans in found.items()
     }
 
 
 class Forward:
-    """Reads ascending ranges of streams, without unpacking them. One thread uses it at a time."""
+    """Reads ascending ranges of streams, without uninventory them. One thread uses it at a time."""
 
     def __init__(self) -> None:
         self.tapes: dict[Table, tuple[int, Tape]] = {}

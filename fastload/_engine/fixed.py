@@ -27,6 +27,7 @@ from fastload._kernels.gather import gather
 from fastload._kernels.locate import Locator, Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
+from fastload._kernels.spans import spans_of
 from fastload._values.arrays import native, row_array
 from fastload._values.runs import Part
 
@@ -200,9 +201,10 @@ class FixedTable(Table):
     def spans(self, rows: Rows) -> Spans | None:
         if not self.routes:
             return None
-        spans = Spans.of(self.records.locate(rows, 0, False), self.routes)
+        ranges = self.records.locate(rows, 0, False)
+        _, starts, stops = spans = np.concatenate([spans_of(ranges, r) for r in self.routes], 1)
         spread = self.record.stride < self.record.size
-        return None if spread and (spans.stops - spans.starts).sum() > MOST_HELD else spans
+        return None if spread and (stops - starts).sum() > MOST_HELD else spans
 
     def seekable(self, shard: int, limit: int | None = None) -> Seekable:
         source = self.sources[shard]

@@ -21,6 +21,7 @@ from fastload._kernels.executor import Turn
 from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
+from fastload._kernels.spans import spans_of
 from fastload._values.arrays import Int64s
 
 # The work on a file this small is mostly Python's, and threads would only fight over the GIL.
@@ -113,7 +114,7 @@ class Table(RowSource):
             return found
         if origins := self.origins or self.reach(ranges.shards, context.forward):
             return origins, ranges
-        found = translated([Held(self, Spans.of(ranges, [route]), context)], ranges, route)
+        found = translated([Held(self, spans_of(ranges, route), context)], ranges, route)
         assert found
         return found
 

@@ -26,6 +26,7 @@ from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME, Turn, for_each
 from fastload._kernels.gather import collect
 from fastload._kernels.locate import Locator
+from fastload._kernels.spans import spans_of
 from fastload._values.arrays import Int64s
 from fastload._values.errors import LimitError
 from fastload._values.ragged import Ragged, Strings
@@ -186,7 +187,7 @@ class VariableTable(Table):
     def spans(self, rows: Rows) -> Spans:
         in_runs = not isinstance(rows, range) or rows.step == 1
         ranges = self.records.locate(rows if in_runs else listed(rows, 0)[0], 0, False)
-        return Spans.of(ranges, [BYTEWISE])
+        return spans_of(ranges, BYTEWISE)
 
     def end_of(self, shard: int) -> int:
         return int(self.scans[shard].offsets[-1])
