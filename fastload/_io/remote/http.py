@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, ClassVar
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
+from fastload._io.remote.connections import Connections, login, origin
 from fastload._io.remote.store import Listing, ObjectStore, RangesIgnored, RemoteObject, require
 from fastload._io.remote.waiting import Attempts, Setback
-from fastload._io.remote.wire import Connections, Reply, login, origin
+from fastload._io.remote.wire import Reply
 from fastload._values.errors import printable
 
-# A body is read in pieces of at least this size. A broken connection loses one at most, and each
-# whole piece earns the read its retries back.
+# A whole object is handed on in pieces of this size. A read that gets as far has its retries back.
 PIECE = 1 << 18
 MOST_REDIRECTS = 10
 
@@ -45,13 +45,15 @@ class HttpStore(ObjectStore):
                 raise TypeError(
                     f"storage_options[{name!r}] must be a {self.OPTIONS[name].__name__}"
                 )
-        self._headers = dict(options.get("headers") or {})
-        for name, value in self._headers.items():
+        headers = options.get("headers") or {}
+        for name, value in headers.items():
             if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}\n{value}"):
                 raise ValueError(
                     "storage_options['headers'] must map names to lines of ASCII text, "
                     "and can't set Range, If-Match, Host or Accept-Encoding"
                 )
+        # With one spelling for each name, no header is sent twice.
+        self._headers = {str(name).title(): value for name, value in headers.items()}
         require("urllib3", scheme)
         super().__init__(scheme, options)
 
@@ -155,14 +157,11 @@ class HttpObject(RemoteObject):
             if self.ranged:
                 with closing(self._get(offset + done, stop)) as reply:
                     self._check_range(offset, stop)
-                    piece = PIECE
+                    goal = done + PIECE
                     while self.ranged and done < len(view):
-                        count = reply.readinto(view[done : done + piece])
-                        if not count:
+                        if not (count := reply.readinto(view[done:])):
                             raise Setback("the reply ended early")
-                        # Each piece means waiting for the GIL, so they grow while the reply lasts.
-                        done, piece = done + count, 4 * piece
-                        if count >= PIECE:
+                        if (done := done + count) >= goal:
                             attempts.failures = 0
             if done < len(view):
                 raise RangesIgnored(printable(f"{self.name}: the server ignores ranges"))

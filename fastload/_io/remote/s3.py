@@ -1,4 +1,4 @@
-"""Buckets. botocore finds credentials and endpoints and signs; the requests are plain HTTP."""
+"""Buckets. botocore finds credentials and endpoints; the requests are plain HTTP."""
 
 import os
 import re
@@ -10,11 +10,13 @@ from typing import Any, ClassVar, TypeVar
 from urllib.parse import quote, unquote_plus, urlencode
 from xml.etree import ElementTree
 
+from fastload._io.remote.connections import Connections
 from fastload._io.remote.http import HttpStore, parse, refusal
 from fastload._io.remote.secrets import describe, public_name
+from fastload._io.remote.signing import signed
 from fastload._io.remote.store import Listed, Listing, require
 from fastload._io.remote.waiting import Attempts, Setback, aside
-from fastload._io.remote.wire import Connections, Reply
+from fastload._io.remote.wire import Reply
 
 T = TypeVar("T")
 
@@ -61,9 +63,6 @@ class S3Store(HttpStore):
             )
 
     def _address(self, url: str) -> tuple[str, dict[str, str]]:
-        from botocore.auth import S3SigV4Auth
-        from botocore.awsrequest import AWSRequest
-
         bucket, _, key = url.partition("://")[2].partition("/")
         hint = self._regions.get(bucket)
         base, region = self._endpoints.get(hint) or self._ask(partial(self._find_endpoint, hint))
@@ -84,9 +83,7 @@ class S3Store(HttpStore):
             keys = aside(partial(_quietly, credentials.get_frozen_credentials))
         else:
             keys = _quietly(credentials.get_frozen_credentials)
-        request = AWSRequest("GET", address, self._headers)
-        S3SigV4Auth(keys, "s3", region).add_auth(request)
-        return address, dict(request.headers)
+        return address, signed(address, self._headers, keys, region)
 
     def _ask(self, question: Callable[[], T]) -> T:
         """Call botocore, which may wait on a program or on the network, one thread at a time."""

@@ -1,54 +1,41 @@
-"""One GET on a kept-alive connection.
+"""One GET in HTTP/1.1 (RFC 9112), on a socket that is already connected.
 
-urllib3 makes the connections, but its pools and responses are not used. They re-encode a signed
-URL, copy each byte on its way to the caller's buffer, and can't wake up in the middle of a wait.
+A shuffle may make a request for each record, and `http.client` spends longer on the headers of one
+than fastload does on all the rest of it. It also can't wake up in the middle of a wait, nor tell
+how much of a broken body has arrived.
 """
 
-from __future__ import annotations
-
-import base64
-import http.client
 import io
 import os
+import re
 import socket
-import ssl
-import string
-import threading
 import time
-import urllib.request
-import weakref
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from fastload._io.remote import waiting
 from fastload._io.remote.secrets import describe
 from fastload._io.remote.waiting import Setback
 
-if TYPE_CHECKING:
-    from urllib3.connection import HTTPConnection
+LONGEST_LINE, MOST_LINES = 1 << 16, 256
 
-_FAILURES = (OSError, ValueError, http.client.HTTPException)
-
-
-def origin(url: SplitResult) -> tuple[str, str, int]:
-    return url.scheme, url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+_STATUS = re.compile(r"HTTP/1\.([01]) +(\d{3})( .*)?", re.ASCII)
+_CONTROL = re.compile(r"[\0\r\n]")
+_CHUNK = re.compile(r"([0-9a-fA-F]{1,16})[ \t]*(;.*)?")
 
 
-def login(url: SplitResult, header: str) -> dict[str, str]:
-    """Turn the `user:password@` of a URL into a header."""
-    if url.username is None:
-        return {}
-    pair = unquote(f"{url.username}:{url.password or ''}")
-    return {header: "Basic " + base64.b64encode(pair.encode()).decode()}
+def request(target: str, headers: Mapping[str, str]) -> bytes:
+    lines = [f"GET {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+    if _CONTROL.search("".join(lines)):
+        raise Setback("a key, a token or an ETag holds a control character", retry=False)
+    return "\r\n".join(lines).encode("latin-1")
 
 
 class _WakefulSocket(io.RawIOBase):
     """A socket's input, which calls the checkpoint each time that its short timeout passes."""
 
-    def __init__(self, sock: socket.socket, file: io.BufferedReader) -> None:
-        # The file keeps the socket open after the connection has let go of it.
-        self._socket, self._file = sock, file
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
 
     def readable(self) -> bool:
         return True
@@ -59,45 +46,92 @@ class _WakefulSocket(io.RawIOBase):
             waiting.checkpoint()
             try:
                 return self._socket.recv_into(buffer)
-            except TimeoutError:
-                if time.monotonic() >= end:
-                    raise
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-class _WakefulResponse(http.client.HTTPResponse):
-    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        self.fp = io.BufferedReader(_WakefulSocket(sock, self.fp))
+            except OSError as error:
+                if not isinstance(error, TimeoutError) or time.monotonic() >= end:
+                    raise Setback(f"the reply broke off: {describe(error)}") from None
 
 
 class Reply:
-    """A response. Closing it keeps the connection only if the body was read to its end."""
+    """The response that arrives on a socket. `release` hears whether that can be used again.
 
-    def __init__(
-        self, raw: http.client.HTTPResponse, connection: HTTPConnection, idle: list[HTTPConnection]
-    ) -> None:
-        self.status, self.length = raw.status, raw.length
-        self.headers = {name.lower(): value.strip() for name, value in raw.headers.items()}
-        self.delimited = raw.length is not None or raw.chunked
-        self._raw, self._connection, self._idle = raw, connection, idle
-        self._pid, self._sound = os.getpid(), True
+    `headers` has its names in lower case. `length` is the body's, if the server gave it.
+    """
+
+    def __init__(self, sock: socket.socket, release: Callable[[bool], None]) -> None:
+        self._file, self._release = io.BufferedReader(_WakefulSocket(sock)), release
+        self._pid = os.getpid()
+        version, self.status, self.headers = self._head()
+        self._chunked, self.length = self._framing()
+        self.delimited = self._chunked or self.length is not None
+        # The bytes to come of the body or the chunk. None means all until the server hangs up.
+        self._left, self._begun = 0 if self._chunked else self.length, False
+        wish = self.headers.get("connection", "").lower()
+        self._lasting = "keep-alive" in wish if version == "0" else "close" not in wish
+
+    def _line(self) -> str:
+        line = self._file.readline(LONGEST_LINE)
+        if not line.endswith(b"\n"):
+            raise _garbled() if len(line) == LONGEST_LINE else Setback("the reply ended early")
+        return line.decode("latin-1").rstrip("\r\n")
+
+    def _head(self) -> tuple[str, int, dict[str, str]]:
+        for _ in range(MOST_LINES):
+            if not (found := _STATUS.fullmatch(self._line())):
+                break
+            status, headers = int(found[2]), self._headers()
+            # Interim replies, such as 103, come before the real one.
+            if status >= 200:
+                return found[1], status, headers
+        raise _garbled()
+
+    def _headers(self) -> dict[str, str]:
+        headers, name = dict[str, str](), ""
+        for _ in range(MOST_LINES):
+            if not (line := self._line()):
+                return headers
+            if name and line[0] in " \t":
+                headers[name] = f"{headers[name]} {line.strip()}".strip()
+                continue
+            name, _, value = line.partition(":")
+            name, value = name.rstrip().lower(), value.strip(" \t")
+            # A proxy may repeat a header. Two lengths that differ make a list, which is refused.
+            if headers.setdefault(name, value) != value:
+                headers[name] += f", {value}"
+        raise _garbled()
+
+    def _framing(self) -> tuple[bool, int | None]:
+        """Whether the body comes in chunks, and otherwise its length."""
+        coding = self.headers.get("transfer-encoding", "identity").lower()
+        length = self.headers.get("content-length")
+        if self.status in (204, 304):
+            return False, 0
+        if coding == "chunked" or (coding == "identity" and length is None):
+            return coding == "chunked", None
+        if coding == "identity" and length and length.isdecimal() and len(length) < 20:
+            return False, int(length)
+        raise _garbled()
+
+    def _next_chunk(self) -> None:
+        if (self._begun and self._line()) or not (found := _CHUNK.fullmatch(self._line())):
+            raise _garbled()
+        self._left, self._begun = int(found[1], 16), True
+        if not self._left:
+            self._headers()
+            self._chunked = False
 
     def readinto(self, buffer: memoryview) -> int:
-        """Read some bytes, or none at the end of the body."""
+        """Read what has arrived, which is nothing only at the end of the body."""
         if self._pid != os.getpid():
             raise Setback("the connection belongs to the parent process")
-        self._sound = False
-        try:
-            count = self._raw.readinto(buffer)
-        except _FAILURES as error:
-            raise Setback(f"the reply broke off: {describe(error)}") from None
-        if not count and self._raw.length:
+        if self._chunked and not self._left:
+            self._next_chunk()
+        if self._left is None:
+            return self._file.readinto1(buffer)
+        if not self._left:
+            return 0
+        if not (count := self._file.readinto1(buffer[: self._left])):
             raise Setback("the reply ended early")
-        self._sound = True
+        self._left -= count
         return count
 
     def read(self, limit: int) -> bytes:
@@ -109,91 +143,11 @@ class Reply:
         return bytes(data)
 
     def close(self) -> None:
-        whole = self._sound and (self._raw.isclosed() or self._raw.length == 0)
-        self._raw.close()
-        if whole and not self._raw.will_close and self._pid == os.getpid():
-            self._idle.append(self._connection)
-        else:
-            self._connection.close()
+        if not self._file.closed:
+            self._file.close()
+            whole = self._left == 0 and not self._chunked
+            self._release(whole and self._lasting and self._pid == os.getpid())
 
 
-class Connections:
-    """The idle connections of one process, by host. It is thread-safe."""
-
-    def __init__(self, ca_file: str | None) -> None:
-        self._ca_file, self._tls_lock = ca_file, threading.Lock()
-        self._tls: ssl.SSLContext | None = None
-        self._hosts: dict[object, tuple[SplitResult | None, list[HTTPConnection]]] = {}
-        weakref.finalize(self, _close_idle, self._hosts)
-
-    def get(self, url: SplitResult, headers: Mapping[str, str]) -> Reply:
-        from urllib3.exceptions import HTTPError
-
-        try:
-            return self._get(url, headers)
-        except (HTTPError, *_FAILURES) as error:
-            retry = not isinstance(error, ssl.SSLCertVerificationError)
-            raise Setback(f"the request failed: {describe(error)}", retry=retry) from None
-
-    def _get(self, url: SplitResult, headers: Mapping[str, str]) -> Reply:
-        key = origin(url)
-        proxy, idle = self._hosts.get(key) or self._hosts.setdefault(key, (_proxy_for(url), []))
-        # Only spaces and what isn't ASCII are escaped, so a signature stays valid.
-        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
-        target = quote(target, safe=string.punctuation)
-        if proxy and url.scheme == "http":
-            target = f"http://{url.netloc.rpartition('@')[2]}{target}"
-            headers = {**headers, **login(proxy, "Proxy-Authorization")}
-        connection = _reuse(idle) or self._connect(url, proxy)
-        try:
-            connection.request("GET", target, headers=headers)
-            return Reply(http.client.HTTPConnection.getresponse(connection), connection, idle)
-        except BaseException:
-            connection.close()
-            raise
-
-    def _connect(self, url: SplitResult, proxy: SplitResult | None) -> HTTPConnection:
-        from urllib3.connection import HTTPConnection, HTTPSConnection
-
-        scheme, host, port = origin(proxy or url)
-        if proxy and scheme != "http":
-            raise Setback("the proxy's own URL must start with http://", retry=False)
-        connection: HTTPConnection
-        if url.scheme == "https":
-            # Loading the certificates costs more than a handshake, so it is done once.
-            with self._tls_lock:
-                self._tls = self._tls or ssl.create_default_context(cafile=self._ca_file)
-            connection = HTTPSConnection(host, port, ssl_context=self._tls)
-            if proxy:
-                connection.set_tunnel(*origin(url)[1:], login(proxy, "Proxy-Authorization"))
-        else:
-            connection = HTTPConnection(host, port)
-        connection.timeout = waiting.TIMEOUT
-        waiting.aside(connection.connect, discard=connection.close)
-        connection.timeout, connection.response_class = waiting.TICK, _WakefulResponse
-        return connection
-
-
-def _close_idle(hosts: Mapping[object, tuple[object, list[HTTPConnection]]]) -> None:
-    for _, idle in list(hosts.values()):
-        while connection := _reuse(idle):
-            connection.close()
-
-
-def _reuse(idle: list[HTTPConnection]) -> HTTPConnection | None:
-    while True:
-        try:
-            connection = idle.pop()
-        except IndexError:
-            return None
-        if connection.is_connected:
-            return connection
-        connection.close()
-
-
-def _proxy_for(url: SplitResult) -> SplitResult | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.rpartition("@")[2]):
-        return None
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+def _garbled() -> Setback:
+    return Setback("the reply is not valid HTTP. Are the scheme and the port right?")
