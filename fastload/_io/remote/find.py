@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from fastload._io import names
-from fastload._io.remote import is_url, store_for
+from fastload._io.remote import is_url
 from fastload._io.remote.source import IN_FLIGHT, Remote, Url, all_opened, opened
 from fastload._io.source import ByteSource
 from fastload._io.walk import MEGATRON_MAGIC, WILDCARD
@@ -79,7 +79,7 @@ def _matches(url: Url) -> Found:
 
 
 def _globbed(url: Url) -> Found:
-    listed = store_for(url, url.options).glob(str(url), _at_once)
+    listed = url.store.glob(str(url), _at_once)
     paths = sorted((_path(each.url) for each in listed), key=names.natural)
     if url.parts()[1] in paths:
         return [url]
@@ -91,7 +91,7 @@ def _globbed(url: Url) -> Found:
 
 
 def _in_folder(url: Url) -> Found:
-    paths = [_path(each.url) for each in store_for(url, url.options).list(str(url), False)]
+    paths = [_path(each.url) for each in url.store.list(str(url), False)]
     files = [path for path in paths if not path.endswith("/")]
     found = _chosen(url, files, names.folder_files, lambda _: True)
     if not found and len(files) < len(paths):

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 from urllib.parse import quote
 
 from fastload._io.ahead import SEGMENT, ReadAhead
 from fastload._io.cache import Cache
-from fastload._io.remote import RangesIgnored, RemoteObject, public_name, store_for
+from fastload._io.remote import ObjectStore, RangesIgnored, RemoteObject, public_name, store_for
 from fastload._io.source import ByteSource, Derived, Region, Seekable, Stream, new_buffer
 from fastload._io.unpack import unpack
 from fastload._kernels.executor import for_each
@@ -44,6 +44,10 @@ class Url(str):
         """What messages call it. It holds no secret, and ends in the file's suffix."""
         return re.sub(r"\?[0-9a-f]{16}\Z", "", public_name(self))
 
+    @cached_property
+    def store(self) -> ObjectStore:
+        return store_for(self, self.options)
+
     @property
     def on_web(self) -> bool:
         return self.lower().startswith(("http://", "https://"))
@@ -58,7 +62,10 @@ class Url(str):
     def at(self, path: str) -> "Url":
         """Another path in the same bucket or on the same server."""
         host, _, query = self.parts()
-        return Url(host + path + query, self.options)
+        other = Url(host + path + query, self.options)
+        # Finding the store means reading the whole environment, and a glob has many files.
+        other.store = self.store
+        return other
 
     def __repr__(self) -> str:
         return repr(self.name)
@@ -125,16 +132,17 @@ class RemoteFile(Remote, Seekable):
             buffer[:] = self.head[offset:stop]
             return
         for number in range(offset // SEGMENT, -(-stop // SEGMENT)):
-            if segment := self.segment(number, keep=bool(scanned)):
-                start, end = max(offset, number * SEGMENT), min(stop, (number + 1) * SEGMENT)
-                try:
-                    segment.read_at(buffer[start - offset : end - offset], start % SEGMENT)
-                except ChangedError:
-                    # Someone has removed the cache's files by hand.
-                    self.segments.pop(number, None)
-                    continue
-                self._fetch(buffer[done - offset : start - offset], done)
-                done = end
+            # One request for all the rest is quicker than one for each gap in the cache.
+            if not (segment := self.segment(number, keep=bool(scanned))):
+                break
+            end = min(stop, (number + 1) * SEGMENT)
+            try:
+                segment.read_at(buffer[done - offset : end - offset], done % SEGMENT)
+            except ChangedError:
+                # Someone has removed the cache's files by hand.
+                self.segments.pop(number, None)
+                break
+            done = end
         self._fetch(buffer[done - offset :], done)
         if scanned:
             scanned(len(buffer))
@@ -208,7 +216,7 @@ class _Download:
 
 def opened(url: Url) -> Remote:
     """Make the one request that tells an object's size, version and format."""
-    found = store_for(url, url.options).object(str(url), *url.expected)
+    found = url.store.object(str(url), *url.expected)
     head = found.head(FIRST_READ)
     kind = RemoteFile if found.ranged or found.size == len(head) else RemoteStream
     return kind(url, found, head)

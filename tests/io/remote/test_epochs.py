@@ -77,6 +77,17 @@ def test_global_shuffle_fetches_each_byte_once_for_all_ranks_and_epochs(server, 
     assert len(server.requests) < 30
 
 
+def test_read_takes_cached_segments_up_to_the_first_gap_and_then_makes_one_request(server):
+    np.save(server.folder / "b/all", ROWS)
+    url, segment = "s3://b/all.npy", 2 << 20
+    # These rows lie in the segments 0, 2 and 4.
+    assert len([*fl.open(url).select([1, 50, 90]).batches(3, shuffle=True)]) == 1
+    ds = fl.open(url)
+    server.requests.clear()
+    epoch(ds, False)
+    assert [each.headers["range"] for each in server.requests] == [f"bytes={segment}-{SIZE + 127}"]
+
+
 def test_server_that_ignores_ranges_is_asked_once_for_the_scan_and_the_epochs(server):
     server.always, format = "ignore ranges", fl.Example({"x": fl.Feature(bytes)})
     epoch(fl.open(RECORDS, format=format))
