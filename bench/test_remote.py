@@ -10,6 +10,7 @@ import sys
 import tarfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ import numpy as np
 import pytest
 
 import fastload as fl
-from contest import Contest
+from contest import Contenders, Contest
 from inputs import Inputs
 
-BATCH, SHARDS, PEER_THREADS = 256, 32, 8
+BATCH, SHARDS, PEER_THREADS = 256, 32, (8, 16)
 SERVE = """
 import sys
 from faulty_server import FaultyServer
@@ -42,13 +43,14 @@ def s3(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Any]:
         assert server.stdout
         url = server.stdout.readline().strip()
         faulty_server.isolate_aws(monkeypatch, url)
-        yield s3fs.S3FileSystem(endpoint_url=url, skip_instance_cache=True)
+        pool = {"max_pool_connections": max(PEER_THREADS)}
+        yield s3fs.S3FileSystem(endpoint_url=url, config_kwargs=pool, skip_instance_cache=True)
 
 
-def fetched(s3: Any, pattern: str) -> Iterator[tuple[str, io.BytesIO]]:
+def fetched(threads: int, s3: Any, pattern: str) -> Iterator[tuple[str, io.BytesIO]]:
     s3.invalidate_cache()
     names = sorted(s3.glob(pattern))
-    with ThreadPoolExecutor(PEER_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         yield from zip(names, map(io.BytesIO, pool.map(s3.cat_file, names)), strict=True)
 
 
@@ -60,6 +62,13 @@ def opened(s3: Any, pattern: str) -> Iterator[tuple[str, Any]]:
 
 
 Shards = Callable[[Any, str], Iterator[tuple[str, Any]]]
+
+
+def peers(name: str, peer: Callable[[Shards], Any]) -> Contenders:
+    ways = {f"s3fs on {n} threads": partial(fetched, n) for n in PEER_THREADS}
+    return {
+        f"{way} + {name}": partial(peer, read) for way, read in {"s3fs": opened, **ways}.items()
+    }
 
 
 def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path: Path) -> None:
@@ -77,10 +86,7 @@ def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path
     contest.compare(
         f"An epoch of {shards} npy shards from S3, 30 ms a request",
         lambda: iter(fl.open("s3://b/*.npy").batches(BATCH)),
-        {
-            "s3fs + np.load": lambda: peer(opened),
-            f"s3fs on {PEER_THREADS} threads + np.load": lambda: peer(fetched),
-        },
+        peers("np.load", peer),
         target=2,
     )
 
@@ -108,9 +114,6 @@ def test_epoch_of_tar_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path
     contest.compare(
         f"An epoch of {shards} tar shards from S3, 30 ms a request",
         lambda: iter(fl.open("s3://b/*.tar", fields=["jpg", "cls"]).batches(BATCH)),
-        {
-            "s3fs + webdataset": lambda: peer(opened),
-            f"s3fs on {PEER_THREADS} threads + webdataset": lambda: peer(fetched),
-        },
+        peers("webdataset", peer),
         target=2,
     )

@@ -34,6 +34,10 @@ REMOTE_SIZE = 16 << 20
 # Setting up a permutation costs more than a small batch's rows do, so steps share the call.
 PERMUTED_AT_ONCE = 2048
 
+# An epoch over remote files starts by filling all its windows at once, and fresh pages for those
+# can take longer than the download. So each epoch leaves its memory to the next.
+_REMOTE_WINDOWS = Recycler(DEPTH + 1, (DEPTH + 1) * REMOTE_SIZE)
+
 Item = TypeVar("Item")
 Task = TypeVar("Task")
 Holdings = dict[Table, Held | None]
@@ -87,7 +91,8 @@ class Epoch(NamedTuple):
         overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
         depth, edges = (DEPTH, source.edges()) if overlap else (1, np.zeros(1, np.int64))
         count = self._steps_within(REMOTE_SIZE if overlap else IN_ORDER_SIZE)
-        context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward, whole_reads=overlap)
+        recycler = _REMOTE_WINDOWS if overlap else Recycler(depth + 1)
+        context = Context(Budget(0), 1, recycler, forward=forward, whole_reads=overlap)
         # A sweep of no records still has a step.
         end = min(self.starts[-1] + stride, max(1, source.index()))
 

@@ -22,14 +22,18 @@ cdef enum:
 
 @cython.final
 cdef class Recycler:
-    """Keeps up to `most` free blocks of each size. Threads may share it."""
+    """Keeps up to `most` free blocks of each size, and any `limit` on their bytes in all.
+
+    Threads may share it.
+    """
 
     cdef Py_ssize_t most
+    cdef int64_t limit
     cdef dict free
     cdef object __weakref__
 
-    def __cinit__(self, Py_ssize_t most):
-        self.most, self.free = most, {}
+    def __cinit__(self, Py_ssize_t most, int64_t limit=0):
+        self.most, self.limit, self.free = most, limit, {}
 
     cpdef allocate(self, tuple shape, dtype):
         cdef Loan loan
@@ -60,6 +64,19 @@ cdef class Recycler:
             self.free.pop(room, None)
         return None
 
+    cdef int take_back(self, object room, object block) except -1:
+        cdef int64_t left = self.limit
+        cdef list blocks = self.free.pop(room, [])
+        if len(blocks) < self.most:
+            blocks.append(block)
+        # The size that came back last is listed last, and has the first claim on the limit.
+        self.free[room] = blocks
+        for room in reversed(list(self.free)) if self.limit else ():
+            blocks = self.free.get(room, [])
+            del blocks[left // room:]
+            left -= room * len(blocks)
+        return 0
+
 
 @cython.final
 @cython.no_gc
@@ -76,9 +93,7 @@ cdef class Loan:
     def __dealloc__(self):
         cdef Recycler lender = self.lender and self.lender()
         if lender is not None:
-            blocks = lender.free.setdefault(self.room, [])
-            if len(blocks) < lender.most:
-                blocks.append(self.block)
+            lender.take_back(self.room, self.block)
 
 
 def allocate(dict schema, count, Recycler recycler, dict given=None):

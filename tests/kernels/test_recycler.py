@@ -1,5 +1,7 @@
 """The memory of results that nothing refers to is used again."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -33,3 +35,17 @@ def test_arrays_that_are_alive_never_share_memory():
         if len(alive) > 4:
             mark = rng.choice([*alive])
             assert (alive.pop(mark) == mark).all()
+
+
+def test_limit_bounds_the_bytes_kept_and_favours_the_latest_size():
+    recycler, kept = Recycler(8, 1 << 20), []
+    tracemalloc.start()
+    try:
+        for size in 128 << 10, 384 << 10, 2 << 20, 128 << 10:
+            arrays = [recycler.allocate((size,), BYTE) for _ in range(6)]
+            del arrays
+            kept.append(tracemalloc.get_traced_memory()[0] // (128 << 10))
+    finally:
+        tracemalloc.stop()
+    # Two middling blocks leave room for two small ones, and the largest are never kept.
+    assert kept == [6, 2 * 3 + 2, 2 * 3 + 2, 6]
