@@ -13,6 +13,7 @@ import threading
 import urllib.request
 import weakref
 from collections.abc import Mapping
+from functools import lru_cache
 from http.client import HTTPException
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -28,10 +29,13 @@ if TYPE_CHECKING:
 _PORTS = {"http": 80, "https": 443}
 
 
+# A request asks several times, and a URL parses its host anew each time.
+@lru_cache
 def origin(url: SplitResult) -> tuple[str, str, int]:
     return url.scheme, url.hostname or "", url.port or _PORTS.get(url.scheme, 80)
 
 
+@lru_cache
 def host_of(url: SplitResult) -> str:
     """The value of the Host header."""
     scheme, name, port = origin(url)

@@ -15,8 +15,6 @@ def public_name(url: str) -> str:
     A query may be what chooses the object, so a digest of it stays, after a `?`. The digest
     leaves out the parts that sign, so that a URL keeps its name when it is signed again.
     """
-    import hashlib
-
     scheme, _, rest = url.partition("://")
     if scheme.lower() in ("http", "https"):
         rest, _, query = rest.partition("#")[0].partition("?")
@@ -27,6 +25,10 @@ def public_name(url: str) -> str:
         query = ""
         if found := re.search(r"\?([\w-]+=.*)", rest):
             rest, query = rest[: found.start()], found[1]
+    if not query:
+        return f"{scheme}://{rest}"
+    import hashlib
+
     signed = re.search(r"(signature|\bsig)=", query, re.IGNORECASE)
     kept = "&".join(part for part in query.split("&") if not (signed and _SIGNING.match(part)))
     digest = hashlib.sha256(kept.encode(errors="replace")).hexdigest()[:16]

@@ -1,6 +1,6 @@
 """Amazon's Signature Version 4, for a GET from S3.
 
-botocore's signer serves every service and kind of request, and takes ten times as long.
+botocore's signer serves every service and kind of request, and takes several times as long.
 """
 
 import hashlib

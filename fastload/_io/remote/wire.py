@@ -1,17 +1,15 @@
 """One GET in HTTP/1.1 (RFC 9112), on a socket that is already connected.
 
-A shuffle may make a request for each record, and `http.client` spends longer on the headers of one
-than fastload does on all the rest of it. It also can't wake up in the middle of a wait, nor tell
-how much of a broken body has arrived.
+A shuffle may make a request for each record, and `http.client` is slow at headers, which it gives
+to the parser for email. It also can't wake up in the middle of a wait, nor tell how much of a
+broken body has arrived.
 """
 
-import io
 import os
 import re
 import socket
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from fastload._io.remote import waiting
 from fastload._io.remote.secrets import describe
@@ -31,24 +29,50 @@ def request(target: str, headers: Mapping[str, str]) -> bytes:
     return "\r\n".join(lines).encode("latin-1")
 
 
-class _WakefulSocket(io.RawIOBase):
-    """A socket's input, which calls the checkpoint each time that its short timeout passes."""
+class _Input:
+    """What a socket receives. The socket's short timeout lets a wait call the checkpoint."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._socket = sock
+        self._socket, self._unread = sock, bytearray()
+        self._failure: str | None = None
 
-    def readable(self) -> bool:
-        return True
+    def line(self) -> str:
+        while (end := self._unread.find(b"\n")) < 0:
+            if len(self._unread) > LONGEST_LINE:
+                raise _garbled()
+            piece = memoryview(bytearray(1 << 14))
+            if not (count := self._receive(piece, 1)):
+                raise Setback("the reply ended early")
+            self._unread += piece[:count]
+        line = self._unread[:end].decode("latin-1").rstrip("\r")
+        del self._unread[: end + 1]
+        return line
 
-    def readinto(self, buffer: Any) -> int:
-        end = time.monotonic() + waiting.TIMEOUT
-        while True:
+    def readinto(self, buffer: memoryview) -> int:
+        if count := min(len(buffer), len(self._unread)):
+            buffer[:count] = self._unread[:count]
+            del self._unread[:count]
+        return count or self._receive(buffer, len(buffer))
+
+    def _receive(self, buffer: memoryview, enough: int) -> int:
+        """Receive for a tick, or until something comes. What precedes a failure is given first."""
+        done, receive, clock = 0, self._socket.recv_into, time.monotonic
+        deadline = clock() + waiting.TIMEOUT
+        while not done:
+            if self._failure:
+                raise Setback(f"the reply broke off: {self._failure}")
             waiting.checkpoint()
+            tick = clock() + waiting.TICK
             try:
-                return self._socket.recv_into(buffer)
+                # TLS gives 16 KiB at a time, so this loop is kept bare.
+                while count := receive(buffer[done:]):
+                    if (done := done + count) >= enough or clock() > tick:
+                        break
+                return done
             except OSError as error:
-                if not isinstance(error, TimeoutError) or time.monotonic() >= end:
-                    raise Setback(f"the reply broke off: {describe(error)}") from None
+                if not isinstance(error, TimeoutError) or clock() >= deadline:
+                    self._failure = describe(error)
+        return done
 
 
 class Reply:
@@ -58,8 +82,8 @@ class Reply:
     """
 
     def __init__(self, sock: socket.socket, release: Callable[[bool], None]) -> None:
-        self._file, self._release = io.BufferedReader(_WakefulSocket(sock)), release
-        self._pid = os.getpid()
+        self._input, self._release = _Input(sock), release
+        self._pid, self._closed = os.getpid(), False
         version, self.status, self.headers = self._head()
         self._chunked, self.length = self._framing()
         self.delimited = self._chunked or self.length is not None
@@ -68,15 +92,9 @@ class Reply:
         wish = self.headers.get("connection", "").lower()
         self._lasting = "keep-alive" in wish if version == "0" else "close" not in wish
 
-    def _line(self) -> str:
-        line = self._file.readline(LONGEST_LINE)
-        if not line.endswith(b"\n"):
-            raise _garbled() if len(line) == LONGEST_LINE else Setback("the reply ended early")
-        return line.decode("latin-1").rstrip("\r\n")
-
     def _head(self) -> tuple[str, int, dict[str, str]]:
         for _ in range(MOST_LINES):
-            if not (found := _STATUS.fullmatch(self._line())):
+            if not (found := _STATUS.fullmatch(self._input.line())):
                 break
             status, headers = int(found[2]), self._headers()
             # Interim replies, such as 103, come before the real one.
@@ -87,7 +105,7 @@ class Reply:
     def _headers(self) -> dict[str, str]:
         headers, name = dict[str, str](), ""
         for _ in range(MOST_LINES):
-            if not (line := self._line()):
+            if not (line := self._input.line()):
                 return headers
             if name and line[0] in " \t":
                 headers[name] = f"{headers[name]} {line.strip()}".strip()
@@ -112,7 +130,8 @@ class Reply:
         raise _garbled()
 
     def _next_chunk(self) -> None:
-        if (self._begun and self._line()) or not (found := _CHUNK.fullmatch(self._line())):
+        overlong = self._begun and self._input.line()
+        if overlong or not (found := _CHUNK.fullmatch(self._input.line())):
             raise _garbled()
         self._left, self._begun = int(found[1], 16), True
         if not self._left:
@@ -120,16 +139,16 @@ class Reply:
             self._chunked = False
 
     def readinto(self, buffer: memoryview) -> int:
-        """Read what has arrived, which is nothing only at the end of the body."""
+        """Read some bytes, or none at the end of the body."""
         if self._pid != os.getpid():
             raise Setback("the connection belongs to the parent process")
         if self._chunked and not self._left:
             self._next_chunk()
         if self._left is None:
-            return self._file.readinto1(buffer)
+            return self._input.readinto(buffer)
         if not self._left:
             return 0
-        if not (count := self._file.readinto1(buffer[: self._left])):
+        if not (count := self._input.readinto(buffer[: self._left])):
             raise Setback("the reply ended early")
         self._left -= count
         return count
@@ -143,9 +162,8 @@ class Reply:
         return bytes(data)
 
     def close(self) -> None:
-        if not self._file.closed:
-            self._file.close()
-            whole = self._left == 0 and not self._chunked
+        if not self._closed:
+            self._closed, whole = True, self._left == 0 and not self._chunked
             self._release(whole and self._lasting and self._pid == os.getpid())
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from fastload._io.remote import waiting
 from fastload._io.remote.connections import host_of
 from fastload._io.remote.waiting import Setback
 from fastload._io.remote.wire import Reply, request
@@ -98,6 +99,26 @@ def test_garbled_reply_is_refused_without_being_quoted(data):
 def test_endless_head_is_refused(start, again):
     with pytest.raises(Setback, match="not valid HTTP"):
         reply_to(itertools.chain(start, itertools.cycle(again)))
+
+
+def test_bytes_before_a_reset_are_given_before_the_error():
+    def arriving():
+        yield from OK + FIVE + b"\r\nhel"
+        raise ConnectionResetError("hush")
+
+    reply, buffer = reply_to(arriving(), 1)[0], memoryview(bytearray(5))
+    assert buffer[: reply.readinto(buffer)] == b"hel"
+    with pytest.raises(Setback, match=r"broke off: ConnectionResetError$"):
+        reply.readinto(buffer)
+
+
+def test_body_that_trickles_in_can_be_interrupted(monkeypatch):
+    reply, _ = reply_to(itertools.chain(OK + b"\r\n", itertools.repeat(0)), 1)
+    calls = iter(range(3))
+    monkeypatch.setattr(waiting, "TICK", -1)
+    monkeypatch.setattr(waiting, "checkpoint", lambda: next(calls))
+    with pytest.raises(StopIteration):
+        reply.read(100)
 
 
 def test_status_that_has_no_body_waits_for_none():
