@@ -91,8 +91,10 @@ class Epoch(NamedTuple):
         overlap = any(each.remote for each in tables) and not any(each.packed() for each in tables)
         depth, edges = (DEPTH, source.edges()) if overlap else (1, np.zeros(1, np.int64))
         count = self._steps_within(REMOTE_SIZE if overlap else IN_ORDER_SIZE)
-        recycler = _REMOTE_WINDOWS if overlap else Recycler(depth + 1)
-        context = Context(Budget(0), 1, recycler, forward=forward, whole_reads=overlap)
+        if overlap:
+            context = Context(Budget(0), 1, _REMOTE_WINDOWS, whole_reads=True)
+        else:
+            context = Context(Budget(0), 1, Recycler(depth + 1), forward=forward)
         # A sweep of no records still has a step.
         end = min(self.starts[-1] + stride, max(1, source.index()))
 

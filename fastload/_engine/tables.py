@@ -120,22 +120,21 @@ class Table(RowSource):
 
     def native(self) -> list[Origin] | None:
         """The origins, if every shard has one by now."""
-        if self.origins is None:
-            origins = self._origins()
-            self.origins = None if None in origins else origins
+        if self.origins is None and all(map(_origin_of, self.sources)):
+            self.origins = [*map(_origin_of, self.sources)]
         return self.origins
-
-    def _origins(self) -> list[Any]:
-        return [getattr(each.unpacked or each, "origin", None) for each in self.sources]
 
     def reach(self, shards: int | Int64s, forward: Forward | None) -> list[Any] | None:
         """Unpack any of these shards that need it. Return the origins, if each of them has one."""
         if self.native():
             return self.origins
-        origins, wanted = self._origins(), np.unique(shards).tolist()
-        for k in () if forward and self.streams() else wanted:
-            origins[k] = self.seekable(k).origin
-        return origins if all(origins[k] for k in wanted) else None
+        wanted = np.unique(shards).tolist()
+        if not (forward and self.streams()):
+            for k in wanted:
+                self.seekable(k)
+        # A remote table may have thousands of shards, and each of its reads comes here.
+        reached = all(_origin_of(self.sources[k]) for k in wanted)
+        return [*map(_origin_of, self.sources)] if reached else None
 
     def seekable(self, shard: int, limit: int | None = None) -> Seekable:
         """The shard's source, or for a stream, a copy that is made on first use."""
@@ -192,3 +191,7 @@ class Table(RowSource):
     def close(self) -> None:
         for each in self.sources:
             each.close()
+
+
+def _origin_of(source: ByteSource) -> Any:
+    return getattr(source.unpacked or source, "origin", None)
