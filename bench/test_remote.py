@@ -24,25 +24,37 @@ from inputs import Inputs
 
 BATCH, SHARDS, PEER_THREADS = 256, 32, (8, 16)
 SERVE = """
-import sys
+import ssl, sys
 from faulty_server import FaultyServer
-with FaultyServer(sys.argv[1], latency=0.03) as server:
+tls = None
+for certificate in sys.argv[2:]:
+    (tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)).load_cert_chain(certificate)
+with FaultyServer(sys.argv[1], latency=0.03, tls=tls) as server:
     print(server.url, flush=True)
     sys.stdin.read()
 """
 
 
 @pytest.fixture
-def s3(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Any]:
-    """An s3fs file system, with the empty bucket `b`."""
+def s3(
+    request: pytest.FixtureRequest, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Any]:
+    """An s3fs file system, with the empty bucket `b`. Its parameter may ask for "https"."""
     s3fs = pytest.importorskip("s3fs")
     (tmp_path / "b").mkdir()
     command, folder = [sys.executable, "-c", SERVE, tmp_path], Path(faulty_server.__file__).parent
+    if secure := getattr(request, "param", "http") == "https":
+        authority = pytest.importorskip("trustme").CA()
+        authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+        command.append(tmp_path / "server.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(command[-1])
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, text=True) as server:  # type: ignore[arg-type]
         assert server.stdout
         url = server.stdout.readline().strip()
         faulty_server.isolate_aws(monkeypatch, url)
+        if secure:
+            monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "authority.pem"))
         pool = {"max_pool_connections": max(PEER_THREADS)}
         yield s3fs.S3FileSystem(endpoint_url=url, config_kwargs=pool, skip_instance_cache=True)
 
@@ -71,6 +83,7 @@ def peers(name: str, peer: Callable[[Shards], Any]) -> Contenders:
     }
 
 
+@pytest.mark.parametrize("s3", ["http", "https"], indirect=True)
 def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path: Path) -> None:
     rng, rows = np.random.default_rng(0), inputs.size(4096)
     shards = 4 if inputs.shrink > 1 else SHARDS
@@ -82,12 +95,13 @@ def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path
             array = np.load(file)
             yield from (array[at : at + BATCH] for at in range(0, len(array), BATCH))
 
+    secure = s3.endpoint_url.startswith("https")
     contest.rounds = contest.rounds or 3
     contest.compare(
-        f"An epoch of {shards} npy shards from S3, 30 ms a request",
+        f"An epoch of {shards} npy shards from S3{' over TLS' * secure}, 30 ms a request",
         lambda: iter(fl.open("s3://b/*.npy").batches(BATCH)),
         peers("np.load", peer),
-        target=2,
+        target=None if secure else 2,
     )
 
 

@@ -14,6 +14,7 @@ import os
 import re
 import select
 import socket
+import ssl
 import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -216,6 +217,11 @@ class _Handler(BaseHTTPRequestHandler):
     def write(self, body):
         if not isinstance(body, range):
             self.wfile.write(body)
+        elif isinstance(self.connection, ssl.SSLSocket):
+            # Over TLS, `sendfile` sends records of half the usual size.
+            self.file.seek(body.start)
+            for start in body[:: 1 << 20]:
+                self.wfile.write(self.file.read(min(1 << 20, body.stop - start)))
         elif body:
             # In a benchmark the server shares its client's cores, so it copies nothing itself.
             self.file.seek(body.start)
