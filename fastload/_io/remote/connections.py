@@ -89,6 +89,7 @@ class Connections:
                 connection.close()
 
         try:
+            # A request is far smaller than an idle socket's buffer, so this never has to wait.
             connection.sock.sendall(message)
             return Reply(connection.sock, release)
         except BaseException:
@@ -113,7 +114,7 @@ class Connections:
             connection = HTTPConnection(host, port)
         connection.timeout = waiting.TIMEOUT
         waiting.aside(connection.connect, discard=connection.close)
-        connection.sock.settimeout(waiting.TICK)
+        connection.sock.setblocking(False)
         return connection
 
 

@@ -8,8 +8,10 @@ broken body has arrived.
 import os
 import re
 import socket
+import ssl
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from fastload._io.remote import waiting
 from fastload._io.remote.secrets import describe
@@ -17,7 +19,8 @@ from fastload._io.remote.waiting import Setback
 
 LONGEST_LINE, MOST_LINES = 1 << 16, 256
 
-_STATUS = re.compile(r"HTTP/1\.([01]) +(\d{3})( .*)?", re.ASCII)
+_STATUS = re.compile(r"HTTP/1\.([01]) +(\d{3})(\s.*)?", re.ASCII)
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CONTROL = re.compile(r"[\0\r\n]")
 _CHUNK = re.compile(r"([0-9a-fA-F]{1,16})[ \t]*(;.*)?")
 
@@ -30,7 +33,11 @@ def request(target: str, headers: Mapping[str, str]) -> bytes:
 
 
 class _Input:
-    """What a socket receives. The socket's short timeout lets a wait call the checkpoint."""
+    """What a non-blocking socket receives.
+
+    A socket's timeout wouldn't do. A signal handler may raise the same error just after some bytes
+    have come, and reading on would then put the rest in their place.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket, self._unread = sock, bytearray()
@@ -55,24 +62,38 @@ class _Input:
         return count or self._receive(buffer, len(buffer))
 
     def _receive(self, buffer: memoryview, enough: int) -> int:
-        """Receive for a tick, or until something comes. What precedes a failure is given first."""
+        """Return a count of bytes, once there are `enough` or a tick has passed, or 0 at the end.
+
+        The bytes that precede a failure are given first.
+        """
         done, receive, clock = 0, self._socket.recv_into, time.monotonic
         deadline = clock() + waiting.TIMEOUT
         while not done:
-            if self._failure:
-                raise Setback(f"the reply broke off: {self._failure}")
+            if self._failure or clock() > deadline:
+                raise Setback(f"the reply broke off: {self._failure or 'the server is silent'}")
             waiting.checkpoint()
             tick = clock() + waiting.TICK
-            try:
-                # TLS gives 16 KiB at a time, so this loop is kept bare.
-                while count := receive(buffer[done:]):
-                    if (done := done + count) >= enough or clock() > tick:
-                        break
-                return done
-            except OSError as error:
-                if not isinstance(error, TimeoutError) or clock() >= deadline:
+            # TLS gives 16 KiB at a time, so this loop is kept bare.
+            while done < enough and not self._failure:
+                try:
+                    if not (count := receive(buffer[done:])):
+                        return done
+                    done += count
+                except _NOT_YET:
+                    self._wait(max(0, tick - clock()))
+                except OSError as error:
+                    # One without a number comes from a signal handler, such as an alarm's.
+                    if error.errno is None:
+                        raise
                     self._failure = describe(error)
+                if clock() >= tick:
+                    break
         return done
+
+    def _wait(self, seconds: float) -> None:
+        from urllib3.util import wait_for_read
+
+        wait_for_read(self._socket, seconds)
 
 
 class Reply:
@@ -112,21 +133,21 @@ class Reply:
                 continue
             name, _, value = line.partition(":")
             name, value = name.rstrip().lower(), value.strip(" \t")
-            # A proxy may repeat a header. Two lengths that differ make a list, which is refused.
+            # A proxy may repeat a header. Values that differ make a list.
             if headers.setdefault(name, value) != value:
                 headers[name] += f", {value}"
         raise _garbled()
 
     def _framing(self) -> tuple[bool, int | None]:
         """Whether the body comes in chunks, and otherwise its length."""
-        coding = self.headers.get("transfer-encoding", "identity").lower()
+        coding = _sole(self.headers.get("transfer-encoding", "").lower()) or "identity"
         length = self.headers.get("content-length")
         if self.status in (204, 304):
             return False, 0
         if coding == "chunked" or (coding == "identity" and length is None):
             return coding == "chunked", None
-        if coding == "identity" and length and length.isdecimal() and len(length) < 20:
-            return False, int(length)
+        if coding == "identity" and (found := re.fullmatch("[0-9]{1,19}", _sole(length or ""))):
+            return False, int(found[0])
         raise _garbled()
 
     def _next_chunk(self) -> None:
@@ -135,8 +156,11 @@ class Reply:
             raise _garbled()
         self._left, self._begun = int(found[1], 16), True
         if not self._left:
-            self._headers()
-            self._chunked = False
+            # The body is whole, even if the server hangs up before the lines that should follow.
+            self._chunked, lasting, self._lasting = False, self._lasting, False
+            with suppress(Setback):
+                self._headers()
+                self._lasting = lasting
 
     def readinto(self, buffer: memoryview) -> int:
         """Read some bytes, or none at the end of the body."""
@@ -165,6 +189,11 @@ class Reply:
         if not self._closed:
             self._closed, whole = True, self._left == 0 and not self._chunked
             self._release(whole and self._lasting and self._pid == os.getpid())
+
+
+def _sole(value: str) -> str:
+    """A header's value without repeats, so that "5, 5" is "5"."""
+    return ",".join({each.strip() for each in value.split(",")})
 
 
 def _garbled() -> Setback:

@@ -1,6 +1,7 @@
 """Reads from a web server end in the right bytes or a clear error."""
 
 import base64
+import errno
 import os
 import pickle
 import socket
@@ -257,6 +258,25 @@ def test_checkpoint_ends_a_wait_and_later_reads_are_right(server, data, x, fault
     assert len(server.requests) == 2
     assert read(x, 2000, 3000) == data[2000:3000]
     assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), TimeoutError(errno.ETIMEDOUT, "late")])
+def test_alarm_just_after_bytes_have_come_never_shifts_the_rest(data, x, error, monkeypatch):
+    receive, alarms = socket.socket.recv_into, [error]
+
+    def interrupted(sock, buffer):
+        count = receive(sock, buffer)
+        if len(buffer) > 100_000 and alarms:
+            raise alarms.pop()
+        return count
+
+    monkeypatch.setattr(socket.socket, "recv_into", interrupted)
+    # An error with a number can't be told from the socket's own, so the read is resumed.
+    if not error.errno:
+        with pytest.raises(TimeoutError):
+            read(x, 0, len(data))
+    assert read(x, 0, len(data)) == data
+    assert alarms == []
 
 
 def test_checkpoint_ends_a_handshake_that_gets_no_answer(server, monkeypatch):

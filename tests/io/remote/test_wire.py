@@ -1,5 +1,6 @@
 """Replies that are written by hand are read as `http.client` reads them, or are refused."""
 
+import errno
 import http.client
 import io
 import itertools
@@ -73,7 +74,8 @@ def test_reply_is_read_as_http_client_reads_it(data, step):
 
 @pytest.mark.parametrize("data", LASTING)
 def test_reply_that_is_cut_anywhere_is_noticed(data):
-    for size in range(len(data)):
+    # A body in chunks is whole once the empty one has come.
+    for size in range(data.find(b"\n0\r\n") + 4 if b"Chunked" in data else len(data)):
         with pytest.raises(Setback, match="ended early"):
             reply_to(data[:size])[0].read(100)
 
@@ -84,6 +86,21 @@ def test_connection_with_some_of_a_body_left_is_not_used_again(data):
     assert reply.read(2) == b"he"
     reply.close()
     assert released == [False]
+
+
+@pytest.mark.parametrize(
+    ("data", "reusable"),
+    [
+        (b"HTTP/1.1 200\tOK\r\nContent-Length: 5, 5\r\nTransfer-Encoding:\r\n\r\nhello", True),
+        (CHUNKED + b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n", True),
+        (CHUNKED + b"\r\n5\r\nhello\r\n0\r\n", False),
+    ],
+)
+def test_sloppy_reply_that_leaves_no_doubt_is_read(data, reusable):
+    reply, released = reply_to(data)
+    assert (reply.delimited, reply.read(100)) == (True, b"hello")
+    reply.close()
+    assert released == [reusable]
 
 
 @pytest.mark.parametrize("data", GARBLED.values(), ids=GARBLED)
@@ -104,7 +121,7 @@ def test_endless_head_is_refused(start, again):
 def test_bytes_before_a_reset_are_given_before_the_error():
     def arriving():
         yield from OK + FIVE + b"\r\nhel"
-        raise ConnectionResetError("hush")
+        raise ConnectionResetError(errno.ECONNRESET, "hush")
 
     reply, buffer = reply_to(arriving(), 1)[0], memoryview(bytearray(5))
     assert buffer[: reply.readinto(buffer)] == b"hel"
