@@ -66,6 +66,8 @@ class S3Store(HttpStore):
         bucket, _, key = url.partition("://")[2].partition("/")
         hint = self._regions.get(bucket)
         base, region = self._endpoints.get(hint) or self._ask(partial(self._find_endpoint, hint))
+        if parse(base) is None:
+            raise Setback("the AWS endpoint must be an http:// or https:// URL", retry=False)
         # Amazon wants the bucket in the host name, where its certificate allows that.
         amazon = re.fullmatch(r"https://(s3[\w.-]*\.amazonaws\.com)", base)
         if amazon and re.fullmatch(r"[a-z0-9-]+", bucket):

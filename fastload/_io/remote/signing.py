@@ -12,11 +12,12 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from fastload._io.remote.connections import host_of
+from fastload._io.remote.waiting import Setback
 
 _SCHEME = "AWS4-HMAC-SHA256"
 _NO_BODY = hashlib.sha256().hexdigest()
 # Services want these signed. Proxies may change the others.
-_SIGNED = ("Host", "Content-", "X-")
+_SIGNED = ("Host", "Content-", "X-Amz-", "X-Goog-")
 
 
 class AccessKeys(Protocol):
@@ -27,6 +28,8 @@ class AccessKeys(Protocol):
 
 def signed(url: str, headers: Mapping[str, str], keys: AccessKeys, region: str) -> dict[str, str]:
     """`headers`, whose names are in title case, with a signature. `url` is percent-encoded."""
+    if not f"{keys.access_key}{keys.secret_key}{keys.token}".isascii():
+        raise Setback("an AWS key or token is not ASCII text", PermissionError, retry=False)
     parts, now = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     sent = {**headers, "Host": host_of(parts), "X-Amz-Date": now, "X-Amz-Content-Sha256": _NO_BODY}
     if keys.token:

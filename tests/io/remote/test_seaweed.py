@@ -47,7 +47,7 @@ def test_awkward_keys_are_signed_listed_and_read(s3, bucket):
         s3.put_object(Bucket=bucket, Key=key, Body=key.encode())
     s3.put_object(Bucket=bucket, Key="marker/")
     root = f"s3://{bucket}/"
-    store = store_for(root, {"headers": {"X-Mine": "signed too"}})
+    store = store_for(root, {"headers": {"X-Amz-Mine": "signed too"}})
     found = {entry.url: store.object(*entry).head(100) for entry in store.list(root, True)}
     assert found == {root + key: key.encode() for key in keys}
     assert [entry.url for entry in store.glob(root + "d */e+*/?")] == [root + keys[-1]]

@@ -9,7 +9,7 @@ from fastload._io.remote import store_for
 
 auth = pytest.importorskip("botocore.auth")
 KEYS = ["x", "a b+c", "100%25", "é/中", "q?x#y", "~!$&'()*,;=:@", "a//b/../c/."]
-HEADERS = {"x-amz-request-payer": " two  spaces ", "X-Amz-A": "1", "x-amz-a-b": "", "Via": "me"}
+HEADERS = {"x-amz-c": " two  spaces ", "X-Amz-A": "1", "x-amz-a-b": "", "X-Amzn-Trace-Id": "1"}
 
 
 def assert_signed(server, request, token, region):
@@ -49,3 +49,17 @@ def test_reads_and_listings_are_signed_as_botocore_signs_them(server, data, toke
     assert len(server.requests) == 2 + 2 * len(KEYS)
     for request in server.requests:
         assert_signed(server, request, token, region)
+
+
+@pytest.mark.parametrize("name", ["key", "secret", "token"])
+@pytest.mark.parametrize("value", ["hush\udcff", "hush\u4e2d"])
+def test_key_that_is_not_ascii_is_refused_without_being_quoted(server, data, name, value, fails):
+    store = store_for("s3://b", {"key": "k", "secret": "s", name: value})
+    fails(PermissionError, "not ASCII", store.object("s3://b/x").head, 1)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("endpoint", ["htp://127.0.0.1:1", "http://127.0.0.1:99999"])
+def test_endpoint_from_the_environment_must_be_a_web_address(server, endpoint, monkeypatch, fails):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    fails(OSError, "endpoint must be an http", store_for("s3://b").object("s3://b/x").head, 1)
