@@ -5,7 +5,7 @@ shuffle. Whichever it is, the records are then decoded and placed as if they cam
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -38,12 +38,12 @@ class Held:
     def __init__(self, table: "Table", spans: Spans, context: Context, keep: bool = False) -> None:
         gap = 0 if keep else getattr(table.sources[0], "widest_gap", 4096)
         self.inventory = Inventory(spans, gap)
-        shards, starts, stops, _ = left = self.inventory.spans
+        shards, starts, stops, _ = placed = self.inventory.spans
         data = (context.recycler or Recycler(0)).allocate((self.inventory.size,), BYTE)
         self.origin = Origin(data)
         if origins := table.origins or table.reach(shards, context.forward):
             threads = (context.threads or 1) if len(data) >= SMALL_JOB else 1
-            parts = [*_shared_out(left, threads)]
+            parts = [*_shared_out(placed, threads)]
             targets: Targets = {None: data}
             for_each(parts, lambda part, _: gather([BYTEWISE], targets, origins, part), len(parts))
             return
@@ -51,8 +51,8 @@ class Held:
             shards, owners = np.unique(shards, return_inverse=True)
             sources = [*map(table.seekable, shards.tolist())]
             owners, *rest = copy_from_segments(sources, owners, starts, stops, data)
-            left = np.array([shards[owners], *rest])
-        reads = [*_reads(table, left, data.data, context)]
+            placed = np.array([shards[owners], *rest])
+        reads = [*_reads(table, placed, data.data, context)]
         threads = min(len(reads), max((source.in_flight for source, *_ in reads), default=1))
         for_each(reads, lambda read, _: read[0].read_at(*read[1:]), threads)
 
@@ -93,23 +93,27 @@ def hold(
 
     A table that can't say where some of its rows lie gets None, and is read as it is asked.
     """
-    found: dict[Table, list[Any]] = {}
+    found: dict[Table, list[Spans]] = {}
+    unheld: dict[Table, Held | None] = {}
     asked = [(source, rows)]
     for each, some in asked:
         asked += each.asks(some)
         for table in () if each.parents else each.tables():
-            if len(some) and not table.in_memory():
-                found.setdefault(table, []).append(table.spans(some))
-    return {
-        table: None
-        if any(each is None for each in spans)
-        else Held(table, np.concatenate(spans, 1), context, keep)
-        for table, spans in found.items()
+            if not len(some) or table.in_memory():
+                continue
+            if (spans := table.spans(some)) is None:
+                unheld[table] = None
+            else:
+                found.setdefault(table, []).append(spans)
+    return unheld | {
+        table: Held(table, np.concatenate(several, 1), context, keep)
+        for table, several in found.items()
+        if table not in unheld
     }
 
 
 class Forward:
-    """Reads ascending ranges of streams, without uninventory them. One thread uses it at a time."""
+    """Reads ascending ranges of streams, without unpacking them. One thread uses it at a time."""
 
     def __init__(self) -> None:
         self.tapes: dict[Table, tuple[int, Tape]] = {}

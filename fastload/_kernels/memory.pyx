@@ -22,9 +22,9 @@ cdef enum:
 
 @cython.final
 cdef class Recycler:
-    """Keeps up to `most` free blocks of each size, and any `limit` on their bytes in all.
+    """Keeps up to `most` free blocks of each size. Threads may share it.
 
-    Threads may share it.
+    A `limit` other than 0 bounds the bytes of all the free blocks.
     """
 
     cdef Py_ssize_t most
