@@ -5,7 +5,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -23,6 +22,7 @@ from fastload._io.machine import default_threads
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
 from fastload._values.arrays import whole_number
+from fastload._values.lazy import lazy
 from fastload._values.types import Shuffle
 from fastload._values.warn import warn
 
@@ -128,16 +128,16 @@ class Batches:
     def _find_ranks(self) -> None:
         """Called whenever the ranks are about to matter, for a subclass that learns them late."""
 
-    @cached_property
+    @lazy
     def _length(self) -> int:
         # Counting may mean reading the files, so it waits until the number is needed.
         return len(self._dataset)
 
-    @cached_property
+    @lazy
     def _run_length(self) -> int:
         return run_length(self._dataset._source, self._world_size)
 
-    @cached_property
+    @lazy
     def _spelling(self) -> str:
         return self._dataset._source.spelling()
 

@@ -1,7 +1,6 @@
 """What `Batches` needs of a dataset, so that neither of their modules has to import the other."""
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 from fastload._engine.fetch import Held
@@ -11,6 +10,7 @@ from fastload._engine.rows import Context, Rows, RowSource, Targets, take
 from fastload._engine.tables import Table
 from fastload._engine.variable import VariableTable
 from fastload._kernels.memory import Recycler
+from fastload._values.lazy import lazy
 
 
 class Readable:
@@ -25,7 +25,7 @@ class Readable:
     _path: str | None
     _closed = False
 
-    @cached_property
+    @lazy
     def _source(self) -> RowSource:
         assert self._unscanned
         self._unscanned.index()

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from fastload._kernels.origin import os_error
 from fastload._kernels.paths import CHANGED_SIZE, NOT_A_FILE, WIDE_PATHS, Paths
 from fastload._values.arrays import BYTE, Int64s, offsets_of
 from fastload._values.errors import ChangedError, FormatError
+from fastload._values.lazy import lazy
 from fastload._values.ragged import Strings
 
 # A thread takes this many files between visits to Python.
@@ -45,7 +45,7 @@ class Listing:
         text = name.decode("utf-16-le", "surrogatepass") if WIDE_PATHS else os.fsdecode(name)
         return os.path.join(self.path, text[:-1])
 
-    @cached_property
+    @lazy
     def mean_size(self) -> int:
         count = len(self.offsets) - 1
         rows = np.arange(0, count, 1 + count // SAMPLES, dtype=np.int64)

@@ -7,12 +7,12 @@ that still reads the old ones is left alone.
 import os
 import time
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fastload._io.local import copy_of
 from fastload._io.machine import cache_home
 from fastload._io.source import ByteSource, Region, Seekable
+from fastload._values.lazy import lazy
 
 if TYPE_CHECKING:
     from fastload._io.cache_folder import CacheEntry, CacheFolder
@@ -35,18 +35,18 @@ class Cache:
         folder = folder or os.path.join(cache_home(), "fastload")
         self.folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
 
-    @cached_property
+    @lazy
     def entries(self) -> "CacheFolder":
         # Most programs never need the cache, and shouldn't wait for its imports.
         from fastload._io.cache_folder import CacheFolder
 
         return CacheFolder(self.folder)
 
-    @cached_property
+    @lazy
     def _segments(self) -> "CacheFolder":
         return type(self.entries)(self.folder, SEGMENTS_SHARE)
 
-    @cached_property
+    @lazy
     def pinned(self) -> set["CacheEntry"]:
         return set()
 

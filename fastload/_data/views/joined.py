@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastload._engine.joins import Chain
 from fastload._engine.rows import RowSource
 from fastload._kernels.mixture import draw
 from fastload._values.arrays import Int64s
+from fastload._values.lazy import lazy
 
 # The first word of the key of each pass over a source. It can never change.
 MIX = int.from_bytes(b"mix")
@@ -25,7 +25,7 @@ class Concat(Chain):
         super().__init__(parents)
         self.index()
 
-    @cached_property
+    @lazy
     def _spelling(self) -> str:
         return self.spelled("concat", *(parent.index() for parent in self.parents))
 

@@ -1,7 +1,6 @@
 """Views whose every record is one record of their parent."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from hashlib import sha256
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastload._engine.rows import Context, Places, Rows, RowSource, Runs, Target
 from fastload._engine.schema import Columns
 from fastload._kernels.permute import permute
 from fastload._values.arrays import Int64s
+from fastload._values.lazy import lazy
 
 # The first word of the key, which keeps the order apart from those of epochs. It can never change.
 SHUFFLED = int.from_bytes(b"shuffled")
@@ -98,7 +98,7 @@ class Picked(Mapped):
     def rows_for(self, rows: Int64s) -> Int64s:
         return self.rows.take(rows)
 
-    @cached_property
+    @lazy
     def digest(self) -> str:
         return sha256(self.rows.astype("<i8", copy=False).data).hexdigest()[:16]
 

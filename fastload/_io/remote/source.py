@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -15,6 +15,7 @@ from fastload._io.unpack import unpack
 from fastload._kernels.executor import for_each
 from fastload._kernels.tfrecord import crc32c
 from fastload._values.errors import ChangedError, FormatError
+from fastload._values.lazy import lazy
 
 # The request that opens an object fetches this much, which serves to tell its format.
 FIRST_READ = 8 << 10
@@ -44,7 +45,7 @@ class Url(str):
         """What messages call it. It holds no secret, and ends in the file's suffix."""
         return re.sub(r"\?[0-9a-f]{16}\Z", "", public_name(self))
 
-    @cached_property
+    @lazy
     def store(self) -> ObjectStore:
         return store_for(self, self.options)
 
