@@ -96,8 +96,11 @@ SHRINKING = """
         whole.tofile("rows.bin")
         ds = fl.open("rows.bin", format=fl.Layout(("<u8", 16)), convert={convert}, mmap={mmap})
         rows = rng.integers(len(whole), size=8000)
-        thread = threading.Thread(target=shrink, args=(rng.random() / 500, rng.integers(1 << 20)))
-        ds[rows]
+        start = time.perf_counter()
+        assert (ds[rows][:, ::15] == whole[rows, ::15]).all()
+        # The cut comes within a few gathers, however slow a sanitizer or a busy machine makes them.
+        delay = 3 * rng.random() * (time.perf_counter() - start)
+        thread = threading.Thread(target=shrink, args=(delay, rng.integers(1 << 20)))
         thread.start()
         try:
             while True:

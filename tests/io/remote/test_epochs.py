@@ -170,7 +170,9 @@ def test_replaced_object_is_an_error_in_a_run_and_read_anew_in_the_next(server):
 
 
 RANK = """
-import sys, fastload
+import signal, sys, fastload
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 batches = fastload.open(sys.argv[1]).batches(10, shuffle=True)
 print(sum(len(batch["id"] if type(batch) is dict else batch) for batch in batches))
 """
