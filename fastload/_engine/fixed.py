@@ -110,10 +110,11 @@ class FixedTable(Table):
                 shard.count = extent.survey(shard, STRICT, self.settings)[0][1]
             elif shard.count is None:
                 shard.count = extent.measure(shard, self.seekable(k).size, STRICT)
-        starts = self.set_counts([shard.count or 0 for shard in self.shards])
+        starts = self.starts_of([shard.count or 0 for shard in self.shards])
         offsets = np.array([shard.offset for shard in self.shards], np.int64)
         self.records = Locator(starts, offsets, min(self.record.stride, 1 << 62))
-        return int(starts[-1])
+        self.count = int(starts[-1])
+        return self.count
 
     def record_size(self) -> int:
         return sum([column.least_size for column in self.columns.values()])

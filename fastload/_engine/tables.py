@@ -169,12 +169,11 @@ class Table(RowSource):
         size = sum(self.sizes_on_disk()) * (4 if self.streams() else 1)
         return self.settings.threads_for(size if size > TINY_FILE * len(self.sources) else 0)
 
-    def set_counts(self, counts: Sequence[int]) -> Int64s:
+    def starts_of(self, counts: Sequence[int]) -> Int64s:
         """Return the row at which each shard starts, then the total."""
         starts = [0, *accumulate(counts)]
         if starts[-1] >= 1 << 63:
             raise self.sources[0].error(f"a count of {starts[-1]:,} records can't be right.")
-        self.count = starts[-1]
         return np.array(starts, np.int64)
 
     def shard_of(self, row: int) -> tuple[int, int]:

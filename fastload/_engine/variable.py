@@ -112,9 +112,11 @@ class VariableTable(Table):
             self.losses[:] = [scan.losses for scan in self.scans]
             offsets, counts = [s.offsets for s in self.scans], [s.count for s in self.scans]
             self.mean_size = max(1, sum(int(each[-1]) for each in offsets) // max(1, sum(counts)))
-            starts = self.set_counts(counts)
+            starts = self.starts_of(counts)
             if not self.settings.verifying:
                 self.records = Locator(starts, tables=offsets)
+            # This comes last, since other threads take it to mean that the index is whole.
+            self.count = int(starts[-1])
         return super().index()
 
     def record_size(self) -> int:

@@ -10,12 +10,14 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import fastload as fl
 from fastload._cli import main
+from fastload._engine import variable
 from fastload._io import cache_folder
 from fastload._io.remote import waiting
 
@@ -217,6 +219,27 @@ def test_ctrl_c_ends_a_stalled_download_cleanly(server, cache, name):
         errors = process.communicate(timeout=15)[1]
     assert errors.endswith("KeyboardInterrupt\n")
     assert list(cache.rglob("*.partial")) == []
+
+
+def test_thread_that_comes_as_another_finishes_the_scan_finds_a_whole_index(server, monkeypatch):
+    ds = fl.open(RECORDS, format=fl.Example({"id": fl.Feature("i8")}))
+    locator, found = variable.Locator, []
+
+    def overtaken(*args, **options):
+        monkeypatch.setattr(variable, "Locator", locator)
+        with ThreadPoolExecutor(1) as other:
+            found.append(other.submit(lambda: ds[[70]]["id"].tolist()).result(30))
+        return locator(*args, **options)
+
+    monkeypatch.setattr(variable, "Locator", overtaken)
+    assert (len(ds), found) == (120, [[70]])
+
+
+def test_threads_that_start_together_share_one_scan(server):
+    ds = fl.open(RECORDS, format=fl.Example({"id": fl.Feature("i8")}))
+    with ThreadPoolExecutor(8) as pool:
+        assert [*pool.map(lambda row: ds[row]["id"], range(0, 120, 15))] == [*range(0, 120, 15)]
+    assert server.bytes_sent < 1.02 * SIZE
 
 
 def test_ranks_that_start_together_share_one_scan(server):
