@@ -11,7 +11,6 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from fastload._io.remote import waiting
 from fastload._io.remote.secrets import describe
@@ -156,11 +155,12 @@ class Reply:
             raise _garbled()
         self._left, self._begun = int(found[1], 16), True
         if not self._left:
-            # The body is whole, even if the server hangs up before the lines that should follow.
-            self._chunked, lasting, self._lasting = False, self._lasting, False
-            with suppress(Setback):
+            try:
                 self._headers()
-                self._lasting = lasting
+            except Setback:
+                # The body is whole, even if the server hangs up before the lines that follow it.
+                self._lasting = False
+            self._chunked = False
 
     def readinto(self, buffer: memoryview) -> int:
         """Read some bytes, or none at the end of the body."""
