@@ -19,14 +19,14 @@ test: $(VENV)/built $(VENV)/has-test
 # These take long, or start several processes, a server or a large framework.
 test-slow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "slow and not tensorflow" \
-		--ignore tests/io/remote $(ARGS)
+		--ignore tests/storage/remote $(ARGS)
 
 test-tensorflow: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
 	$(BIN)/python -m pytest -q -m tensorflow $(ARGS)
 
 # This starts SeaweedFS on 127.0.0.1, which micromamba installs the first time.
 test-remote: $(VENV)/built $(VENV)/has-test $(VENV)/has-frameworks
-	bash tests/io/remote/seaweed.sh $(BIN)/python -m pytest -q tests/io/remote $(ARGS)
+	bash tests/storage/remote/seaweed.sh $(BIN)/python -m pytest -q tests/storage/remote $(ARGS)
 
 lint: $(VENV)/built $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -22,7 +22,7 @@ from numpy.random import Generator
 
 import fastload as fl
 from contest import Contender, Contest
-from fastload._io.machine import default_threads
+from fastload._core.machine import default_threads
 from image_epochs import MEAN, SIZE, STD, Pair, summary
 from inputs import Inputs
 

@@ -20,8 +20,8 @@ if _typing.TYPE_CHECKING:
     from fastload._api.open import open
     from fastload._api.save import save
     from fastload._api.verify import Report, verify
-    from fastload._data.batches import Batches
-    from fastload._data.dataset import Dataset
+    from fastload._batching.batches import Batches
+    from fastload._dataset.dataset import Dataset
 
 __version__ = "0.2.0"
 __all__ = [
@@ -63,7 +63,8 @@ _ON_FIRST_USE = {
 }
 # Pickles of release 0.1.0 name these modules, which no longer exist.
 _RETIRED = """
-    _training _training.dataset _io.files _io.inputs _values.recycler _engine.descriptions
+    _io _engine _training _training.dataset _io.files _io.inputs _values.recycler
+    _io.cache _engine.descriptions _formats.example
     _engine.framed _engine.index _engine.losses _engine.memory _engine.reader _engine.recipes
     _engine.settings _engine.strided _engine.windows
 """

@@ -7,10 +7,11 @@ which are made again from the dataset, so any name that isn't listed here is sim
 from typing import Any
 
 from fastload import Dataset
-from fastload._data.dataset import opened_dataset
-from fastload._data.pickling import reopened_file
-from fastload._engine.options import Settings
-from fastload._io.source import Memory
+from fastload._core.options import Settings
+from fastload._core.source import Memory
+from fastload._dataset.dataset import opened_dataset
+from fastload._dataset.pickling import reopened_file
+from fastload._storage.cache.cache import Cache
 
 
 class Discarded:
@@ -35,6 +36,7 @@ def _file(location: str, path: str, stamps: tuple[int, int], mapped: bool) -> ob
 NAMES = {
     "_Recipe": ReleasedRecipe,
     "_reopened": _file,
+    "Cache": Cache,
     "Memory": Memory,
     "windows_of": Dataset.windows,
 }

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from fastload._api.load import load
+from fastload._core.source import Memory
 from fastload._formats.cifar_pickle import read_pickle
-from fastload._io.source import Memory
 from fastload._values import types
 from fastload._values.arrays import Array
 from fastload._values.convert import Convert
@@ -214,9 +214,9 @@ def _unarchived(path: Path, names: set[str]) -> dict[str, Any]:
     """The named members of a tar archive, in memory. Nothing is extracted to disk."""
     import tarfile
 
-    from fastload._io.compression import codec_of, inflate
-    from fastload._io.find import find_sources
-    from fastload._io.unpack import unpack
+    from fastload._storage.compression import codec_of, inflate
+    from fastload._storage.find import find_sources
+    from fastload._storage.unpack import unpack
 
     files: dict[str, Any] = {}
     source = find_sources(path)[0]
@@ -224,7 +224,7 @@ def _unarchived(path: Path, names: set[str]) -> dict[str, Any]:
     # tarfile would stop before the gzip checksum, so the archive is unpacked, and checked, first.
     plain = unpack(inflate(source, codec) if codec else source)
     try:
-        from fastload._io.archive import AsFile
+        from fastload._storage.archive import AsFile
 
         with tarfile.open(fileobj=AsFile(plain), mode="r:") as archive:
             for member in archive:

@@ -11,8 +11,8 @@ from typing import cast
 
 import numpy as np
 
-from fastload._engine.options import Budget
-from fastload._io.machine import memory_limit
+from fastload._core.machine import memory_limit
+from fastload._core.options import Budget
 from fastload._kernels import strings as kernel
 from fastload._kernels.tfrecord import masked_crc32c
 from fastload._values.arrays import BYTE, Bytes, Int64s, offsets_of, raw_bytes, whole_number

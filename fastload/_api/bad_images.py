@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from fastload._codecs.decoders import is_encoded
-from fastload._data.opening import open_source
-from fastload._data.planning import Opened
-from fastload._data.sweep import sweep
-from fastload._engine.fetch import Forward
-from fastload._engine.folders import FolderRows
-from fastload._engine.images import BadImage, ImageContext
-from fastload._engine.options import Budget, Settings
-from fastload._engine.rows import Context, RowSource, take
-from fastload._engine.schema import Name
+from fastload._batching.sweep import sweep
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, RowSource, take
+from fastload._core.schema import Name
+from fastload._core.source import ByteSource
+from fastload._core.stage import BadImage, ImageContext
+from fastload._dataset.opening import open_source
+from fastload._dataset.planning import Opened
 from fastload._formats.imagefolder import EXTENSIONS
-from fastload._io.source import ByteSource
+from fastload._stages.image.decoders import is_encoded
+from fastload._tables.fetch import Forward
+from fastload._tables.files import FolderRows
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastload._io.cache import Cache
+from fastload._storage.cache.cache import Cache
 from fastload._values import types
 
 

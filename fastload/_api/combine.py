@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fastload._data.dataset import Dataset, concatenation, mixture
+from fastload._dataset.dataset import Dataset, concatenation, mixture
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

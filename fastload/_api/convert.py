@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastload._api.save import save
-from fastload._data.opening import Resolved, all_sources, open_source, resolve
-from fastload._data.planning import Planned
-from fastload._data.sweep import sweep
-from fastload._engine.options import Settings
-from fastload._engine.rows import RowSource
+from fastload._batching.sweep import sweep
+from fastload._core.options import Settings
+from fastload._core.rows import RowSource
+from fastload._dataset.opening import Resolved, all_sources, open_source, resolve
+from fastload._dataset.planning import Planned
 from fastload._formats import FORMATS
 from fastload._formats.detect import describe, format_to_write
 from fastload._formats.format import Batch, Format
-from fastload._io.find import Folder
+from fastload._storage.find import Folder
 from fastload._values import types
 
 BATCH_SIZE = 4 << 20

@@ -6,25 +6,25 @@ from math import prod
 from typing import Any, NoReturn
 
 from fastload._api.head import start_of
-from fastload._data.empties import without_blanks
-from fastload._data.opening import first_source, open_description, open_source
-from fastload._data.planning import Opened
-from fastload._engine import extent
-from fastload._engine.damage import STRICT
-from fastload._engine.folders import FolderRows
-from fastload._engine.grouped import Documents
-from fastload._engine.options import Settings
-from fastload._engine.shards import Fixed, Unreadable, Variable
-from fastload._engine.tables import Table
+from fastload._core.damage import STRICT
+from fastload._core.options import Settings
+from fastload._core.source import ByteSource, Seekable
+from fastload._dataset.opening import first_source, open_description, open_source
+from fastload._dataset.planning import Opened
 from fastload._formats import FORMATS as KNOWN
 from fastload._formats import detect
-from fastload._formats.safetensors import Catalog
-from fastload._formats.safetensors_header import CODES
-from fastload._io.cache import Cache
-from fastload._io.find import Folder, find_sources
-from fastload._io.remote.find import with_options
-from fastload._io.remote.source import Remote
-from fastload._io.source import ByteSource, Seekable
+from fastload._formats.empties import without_blanks
+from fastload._formats.safetensors.files import Catalog
+from fastload._formats.safetensors.header import CODES
+from fastload._storage.cache.cache import Cache
+from fastload._storage.find import Folder, find_sources
+from fastload._storage.remote.find import with_options
+from fastload._storage.remote.source import Remote
+from fastload._tables import measuring as extent
+from fastload._tables.documents import Documents
+from fastload._tables.files import FolderRows
+from fastload._tables.shards import Fixed, Unreadable, Variable
+from fastload._tables.table import Table
 from fastload._values import types
 
 # Each format's name, and whether `save` can write it.

@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastload._engine.options import Settings
-from fastload._engine.plan import float_at_most, integer_range
+from fastload._core.conversion import float_at_most, integer_range
+from fastload._core.options import Settings
 from fastload._kernels import elements
 from fastload._kernels.executor import for_each
 from fastload._values.arrays import Array, DType, native, whole_number, writable_array

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastload._data.opening import first_source, open_description, open_source, readable
-from fastload._data.planning import Opened
-from fastload._engine import cutting, extent
-from fastload._engine.damage import STRICT
-from fastload._engine.options import Budget, Settings
-from fastload._engine.rows import Context, take
-from fastload._engine.shards import Description, Fixed, Variable
-from fastload._engine.variable import MOST_RECORDS
+from fastload._core.damage import STRICT
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, take
+from fastload._core.source import Memory
+from fastload._dataset.opening import first_source, open_description, open_source, readable
+from fastload._dataset.planning import Opened
 from fastload._formats import detect
-from fastload._io.find import Folder
-from fastload._io.source import Memory
+from fastload._storage.find import Folder
+from fastload._tables import cutting
+from fastload._tables import measuring as extent
+from fastload._tables.framed import MOST_RECORDS
+from fastload._tables.shards import Description, Fixed, Variable
 from fastload._values import types
 from fastload._values.arrays import whole_number
 

@@ -4,25 +4,25 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from fastload._data.arguments import by_field, checked_out, settled_fields, with_out
-from fastload._data.checkpoint import Checkpoint
-from fastload._data.fieldwise import FieldLoad, is_fieldwise
-from fastload._data.opening import all_sources, open_source, resolve
-from fastload._data.planning import Planned
-from fastload._data.slabs import forward_for
-from fastload._data.targets import require_usable
-from fastload._data.weights import CheckpointLoad
-from fastload._engine.images import ImageContext
-from fastload._engine.joins import equal_length
-from fastload._engine.options import Budget, Settings
-from fastload._engine.rows import Context, take
-from fastload._engine.schema import Columns
-from fastload._formats.example import WrongGuess
-from fastload._io.local import Allowance
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, take
+from fastload._core.schema import Columns
+from fastload._core.stage import ImageContext
+from fastload._dataset.arguments import by_field, checked_out, settled_fields, with_out
+from fastload._dataset.opening import all_sources, open_source, resolve
+from fastload._dataset.planning import Planned
+from fastload._formats.safetensors.checkpoint import Checkpoint
+from fastload._formats.tfrecord.example import WrongGuess
+from fastload._storage.local import Allowance
+from fastload._tables.joins import equal_length
 from fastload._values import types
 from fastload._values.arrays import select_rows
 from fastload._values.errors import FormatError, LimitError, let_go
 from fastload._values.slices import Slices
+from fastload._weights.checkpoints import CheckpointLoad
+from fastload._weights.fieldwise import FieldLoad, is_fieldwise
+from fastload._weights.subtensors import forward_for
+from fastload._weights.targets import require_usable
 
 
 def load(

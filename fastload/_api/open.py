@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
-from fastload._data.arguments import settled_fields
-from fastload._data.batches import Batches
-from fastload._data.dataset import Dataset, opened_dataset
-from fastload._data.opening import all_sources, resolve
-from fastload._engine.options import Settings
-from fastload._io.cache import Cache
+from fastload._batching.batches import Batches
+from fastload._core.options import Settings
+from fastload._dataset.arguments import settled_fields
+from fastload._dataset.dataset import Dataset, opened_dataset
+from fastload._dataset.opening import all_sources, resolve
+from fastload._storage.cache.cache import Cache
 from fastload._values import types
 from fastload._values.errors import FormatError, let_go
 

@@ -6,12 +6,12 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from fastload._data.dataset import Dataset
+from fastload._dataset.dataset import Dataset
 from fastload._formats.columns import signature_of
 from fastload._formats.detect import format_to_write
 from fastload._formats.format import Batch, Format
-from fastload._io.atomic import replacing
-from fastload._io.compression import (
+from fastload._storage.atomic import replacing
+from fastload._storage.compression import (
     OTHER_SUFFIXES,
     SUFFIXES,
     check_choice,

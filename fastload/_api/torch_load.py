@@ -6,10 +6,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from fastload._api import load as arrays
-from fastload._data.targets import TORCH_DEVICE
 from fastload._values import types
 from fastload._values.floats import is_float
 from fastload._values.tensors import tensor_of, torch_module
+from fastload._weights.targets import TORCH_DEVICE
 
 __all__ = ["load"]
 

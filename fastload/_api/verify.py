@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from fastload._api.bad_images import bad_images, read_through
-from fastload._data.empties import without_blanks
-from fastload._data.opening import (
+from fastload._core.damage import Losses
+from fastload._core.options import Settings
+from fastload._core.source import ByteSource
+from fastload._dataset.opening import (
     Resolved,
     all_sources,
     first_source,
@@ -14,16 +16,14 @@ from fastload._data.opening import (
     open_source,
     resolve,
 )
-from fastload._engine.damage import Losses
-from fastload._engine.fixed import FixedTable
-from fastload._engine.grouped import Documents, Grouped
-from fastload._engine.options import Settings
-from fastload._engine.shards import Description, Unreadable, Variable
-from fastload._engine.variable import VariableTable
 from fastload._formats.detect import describe, format_for
-from fastload._io.find import Folder
-from fastload._io.source import ByteSource
-from fastload._io.unpack import unpack
+from fastload._formats.empties import without_blanks
+from fastload._storage.find import Folder
+from fastload._storage.unpack import unpack
+from fastload._tables.documents import Documents, Grouped
+from fastload._tables.fixed import FixedTable
+from fastload._tables.framed import VariableTable
+from fastload._tables.shards import Description, Unreadable, Variable
 from fastload._values import types
 from fastload._values.errors import FormatError
 

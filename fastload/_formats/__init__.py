@@ -11,13 +11,13 @@ from fastload._formats import (
     npz,
     recordio,
     rsv,
-    safetensors,
-    tfrecord,
     vecs,
     vector_bin,
-    webdataset,
 )
 from fastload._formats.format import Format
+from fastload._formats.safetensors import files as safetensors
+from fastload._formats.tfrecord import records as tfrecord
+from fastload._formats.webdataset import samples as webdataset
 
 FORMATS: dict[str, Format] = {
     each.name: each

@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.shards import Description, Fixed
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import record_of, require_records, write_records
-from fastload._io.probe import Probe
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Fixed
 from fastload._values.layout import struct_of
 
 IMAGE_SHAPE = (3, 32, 32)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fastload._engine.shards import Description, Fixed
+from fastload._core.source import Memory, Region, Seekable
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
-from fastload._io.probe import Probe
-from fastload._io.source import Memory, Region, Seekable
 from fastload._kernels.unpickle import Call, LongString, Machine
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Fixed
 from fastload._values.arrays import BYTE, Array, DType, Shape
 from fastload._values.errors import LimitError
 

@@ -6,12 +6,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastload._engine.arrays import table_of
-from fastload._engine.options import Budget, Settings
-from fastload._engine.plan import Output, is_number
-from fastload._engine.rows import Context
-from fastload._engine.schema import Name, label
+from fastload._core.conversion import Output, is_number
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context
+from fastload._core.schema import Name, label
 from fastload._formats.format import Batch
+from fastload._tables.memory import table_of
 from fastload._values.arrays import Array, DType, native, raw_bytes
 from fastload._values.errors import CheckError
 from fastload._values.ragged import Ragged, unnest

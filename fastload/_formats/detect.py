@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from fastload._engine.shards import Description, Fixed, Variable
-from fastload._formats import FORMATS, foreign, layout, tfrecord
+from fastload._core.source import ByteSource, Memory, Region
+from fastload._formats import FORMATS, foreign, layout
 from fastload._formats.format import Fit, Format
-from fastload._io.compression import codec_of, inflate, split_suffix
-from fastload._io.probe import FURTHEST_GUESS, Probe
-from fastload._io.source import ByteSource, Memory, Region
+from fastload._formats.tfrecord import records as tfrecord
+from fastload._storage.compression import codec_of, inflate, split_suffix
+from fastload._storage.probe import FURTHEST_GUESS, Probe
+from fastload._tables.shards import Description, Fixed, Variable
 from fastload._values.errors import FormatError
 from fastload._values.example import Example
 from fastload._values.layout import Layout

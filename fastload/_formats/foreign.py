@@ -7,7 +7,7 @@ signature here is therefore long enough that records don't spell it by chance.
 import re
 import zlib
 
-from fastload._io.probe import HEAD, Probe
+from fastload._storage.probe import HEAD, Probe
 
 UNPACK = "Unpack it first with `{}`."
 # Each is a pattern for the start of a file, what such a file is, and what to do with it.

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, BinaryIO, NamedTuple
 
-from fastload._engine.schema import Name
-from fastload._engine.shards import Description
-from fastload._io.probe import Probe
+from fastload._core.schema import Name
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description
 
 # Columns of equal length. One unnamed array has the name None.
 Batch = dict[Name, Any]

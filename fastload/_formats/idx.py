@@ -11,11 +11,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.shards import Description, Fixed
 from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import MOST_AXES, array_record
-from fastload._io.probe import Probe
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Fixed
 from fastload._values.arrays import Shape
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastload._engine.folders import FolderRows, Listing
-from fastload._engine.options import Settings
+from fastload._core.options import Settings
+from fastload._core.source import ByteSource
 from fastload._formats.format import Fit, Format
-from fastload._io.find import Folder, find_sources
-from fastload._io.probe import Probe
-from fastload._io.source import ByteSource
+from fastload._storage.find import Folder, find_sources
+from fastload._storage.probe import Probe
+from fastload._tables.files import FolderRows, Listing
 from fastload._values.errors import ChangedError, printable
 from fastload._values.warn import warn
 

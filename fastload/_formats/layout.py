@@ -9,13 +9,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.extent import wrong_guard
-from fastload._engine.shards import Description, Field, Fixed, Guard, Record, Variable
 from fastload._formats.columns import first_of, patch
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.packing import pack
 from fastload._formats.sized import SizedRecords
-from fastload._io.probe import Probe
+from fastload._storage.probe import Probe
+from fastload._tables.measuring import wrong_guard
+from fastload._tables.shards import Description, Field, Fixed, Guard, Record, Variable
 from fastload._values.arrays import c_strides
 from fastload._values.layout import Layout, Struct, struct_of
 

@@ -8,10 +8,10 @@ import struct
 
 import numpy as np
 
-from fastload._engine.shards import Description, Fixed
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
-from fastload._io.probe import Probe
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Fixed
 
 HEADER_SIZE = 1024
 DTYPES = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}

@@ -22,19 +22,19 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from fastload._engine.fixed import FixedTable
-from fastload._engine.grouped import Documents
-from fastload._engine.options import Budget, Settings
-from fastload._engine.plan import Output
-from fastload._engine.rows import Context, Rows, Runs, listed, take
-from fastload._engine.shards import Fixed, Place
-from fastload._engine.tables import Table
+from fastload._core.conversion import Output
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, Rows, Runs, listed, take
+from fastload._core.source import ByteSource, Derived, Place, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
-from fastload._io.probe import Probe
-from fastload._io.source import ByteSource, Derived, Seekable
-from fastload._io.unpack import unpack
+from fastload._storage.probe import Probe
+from fastload._storage.unpack import unpack
+from fastload._tables.documents import Documents
+from fastload._tables.fixed import FixedTable
+from fastload._tables.shards import Fixed
+from fastload._tables.table import Table
 from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
 from fastload._values.ragged import unnest

@@ -14,13 +14,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastload._engine.schema import Name
-from fastload._engine.shards import Description, Field, Fixed, Record
+from fastload._core.schema import Name
 from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
-from fastload._io.probe import Probe
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Field, Fixed, Record
 from fastload._values.arrays import DType, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 

@@ -8,12 +8,12 @@ arrays, such as notes in JSON, are left out.
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from fastload._engine.shards import Description, Unreadable
+from fastload._core.source import ByteSource
 from fastload._formats import npy
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.spill import by_column
-from fastload._io.probe import Probe
-from fastload._io.source import ByteSource
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Unreadable
 from fastload._values.errors import FormatError
 
 
@@ -22,7 +22,7 @@ def _sniff(probe: Probe) -> Fit:
 
 
 def _describe(probe: Probe) -> list[Description]:
-    from fastload._io.archive import members
+    from fastload._storage.archive import members
 
     descriptions: list[Description] = []
     others = []

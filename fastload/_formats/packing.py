@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastload._engine.schema import label
+from fastload._core.schema import label
 from fastload._formats.columns import cast, dense, require_fields
 from fastload._formats.format import Batch
 from fastload._values.arrays import BYTE, Array, Bytes, Int64s, offsets_of, raw_bytes

@@ -16,16 +16,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastload._engine.cutting import SKIP_ADVICE
-from fastload._engine.damage import Losses
-from fastload._engine.schema import Column, Name
-from fastload._engine.shards import Cells, Description, Frames, Place, Problems, Variable
-from fastload._engine.variable import VariableTable
+from fastload._core.damage import Losses
+from fastload._core.schema import Column, Name
+from fastload._core.source import ByteSource, Place
 from fastload._formats.format import Fit, Format
-from fastload._io.probe import Probe
-from fastload._io.source import ByteSource
-from fastload._io.tape import MOST_SURPLUS, Tape
 from fastload._kernels import recordio as kernel
+from fastload._storage.probe import Probe
+from fastload._storage.tape import MOST_SURPLUS, Tape
+from fastload._tables.cutting import SKIP_ADVICE
+from fastload._tables.framed import VariableTable
+from fastload._tables.shards import Cells, Description, Frames, Problems, Variable
 from fastload._values.arrays import BYTE, DType, Int64s, offsets_of
 from fastload._values.errors import FormatError
 

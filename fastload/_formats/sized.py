@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastload._engine.schema import Column, Name
-from fastload._engine.shards import Cells, Frames, Problems
-from fastload._io.tape import Tape
+from fastload._core.schema import Column, Name
 from fastload._kernels.sized import Walker
+from fastload._storage.tape import Tape
+from fastload._tables.shards import Cells, Frames, Problems
 from fastload._values.arrays import Int64s, native, offsets_of
 from fastload._values.errors import FormatError, LimitError
 from fastload._values.layout import Member, Struct

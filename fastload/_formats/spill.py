@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fastload._engine.schema import Name
+from fastload._core.schema import Name
 from fastload._formats.columns import dense, first_of
 from fastload._formats.format import Batch
 from fastload._values.arrays import DType, Shape, raw_bytes

@@ -13,13 +13,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._engine.shards import Description, Fixed
+from fastload._core.source import Region
 from fastload._formats.columns import cast, dense, first_of, require_fields, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.spill import by_column
-from fastload._io.probe import Probe
-from fastload._io.source import Region
+from fastload._storage.probe import Probe
+from fastload._tables.shards import Description, Fixed
 from fastload._values.arrays import Shape
 
 HEADER = struct.Struct("<II")

@@ -1,4 +1,4 @@
-# The wire format of tf.train.Example and SequenceExample; `_formats/tfrecord.py` spells it out.
+# The wire format of Example and SequenceExample; `_formats/tfrecord/records.py` spells it out.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
@@ -25,7 +25,7 @@ cdef enum:
     FIRST = 1 << 3 | DELIMITED
     SECOND = 2 << 3 | DELIMITED
 
-# `_formats/example.py` has the wording for each.
+# `_formats/tfrecord/example.py` has the wording for each.
 cdef enum Problem:
     FINE, MALFORMED, MISSING, WRONG_KIND, WRONG_COUNT, WRONG_SIZE, NEW_KEY, TOO_MANY_KEYS, NO_ROOM
 

@@ -3,7 +3,7 @@
 The sources are the leaves of a balanced tree. Of the first n positions that reach a fork, n times
 its left share go left, rounded to the nearest. So a position's number among those that go its way
 follows from one multiplication, and each level adds less than one record to a source's error.
-Saved batch state relies on the exact output: tests/data/test_view_orders.py pins it.
+Saved batch state relies on the exact output: tests/views/test_view_orders.py pins it.
 """
 
 from libc.stdint cimport int64_t, uint64_t

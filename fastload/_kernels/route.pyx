@@ -58,7 +58,7 @@ cdef bint overlap(Leg* one, Leg* other) noexcept:
 
 
 cdef class Recipe:
-    """How to turn one stored element into a wanted one. `_engine/plan.py` works them out."""
+    """How to turn one stored element into a wanted one. `_core/conversion.py` works them out."""
 
     def __init__(self, stored, wanted, int swap=0, types=None):
         # `types` are the names of both dtypes in TYPES. numpy's own numbers need none.

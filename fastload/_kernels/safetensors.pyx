@@ -22,7 +22,7 @@ cdef enum:
     FIELDS = 8
 
 cdef enum Problem:
-    # In the order of PROBLEMS in _formats/safetensors_header.py.
+    # In the order of PROBLEMS in _formats/safetensors/header.py.
     NONE, NOT_JSON, TOO_DEEP, NO_OBJECT, BAD_METADATA, BAD_ENTRY, BAD_DTYPE, BAD_SHAPE
     TOO_MANY_AXES, TOO_LARGE, BAD_OFFSETS
 

@@ -1,4 +1,4 @@
-# Reading the headers of one tar member: ustar, GNU or PAX. _formats/tar.py describes them.
+# Reading one tar member's headers: ustar, GNU or PAX. _formats/webdataset/tar.py describes them.
 
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memchr, memcmp, memcpy

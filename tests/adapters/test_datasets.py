@@ -144,7 +144,6 @@ def test_stock_torch_data_loader_batches_it(tmp_path):
     assert_same(torch.cat(targets).numpy(), dataset.targets)
 
 
-@pytest.mark.case(20)
 def test_tensor_changed_in_place_gives_no_warning_and_leaves_the_file(tmp_path):
     torch = pytest.importorskip("torch")
     path = write_mnist(tmp_path) / "train-images-idx3-ubyte"

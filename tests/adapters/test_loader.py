@@ -39,7 +39,6 @@ def lists(loop):
     return [batch.tolist() for batch in loop]
 
 
-@pytest.mark.case(41)
 def test_looking_at_a_loader_before_the_group_exists_does_not_fix_its_rank(join):
     loader = make()
     assert (len(loader), next(iter(loader)).tolist()) == (4, [0, 1])
@@ -48,7 +47,6 @@ def test_looking_at_a_loader_before_the_group_exists_does_not_fix_its_rank(join)
     assert (lists(loop), len(loader)) == ([[2, 3], [6, 7]], 2)
 
 
-@pytest.mark.case(41)
 def test_launched_process_may_make_a_loader_but_not_use_it_before_the_group(join, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     loader = make()

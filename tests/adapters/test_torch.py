@@ -37,7 +37,6 @@ def test_tensor_shares_the_memory_of_the_transformed_batch():
     assert (tensor.data_ptr(), tensor.dtype) == (array.ctypes.data, torch.float32)
 
 
-@pytest.mark.case(21)
 @pytest.mark.parametrize("mmap", [False, True])
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_kept_tensors_outlive_the_loader_and_the_dataset(tmp_path, shuffle, mmap):
@@ -117,7 +116,6 @@ dist.destroy_process_group()
 """
 
 
-@pytest.mark.case(14)
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo has no loopback interface on Windows")
 @pytest.mark.slow
 def test_torchrun_ranks_take_equal_steps_and_disjoint_records(shards, tmp_path):

@@ -72,7 +72,6 @@ WHOLE_JOBS = [
 ]
 
 
-@pytest.mark.case(41)
 @pytest.mark.parametrize(("trainer", "job"), WHOLE_JOBS)
 def test_loader_made_before_the_group_gives_each_record_once_an_epoch(request, trainer, job):
     steps = trained_on(request.getfixturevalue(trainer), job)
@@ -81,7 +80,6 @@ def test_loader_made_before_the_group_gives_each_record_once_an_epoch(request, t
     assert steps == expected()
 
 
-@pytest.mark.case(43)
 @pytest.mark.parametrize(("trainer", "job"), WHOLE_JOBS)
 def test_padded_validation_gathers_each_record_once(request, trainer, job):
     for rank in range(2):
@@ -89,14 +87,12 @@ def test_padded_validation_gathers_each_record_once(request, trainer, job):
         assert gathered == [list(range(8)), [8]] * 3
 
 
-@pytest.mark.case(40)
 def test_limit_train_batches_gives_new_records_in_each_epoch(lightning):
     steps = trained_on(lightning, "limited")
     assert len({frozenset(rows) for _, rows in steps}) == 6
     assert steps == expected(limit=2)
 
 
-@pytest.mark.case(42)
 @pytest.mark.parametrize(
     ("trainer", "job", "step", "limit"),
     [

@@ -14,7 +14,7 @@ from checkpoints import assert_equal, packed, sharded, values
 
 import fastload as fl
 from fastload._cli import main
-from fastload._engine import tensors
+from fastload._weights import tasks as tensors
 
 FIRST = {"odd": values(3, dtype="u1"), "w": values(90, 100), "step": np.array(7), "e": values(0, 4)}
 SECOND = {"b": values(5, dtype="f2"), "mask": values(2, 2) > 90, "v": values(4, 3, 2, dtype="f8")}
@@ -64,7 +64,8 @@ def test_large_out_is_cast_at_any_alignment():
 
 
 def test_whole_tensors_get_no_table_and_share_routes(monkeypatch):
-    from fastload._data import checkpoint, weights
+    from fastload._formats.safetensors import checkpoint
+    from fastload._weights import checkpoints as weights
 
     made, item_route = [], weights.item_route
     monkeypatch.setattr(checkpoint, "FixedTable", None)
@@ -328,7 +329,6 @@ def test_bfloat16_array_needs_ml_dtypes_unless_it_is_converted():
         fl.load(source)
 
 
-@pytest.mark.case(45)
 def test_bfloat16_saved_by_numpy_can_be_viewed_as_such(tmp_path):
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     np.save(tmp_path / "a.npy", np.array([1, -2.5], bfloat16))

@@ -5,7 +5,7 @@ import pytest
 from checkpoints import packed, values
 
 import fastload as fl
-from fastload._data import slabs
+from fastload._weights import subtensors as slabs
 
 torch = pytest.importorskip("torch")
 reference = pytest.importorskip("safetensors.torch")
@@ -40,7 +40,6 @@ def test_model_with_tied_weights_is_filled_and_cast(tmp_path, dtype):
     assert_same(got, model.state_dict())
 
 
-@pytest.mark.case(46)
 @pytest.mark.parametrize("kind", ["safetensors", "npz"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_transposed_tensor_that_autograd_saved_is_filled_and_backward_raises(tmp_path, kind, dtype):

@@ -21,7 +21,6 @@ ARRAY = noise((3, 4), "f4")
 CIFAR = sample("cifar10")
 
 
-@pytest.mark.case(10)
 def test_only_the_view_changes_and_nothing_is_broadcast():
     big, want = np.full((2, 6, 8), -1, "f4")
     view, want[1:4, 2:6] = big[1:4, 2:6], ARRAY

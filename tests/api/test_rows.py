@@ -72,7 +72,6 @@ def test_other_records_are_not_decoded():
     assert_same(got, np.uint8([1, 2]))
 
 
-@pytest.mark.case(6)
 @pytest.mark.skipif(
     sys.platform == "win32" and "WINEPREFIX" not in os.environ,
     reason="a seek past the end leaves no hole on real Windows",

@@ -106,7 +106,6 @@ def test_shards_may_differ_in_how_they_are_stored(tmp_path):
     assert_same(fl.load(paths), join([ARRAY] * 3))
 
 
-@pytest.mark.case(22)
 def test_many_shards_fill_one_array_without_a_second_copy(tmp_path):
     want = noise((200, 100, 512), "i4")
     for number, shard in enumerate(want):
@@ -116,7 +115,6 @@ def test_many_shards_fill_one_array_without_a_second_copy(tmp_path):
     assert peak < 1.5 * want.nbytes
 
 
-@pytest.mark.case(22)
 @pytest.mark.parametrize(
     ("usual", "odd"),
     [
@@ -147,7 +145,6 @@ def test_dict_of_sources_must_be_of_equal_length(wrap):
         fl.load({"image": wrap(idx(noise((61, 2)))), "label": wrap(idx(noise(59)))})
 
 
-@pytest.mark.case(1)
 def test_file_object_is_read_through_the_object_not_its_descriptor(tmp_path):
     with gzip.open(write(tmp_path / "a.npy.gz", gzip.compress(npy(ARRAY)))) as file:
         assert_same(fl.load(file), ARRAY)
@@ -167,7 +164,6 @@ def test_fsspec_file_loads(tmp_path):
         assert_same(fl.load(file), ARRAY)
 
 
-@pytest.mark.case(7)
 @pytest.mark.parametrize("format", ["cifar10", "rsv", "idx", "npy", "fvecs", "fbin"])
 def test_slow_pipe_loads_and_one_closed_mid_record_is_truncated(format):
     file = sample(format, 3)

@@ -25,7 +25,6 @@ def files(folder, arrays, encoding):
     return [write(folder / f"{k}.{suffix}", ENCODINGS[encoding](a)) for k, a in enumerate(arrays)]
 
 
-@pytest.mark.case(30)
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_equal_shapes_give_an_array(tmp_path, encoding):
     arrays = noise((7, 4, 3), "f4")
@@ -37,7 +36,6 @@ def test_equal_shapes_give_an_array(tmp_path, encoding):
     assert_same(pickle.loads(pickle.dumps(fl.open(paths, stack=True)))[3], arrays[3])
 
 
-@pytest.mark.case(30)
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_first_axes_that_differ_give_a_ragged(tmp_path, encoding, shuffle):

@@ -21,8 +21,8 @@ preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.
 # These run only when an argument names them.
 slow=(--ignore=tests/{formats/test_tensorflow,adapters/test_{torch,dask},damage/test_sweeps}.py)
 # These are about documents, processes and servers, and reach no kernel that the others don't.
-slow+=(--ignore=tests/{package/test_{docs,examples,training_examples}.py,io/{remote,test_cache.py}})
-slow+=(--ignore=tests/{adapters/test_{keras,loader,two_ranks},data/test_processes}.py)
+slow+=(--ignore=tests/{package/test_{docs,examples,training_examples}.py,storage/{remote,test_cache.py}})
+slow+=(--ignore=tests/{adapters/test_{keras,loader,two_ranks},batching/test_processes}.py)
 
 # A report ends the process, so it must not go into pytest's capture of descriptor 2. A failed
 # index check in a noexcept kernel is an unraisable exception, which by default only warns.
@@ -35,7 +35,7 @@ run_tests() {
 run_tests tests/builds/check_instrumented.py
 run_tests "$@"
 if (($# == 0)); then
-    set -- tests/api/test_{bounds,convert,out}.py tests/engine/test_fast_paths.py \
+    set -- tests/api/test_{bounds,convert,out}.py tests/tables/test_fast_paths.py \
         tests/kernels/test_{assert_all,fill_uniform}.py \
         tests/formats/test_{example,example_fast_paths,tfrecord,tfrecord_skip}.py
 fi

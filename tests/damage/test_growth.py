@@ -10,7 +10,7 @@ from handmade import npy, peak_memory, write
 from image_shards import tar
 
 import fastload as fl
-from fastload._io import tape
+from fastload._storage import tape
 
 
 def test_record_whose_size_shows_bit_by_bit_is_copied_only_a_few_times(monkeypatch):

@@ -144,7 +144,7 @@ def outcomes(case, content, path, on_error):
 
 
 # These have several files, or members with rules of their own. Images are swept in
-# codecs/test_decoding.py, and the rest in test_container_sweeps.py.
+# stages/test_decoding.py, and the rest in test_container_sweeps.py.
 SWEPT_ELSEWHERE = {"imagefolder", "llmc", "megatron", "recordio", "safetensors", "webdataset"}
 
 

@@ -14,7 +14,6 @@ from handmade import assert_same, cifar10_columns, noise, npy, npy_with_header, 
 import fastload as fl
 
 
-@pytest.mark.case(31)
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 @pytest.mark.parametrize("kind", ["<U", ">U", "S"])
 def test_strings_that_differ_in_width_get_the_widest(method, kind):
@@ -31,7 +30,6 @@ def test_strings_that_differ_in_width_get_the_widest(method, kind):
         assert_same(ds.windows(2, step=1)[[2, 0]]["s"], np.stack([want[3:5], want[:2]]))
 
 
-@pytest.mark.case(31)
 def test_members_that_are_no_arrays_are_left_out():
     file = io.BytesIO(npz({"x": noise(3)}))
     with zipfile.ZipFile(file, "a") as archive:
@@ -41,7 +39,6 @@ def test_members_that_are_no_arrays_are_left_out():
     assert fl.verify(file.getvalue()).ok
 
 
-@pytest.mark.case(31)
 def test_shards_need_agree_only_about_what_is_selected():
     extras = [{"notes": np.array(["a"])}, {"notes": np.array([{}])}, {"other": noise(1)}]
     shards = [npz({"x": noise(2), **extra}) for extra in extras]
@@ -55,7 +52,6 @@ def test_scalar_member_that_stops_open_is_named():
         fl.open(npz({"x": noise(2), "version": 1}))
 
 
-@pytest.mark.case(32)
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize("as_labels", [np.ndarray.tolist, list, np.array])
 @pytest.mark.parametrize("key", [str, str.encode])
@@ -69,7 +65,6 @@ def test_cifar_pickled_by_python_3_loads(protocol, as_labels, key):
     assert_same(fl.load(pickle.dumps({key(k): v for k, v in batch.items()}, protocol)), want)
 
 
-@pytest.mark.case(32)
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize("side", [32, 64])
 def test_downsampled_imagenet_loads(protocol, side):
@@ -80,7 +75,6 @@ def test_downsampled_imagenet_loads(protocol, side):
     assert_same(fl.load(pickle.dumps(batch, protocol)), want)
 
 
-@pytest.mark.case(32)
 def test_pickle_cannot_choose_a_codec_or_multiply_a_string():
     start = b"\x80\2}c_codecs\nencode\nq\0X\xe8\3\0\0" + b"a" * 1000 + b"q\1"
     with pytest.raises(fl.FormatError, match="opcodes"):
@@ -89,7 +83,6 @@ def test_pickle_cannot_choose_a_codec_or_multiply_a_string():
         fl.load(start + b"h\0h\1U\6latin1\x86R" * 20 + b".")
 
 
-@pytest.mark.case(34)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("rows", [None, [4, 1]])
 @pytest.mark.parametrize("count", [5, 5000])
@@ -103,7 +96,6 @@ def test_second_array_in_a_file_gives_one_warning(tmp_path, pack, rows, count):
         fl.load(pack(npy(first) + bytes(200)), rows=rows)
 
 
-@pytest.mark.case(34)
 def test_numpy_scalars_in_a_header_are_understood():
     text = "{'descr': [(np.str_('a'), '|u1')], 'fortran_order': np.False_, 'shape': (%s, 1)}"
     got = fl.load(npy_with_header(text % "np.int64(3)", b"abc"))
@@ -123,7 +115,6 @@ def test_nested_subarray_dtypes_load(order):
         assert fl.load(array.tobytes(), format=fl.Layout(fields))["a"].tolist() == want
 
 
-@pytest.mark.case(36)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_shards_of_different_widths_join_once_converted(pack):
     parts = [noise(5, "u2"), noise(4, "u4"), noise(3, "u2")]
@@ -135,7 +126,6 @@ def test_shards_of_different_widths_join_once_converted(pack):
         fl.load(shards)
 
 
-@pytest.mark.case(37)
 def test_cached_index_does_not_hide_missing_records(tmp_path, cache):
     fields, header = [("n", "<u4"), ("v", "u1", ("n",))], [("count", "<u4")]
     path = write(tmp_path / "a", struct.pack("<I", 2001) + (b"\0\4\0\0" + bytes(1024)) * 2000)
@@ -146,7 +136,6 @@ def test_cached_index_does_not_hide_missing_records(tmp_path, cache):
         fl.open(path, format=fl.Layout(fields, header=header, count="count"))
 
 
-@pytest.mark.case(38)
 @pytest.mark.parametrize("read", [fl.load, fl.open])
 def test_paired_shards_that_are_out_of_step_give_a_warning(tmp_path, read):
     for k, (images, labels) in enumerate([(2, 2), (3, 5), (5, 3)]):

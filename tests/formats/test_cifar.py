@@ -39,7 +39,6 @@ def test_any_label_loads_when_the_format_is_given():
     assert_same(fl.load(cifar(want), format="cifar10"), want)
 
 
-@pytest.mark.case(8)
 @pytest.mark.parametrize(
     ("columns", "given", "suggested"),
     [(cifar100_columns, "cifar10", "cifar100"), (cifar10_columns, "cifar100", "cifar10")],

@@ -39,7 +39,6 @@ def test_token_file_called_train_bin_is_not_taken_for_cifar(tmp_path, size):
         fl.load(path)
 
 
-@pytest.mark.case(3)
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("given", [False, True], ids=["detected", "given"])
 @pytest.mark.parametrize(

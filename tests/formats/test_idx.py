@@ -26,7 +26,6 @@ def test_usual_names_load(tmp_path, name, shape):
     assert_same(fl.load(write(tmp_path / name, idx(noise(shape)))), noise(shape))
 
 
-@pytest.mark.case(9)
 def test_big_endian_values_come_back_fit_for_torch():
     torch = pytest.importorskip("torch")
     want = [[1, -2], [70_000, 2**31 - 1]]

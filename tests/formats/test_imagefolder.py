@@ -172,7 +172,6 @@ def test_no_object_is_kept_for_a_file(root):
     assert kept < (52 if sys.platform == "win32" else 40) * len(ds)
 
 
-@pytest.mark.case(47)
 def test_cut_image_is_named_and_alone_is_lost(photos):
     (root, pixels), convert = photos, {"image": fl.Image()}
     (bad := root / "b/100.png").write_bytes(encode(random_pixels(4, 4, 3))[:-9])

@@ -49,7 +49,6 @@ def test_kinds_decide_the_dtype():
     assert (infer(ints(1)).dtype, infer(floats(1)).dtype) == (np.int64, np.float32)
 
 
-@pytest.mark.case(11)
 def test_two_values_one_an_empty_list_and_no_kind_are_ragged():
     column = infer(floats(1, 2), floats(3), floats(), NO_KIND)
     assert column.lengths.tolist() == [2, 1, 0, 0]

@@ -65,7 +65,6 @@ def test_file_shorter_than_its_header_says_is_an_error(content):
         fl.load(content, format=fl.Layout(FIELDS, **COUNTED))
 
 
-@pytest.mark.case(23)
 def test_c_struct_needs_align_and_the_error_says_so(tmp_path):
     fields = [("a", "u1"), ("b", "<f8"), ("c", "<u2"), ("d", "<u4")]
     rows = [(i, i / 2, 300 + i, 70_000 + i) for i in range(7)]

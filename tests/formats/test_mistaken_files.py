@@ -65,7 +65,6 @@ WRAPPED = {
 }
 
 
-@pytest.mark.case(24)
 @pytest.mark.parametrize("key", WRAPPED)
 def test_wrapper_is_never_read_as_tokens(tmp_path, key):
     content, word = WRAPPED[key]
@@ -78,7 +77,6 @@ def test_wrapper_is_never_read_as_tokens(tmp_path, key):
         fl.open(path, format=U2)
 
 
-@pytest.mark.case(24)
 def test_zstd_gives_its_tokens_whatever_the_name(tmp_path):
     content = pytest.importorskip("zstandard").compress(TOKENS.tobytes())
     for source in (write(tmp_path / "train.bin", content), content, Pipe(content)):
@@ -99,7 +97,6 @@ MAGICS = [
 ]
 
 
-@pytest.mark.case(24)
 @pytest.mark.parametrize("magic", MAGICS)
 @pytest.mark.parametrize(
     "rest", [TOKENS, np.arange(2, 900, dtype="<u2")], ids=["noise", "counting"]
@@ -110,7 +107,6 @@ def test_tokens_that_only_start_like_a_magic_load(tmp_path, magic, rest):
     assert got.tobytes() == content
 
 
-@pytest.mark.case(24)
 @pytest.mark.parametrize("codec", PACK)
 def test_stream_damaged_at_its_start_is_not_taken_for_tokens(codec):
     content = bytearray(PACK[codec](TOKENS.tobytes()))
@@ -118,7 +114,6 @@ def test_stream_damaged_at_its_start_is_not_taken_for_tokens(codec):
     assert codec in refusal(bytes(content), format=fl.Layout("u1"))
 
 
-@pytest.mark.case(24)
 def test_layout_that_accounts_for_the_wrapper_reads_it():
     assert_same(fl.load(npy(TOKENS), format=fl.Layout("<u2", header=128)), TOKENS)
     assert "npy" in refusal(npy(TOKENS), format=fl.Layout("<u2", header=64))
@@ -132,7 +127,6 @@ def test_text_loads_as_bytes():
     assert fl.load(text, format=fl.Layout("u1")).tobytes() == text
 
 
-@pytest.mark.case(33)
 @pytest.mark.parametrize("name", ["ids.u64bin", "ids.bin"])
 @pytest.mark.parametrize(
     "values",
@@ -144,14 +138,12 @@ def test_matrix_of_8_byte_values_is_not_ground_truth(tmp_path, name, values):
     assert "format=" in refusal(path)
 
 
-@pytest.mark.case(33)
 def test_ground_truth_is_told_by_its_distances_under_any_name(tmp_path):
     want = {"ids": noise((4, 5), "<i4"), "distances": np.arange(20, dtype="<f4").reshape(4, 5)}
     content = struct.pack("<II", 4, 5) + b"".join(each.tobytes() for each in want.values())
     assert_same(fl.load(write(tmp_path / "deep-10M", content)), want)
 
 
-@pytest.mark.case(33)
 @pytest.mark.parametrize("count", [3073, 3074, 3073 * 3])
 @pytest.mark.parametrize(
     ("dtype", "classes"), [("u1", 10), ("u1", 100), ("<u2", 256), ("<i8", 256)]
@@ -188,7 +180,6 @@ FOREIGN = {
 }
 
 
-@pytest.mark.case(35)
 @pytest.mark.parametrize("key", FOREIGN)
 def test_foreign_file_is_named_with_its_reader(tmp_path, key):
     make, *words = FOREIGN[key]
@@ -203,7 +194,6 @@ def test_foreign_file_is_named_with_its_reader(tmp_path, key):
         assert all(word in message for word in words), message
 
 
-@pytest.mark.case(35)
 def test_snappy_without_a_signature_is_named(tmp_path):
     block = b"\x14\x4c" + tfrecord([b"abcd"])
     content = struct.pack(">I", len(block)) + block
@@ -211,7 +201,6 @@ def test_snappy_without_a_signature_is_named(tmp_path):
     assert "snappy" in refusal(write(tmp_path / "a.tfrecord.snappy", content * 2))
 
 
-@pytest.mark.case(35)
 def test_bare_tokens_named_npy_get_their_layout(tmp_path):
     path = write(tmp_path / "part-0.npy", TOKENS.tobytes())
     assert 'Layout("<u2")' in refusal(path)

@@ -111,7 +111,6 @@ def test_unknown_version_is_an_error():
         fl.load(npy_with_header(header(), bytes(12), version=9))
 
 
-@pytest.mark.case(4)
 @pytest.mark.parametrize("with_out", [False, True])
 def test_missing_bytes_are_counted_before_out_is_touched(tmp_path, with_out):
     path = write(tmp_path / "a.npy", npy(noise((100, 10), "f4"))[:-6])

@@ -28,7 +28,6 @@ OTHERS = {
 }
 
 
-@pytest.mark.case(26)
 @pytest.mark.parametrize("kind", OTHERS)
 @pytest.mark.parametrize("format", [None, fl.Example({"ids": fl.Feature("int64", (None,))})])
 @pytest.mark.parametrize("read", [fl.load, fl.open])
@@ -40,13 +39,11 @@ def test_shard_of_other_messages_is_named(tmp_path, kind, format, read):
     assert caught.value.path == str(odd)
 
 
-@pytest.mark.case(26)
 def test_shard_of_examples_without_features_gives_empty_rows():
     shards = [tfrecord([example(ids=ints(1, 2)), example(ids=ints(3))]), tfrecord([b"", example()])]
     assert as_lists(fl.load(shards)) == {"ids": [[1, 2], [3], [], []]}
 
 
-@pytest.mark.case(26)
 @pytest.mark.parametrize("payload", [RANKED, field(1, example(a=ints(1), b=strings(b"x" * 200)))])
 def test_example_lists_come_back_as_payloads(payload):
     assert fl.load(tfrecord([payload] * 2)).tolist() == [payload] * 2
@@ -57,7 +54,6 @@ def serialized(array):
     return tag(1, 0) + varint(1) + field(2, shape) + field(4, array.tobytes())
 
 
-@pytest.mark.case(39)
 @pytest.mark.parametrize("feature", [("f4", (20, 3)), ("f4", (None,)), ("u1", (None,))])
 def test_serialized_tensor_is_not_read_as_a_raw_array(feature):
     value = serialized(np.ones((20, 3), "f4"))
@@ -66,7 +62,6 @@ def test_serialized_tensor_is_not_read_as_a_raw_array(feature):
         fl.load(content, format=fl.Example({"x": fl.Feature(*feature, raw=True)}))
 
 
-@pytest.mark.case(39)
 def test_raw_bytes_that_only_start_like_a_tensor_load():
     value = serialized(np.ones(3, "f4")) + b"more"
     schema = fl.Example({"x": fl.Feature("u1", (None,), raw=True)})

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fastload as fl
-from fastload._formats import safetensors_header
-from fastload._formats.safetensors_header import (
+from fastload._formats.safetensors import header as safetensors_header
+from fastload._formats.safetensors.header import (
     CODES,
     code_of,
     dtype_of,

@@ -113,7 +113,6 @@ def test_the_first_of_several_errors_is_the_one_raised(threads):
     assert (caught.value.record, caught.value.offset) == (70_000, 7000 * len(FILE))
 
 
-@pytest.mark.case(12)
 @pytest.mark.parametrize("format", [None, "tfrecord-raw"])
 @pytest.mark.parametrize(
     "within", [0, 6, 9, 20, -1], ids=["length", "high-length", "length-check", "payload", "check"]
@@ -151,7 +150,6 @@ def test_compressed_stream_is_checked_to_its_end(data):
         fl.load(data)
 
 
-@pytest.mark.case(13)
 @pytest.mark.parametrize("length", [2**31 + 1, 2**62, 2**64 - 1])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("read", [fl.load, fl.open])

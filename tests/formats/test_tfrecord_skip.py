@@ -45,7 +45,6 @@ def salvage(request, tmp_path):
     return read
 
 
-@pytest.mark.case(12)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("record", [0, 4, 9])
 @pytest.mark.parametrize("within", [0, 9, 20], ids=["length", "length-check", "payload"])

@@ -49,7 +49,6 @@ def test_width_of_floats_comes_from_the_offsets(tmp_path, code, dtype):
     assert (got.tolist(), got.values.dtype) == (DOCUMENTS, np.dtype(dtype))
 
 
-@pytest.mark.case(36)
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_corpora_of_different_types_join_convert_shuffle_and_pickle(tmp_path, shuffle):
     rng = np.random.default_rng(0)

@@ -46,7 +46,6 @@ def test_row_of_another_length_is_an_error_that_shows_a_layout():
     assert_mentions(caught.value, "77", "Layout")
 
 
-@pytest.mark.case(5)
 def test_file_cut_inside_a_row_counts_whole_rows_and_spare_bytes(tmp_path):
     path = write(tmp_path / "a.fvecs", vecs(ROWS)[: 6 * 20 + 7])
     with pytest.raises(fl.FormatError, match=r"\b7 (\w+ )?bytes") as caught:

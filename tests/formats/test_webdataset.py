@@ -12,8 +12,8 @@ from image_shards import signed, tar, tight
 
 import fastload as fl
 from fastload._cli import main
-from fastload._engine import skim
-from fastload._formats import webdataset
+from fastload._formats.webdataset import samples as webdataset
+from fastload._tables import sparse as skim
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "sample.webdataset"
 DIALECTS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
@@ -247,7 +247,7 @@ def test_size_that_a_header_only_claims_takes_no_memory():
 
 
 def test_plain_fields_are_read_from_a_pipe_without_a_scan(monkeypatch):
-    monkeypatch.setattr("fastload._engine.variable.scan_of", None)
+    monkeypatch.setattr("fastload._tables.framed.scan_of", None)
     pipe = Trickle(gzip.compress(tar(samples(range(9)))), 333)
     assert lists(fl.load(pipe, fields=["__key__", "jpg", "cls"])) == expected(range(9))
 
@@ -272,8 +272,8 @@ def test_shuffled_ranks_cover_the_shards_and_resume(tmp_path, pack, shuffle):
 
 
 def test_table_tells_a_rows_key():
-    from fastload._data.opening import open_source, resolve
-    from fastload._engine.options import Settings
+    from fastload._core.options import Settings
+    from fastload._dataset.opening import open_source, resolve
 
     opened = open_source(resolve(tar(samples(range(3)))), None, "auto", Settings(), "jpg")
     assert opened.plan("jpg").joined().key_of(2) == "0002"

@@ -35,14 +35,12 @@ def shard(request, tmp_path):
     return path
 
 
-@pytest.mark.case(47)
 def test_cut_image_is_an_error_with_its_file_and_key(shard):
     with pytest.raises(fl.FormatError, match=r"key 'cats/013'.*cut off") as caught:
         fl.load(shard, **OPTIONS)
     assert (caught.value.path, caught.value.record) == (str(shard), 13)
 
 
-@pytest.mark.case(47)
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_skipping_loses_only_the_cut_image(shard, shuffle):
     with pytest.warns(fl.DataLossWarning, match="cats/013"):

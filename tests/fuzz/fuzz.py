@@ -8,7 +8,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["fastload"], enable_loader_override=False):
-    import fastload._io.archive  # or it would be imported later, without coverage
+    import fastload._storage.archive  # or it would be imported later, without coverage
 
 from fuzz_targets import TARGETS
 
@@ -28,7 +28,7 @@ def main():
         for number, seed in enumerate(seeds()):
             Path(sys.argv[1], f"seed-{number}").write_bytes(seed)
     # zstd reserves the window that a frame claims, and libFuzzer counts even untouched memory.
-    fastload._io.compression.ZSTD_WINDOW_BITS = 27
+    fastload._storage.compression.ZSTD_WINDOW_BITS = 27
     sys.unraisablehook = abort
     atheris.Setup(sys.argv, target)
     atheris.Fuzz()

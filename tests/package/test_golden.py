@@ -8,7 +8,7 @@ import pytest
 import tfrecords as tfr
 
 import fastload as fl
-from fastload._data.order import Blocks, permuted
+from fastload._batching.order import Blocks, permuted
 from fastload._formats import FORMATS
 
 GOLDEN = Path(__file__).parents[1] / "golden"

@@ -14,10 +14,12 @@ PACKAGE = Path(fastload.__file__).parent
 LAYERS = [
     ["_kernels"],
     ["_values"],
-    ["_io", "_codecs"],
-    ["_engine"],
+    ["_core", "_storage", "_tables"],
+    ["_stages", "_views"],
     ["_formats"],
-    ["_data"],
+    ["_batching"],
+    ["_dataset"],
+    ["_weights"],
     ["_api"],
     [
         "_cli",
@@ -78,7 +80,7 @@ def test_kernels_import_nothing_above_them():
 
 
 def test_batches_does_not_import_dataset():
-    assert not [n for n in imported_names(PACKAGE / "_data/batches.py") if ".dataset" in n]
+    assert not [n for n in imported_names(PACKAGE / "_batching/batches.py") if ".dataset" in n]
 
 
 def test_command_line_uses_only_the_public_api():

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from fastload._io.source import Seekable
+from fastload._core.source import Seekable
 
 CODES = {"f8": "F64", "f4": "F32", "f2": "F16", "i8": "I64", "i4": "I32", "u1": "U8", "b1": "BOOL"}
 

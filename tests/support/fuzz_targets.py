@@ -26,8 +26,8 @@ from handmade import PACK, Trickle, noise
 from tfrecords import example, feature_lists, floats, ints, strings
 
 import fastload as fl
-from fastload._formats import safetensors_header
-from fastload._formats.example import ExampleDecoder
+from fastload._formats.safetensors import header as safetensors_header
+from fastload._formats.tfrecord.example import ExampleDecoder
 from fastload._kernels.example import Parser
 from fastload._kernels.tfrecord import masked_crc32c
 from fastload._kernels.varints import unpack

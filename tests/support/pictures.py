@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from fastload._codecs.renderer import Renderer
+from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 from fastload._values.ragged import as_strings
 

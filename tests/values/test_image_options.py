@@ -8,7 +8,7 @@ import pytest
 from pictures import random_pixels
 
 from fastload import Convert
-from fastload._codecs.renderer import Renderer
+from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 
 

@@ -1,0 +1,1 @@
+"""`Batches`: schedules, state and the pipeline that prefetches."""

@@ -1,0 +1,76 @@
+"""Bundles: consecutive steps that are read as one, and whose result is then cut into batches.
+
+Setting up a read, and checking each file that it touches, costs more than a small batch's records.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from fastload._batching.epochs import Step
+from fastload._core.rows import RowSource
+from fastload._stages.image.stage import Rendered
+
+# A bundle has no more steps than this, and no more than about this many bytes.
+MOST_STEPS = 32
+BUNDLE_SIZE = 2 << 20
+
+
+def most_steps(source: RowSource, batch_size: int) -> int:
+    # Rendering is the work that threads should share, and a bad image makes its batch shorter.
+    if any(isinstance(each, Rendered) for each in source.lineage()):
+        return 1
+    size = batch_size * max(1, source.record_size(), source.new_bytes(1, {}))
+    return min(max(1, BUNDLE_SIZE // size), MOST_STEPS)
+
+
+def bundled(steps: Iterable[Step], most: int) -> Iterator[list[Step]]:
+    """Bundles start with one step and double, so that the first batch doesn't wait for others."""
+    bundle: list[Step] = []
+    length = 1
+    try:
+        for step in steps:
+            if bundle and not _continues(bundle[-1], step):
+                yield bundle
+                bundle = []
+            bundle.append(step)
+            if len(bundle) == length:
+                yield bundle
+                bundle, length = [], min(2 * length, most)
+    except Exception:
+        # The batches that lie before a fault come first.
+        if bundle:
+            yield bundle
+        raise
+    if bundle:
+        yield bundle
+
+
+def _continues(last: Step, step: Step) -> bool:
+    (_, before, held), (_, rows, also_held) = last, step
+    if isinstance(before, range) or isinstance(rows, range):
+        adjoins = (
+            isinstance(before, range) and isinstance(rows, range) and before.stop == rows.start
+        )
+        return adjoins and held == also_held
+    return held == also_held
+
+
+def batches_of(bundle: list[Step], make: Callable[[Step], Any]) -> Iterable[Any]:
+    """What `make` gives for each step of the bundle."""
+    if len(bundle) == 1:
+        return [make(bundle[0])]
+    position, first, held = bundle[0]
+    parts: list[Any] = [rows for _, rows, _ in bundle]
+    rows = range(first.start, parts[-1].stop) if isinstance(first, range) else np.concatenate(parts)
+    try:
+        whole = make((position, rows, held))
+    except Exception:
+        # The error belongs to one batch, and is raised when that one is asked for.
+        return map(make, bundle)
+    cuts = [slice(*each) for each in pairwise(accumulate(map(len, parts), initial=0))]
+    if not isinstance(whole, dict):
+        return [whole[cut] for cut in cuts]
+    return [{name: column[cut] for name, column in whole.items()} for cut in cuts]

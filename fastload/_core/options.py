@@ -1,0 +1,76 @@
+"""The options that hold for a whole call or dataset, and the memory that a result may take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fastload._core.machine import default_threads, memory_limit
+from fastload._storage.cache.cache import Cache
+from fastload._values.arrays import whole_number
+from fastload._values.errors import LimitError
+
+# Below this many bytes, starting a thread costs more than it saves.
+SMALL_JOB = 4 << 20
+# Remote reads mostly wait, so this many large ones are under way, however few the processors.
+READS_AT_ONCE = 8
+
+
+@dataclass(slots=True)
+class Settings:
+    threads: int | None = None
+    skip: bool = False
+    max_bytes: int | None = None
+    cache: Cache | None = None
+    # Hears how many more records are done or, when verifying, what share of the file is.
+    progress: Callable[[float], object] | None = None
+    # Also object to what a reader can ignore, and keep no index.
+    verifying: bool = False
+    # The least share of the selected fields' bytes that the result will hold. It lets a scan give
+    # up on a stream that inflates past the limit.
+    share: float = 0
+    # Whether some source lies behind a URL.
+    remote: bool = False
+    # Whether each file is one record.
+    stack: bool = False
+
+    @classmethod
+    def of(cls, threads: int | None, on_error: str, max_bytes: int | None = None) -> "Settings":
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f'on_error is "raise" or "skip", not {on_error!r}')
+        return cls(
+            None if threads is None else whole_number("threads", threads, 1),
+            on_error == "skip",
+            None if max_bytes is None else whole_number("max_bytes", max_bytes),
+        )
+
+    @property
+    def limit(self) -> int:
+        return memory_limit() if self.max_bytes is None else self.max_bytes
+
+    def threads_for(self, size: int) -> int:
+        return self.threads or (
+            1 if size < SMALL_JOB else max(default_threads(), READS_AT_ONCE * self.remote)
+        )
+
+
+@dataclass(slots=True)
+class Budget:
+    """The bytes that one result may take."""
+
+    limit: int
+    path: str | None = None
+    spent: int = 0
+
+    def require(self, size: int) -> None:
+        if self.spent + size > self.limit:
+            raise self.error(self.spent + size, f"the limit is {self.limit:,} (max_bytes)")
+
+    def spend(self, size: int) -> None:
+        self.require(size)
+        self.spent += size
+
+    def error(self, size: int, reason: str) -> LimitError:
+        return LimitError(
+            f"the result needs at least {size:,} bytes, but {reason}. "
+            "Read part of it with rows=, or in batches with fastload.open.",
+            self.path,
+        )

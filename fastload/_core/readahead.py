@@ -1,0 +1,56 @@
+"""Reading a source from front to back when each read has a long wait."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastload._kernels.executor import Executor
+
+if TYPE_CHECKING:
+    from fastload._core.source import Seekable
+
+# A stream asks for this many bytes at a time, and has this many requests under way.
+SEGMENT, DEPTH = 2 << 20, 16
+
+
+class ReadAhead:
+    """A stream from `offset` on. `known` is the first bytes there, if they are at hand.
+
+    Most streams are opened only to look at a header, so the first read fetches nothing extra.
+    """
+
+    def __init__(self, source: "Seekable", offset: int, known: bytes = b"") -> None:
+        self.source, self.offset, self.data = source, offset, memoryview(known)
+        self.begun = False
+        self.segments: Iterator[memoryview] | None = None
+
+    def readinto(self, buffer: memoryview) -> int:
+        size = max(0, min(len(buffer), self.source.size - self.offset))
+        if size and not (self.data or self.begun):
+            size, self.begun = min(size, SEGMENT - self.offset % SEGMENT), True
+            self.source.read_at(buffer[:size], self.offset)
+        elif size:
+            if not self.data:
+                # An error ends the threads, so they are put back only if there is none.
+                segments, self.segments = self.segments or _segments(self.source, self.offset), None
+                self.data, self.segments = next(segments), segments
+            size = min(size, len(self.data))
+            # numpy lets go of the GIL as it copies, and the threads that fetch are waiting for it.
+            np.copyto(np.asarray(buffer[:size]), np.asarray(self.data[:size]))
+            self.data = self.data[size:]
+        self.offset += size
+        return size
+
+    def fraction(self) -> float:
+        return self.offset / max(1, self.source.size)
+
+
+def _segments(source: "Seekable", offset: int) -> Iterator[memoryview]:
+    def read(start: int, _: object) -> memoryview:
+        start, stop = max(start, offset), min(start + SEGMENT, source.size)
+        source.read_at(data := np.empty(stop - start, np.uint8).data, start)
+        return data
+
+    starts = range(offset - offset % SEGMENT, source.size, SEGMENT)
+    return Executor(starts, read, min(DEPTH, source.in_flight, len(starts)), DEPTH, False)

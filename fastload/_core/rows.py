@@ -1,0 +1,239 @@
+"""`RowSource`, the interface of everything that has records, and the ways to ask for rows."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastload._core.options import Budget
+from fastload._core.schema import Columns, Name, Schema, label
+from fastload._core.source import ByteSource, Place
+from fastload._kernels.memory import Recycler, allocate
+from fastload._values.arrays import Array, Int64s, offsets_of, row_array
+from fastload._values.runs import copy_runs, expand_runs
+
+if TYPE_CHECKING:
+    from fastload._core.stage import ImageContext
+    from fastload._tables.fetch import Forward, Held
+    from fastload._tables.table import Table
+
+
+class Runs:
+    """`counts[i]` consecutive rows from each of `starts`. An integer is every run's count."""
+
+    __slots__ = ("counts", "starts", "total")
+
+    def __init__(self, starts: Int64s, counts: int | Int64s) -> None:
+        self.starts, self.counts = starts, counts
+        self.total = len(starts) * counts if isinstance(counts, int) else int(counts.sum())
+
+    def __len__(self) -> int:
+        return self.total
+
+    @property
+    def lengths(self) -> Int64s:
+        return np.full(len(self.starts), self.counts, np.int64)
+
+
+# Row numbers that are known to be in range.
+Rows = range | Int64s | Runs
+# Where rows go in their arrays: from this place on, or a place for each row (or each run).
+Places = int | Int64s
+Targets = dict[Name, Array]
+# Documents are read about this many bytes at a time when only their lengths are wanted.
+MEASURED_AT_A_TIME = 8 << 20
+
+
+@dataclass(slots=True)
+class Context:
+    """What holds for the whole of one read."""
+
+    budget: Budget
+    threads: int | None = None
+    recycler: Recycler | None = None
+    # Whether the caller gave the targets, so that their pages have been written to before.
+    used: bool = False
+    # The bytes that have been fetched ahead for it, if any.
+    held: "Collection[dict[Table, Held | None]]" = ()
+    # If rows come in ascending order, streams are read with this and needn't be unpacked.
+    forward: "Forward | None" = None
+    # Whether many such reads are under way, so that none needs splitting to overlap its waits.
+    whole_reads: bool = False
+    progress: Callable[[float], object] | None = None
+    images: "ImageContext | None" = None
+
+
+class RowSource:
+    """Records by row number: a table of files, arrays in memory, or a view of `parents`."""
+
+    schema: Schema
+    # The number of records, once it is known.
+    count: int | None = None
+    parents: tuple["RowSource", ...] = ()
+    # Whether it is one record that is loaded without a record axis.
+    scalar = False
+    # The bytes that a record takes at least. The first read works them out.
+    least_size: int | None = None
+
+    def index(self) -> int:
+        """Make every record countable and addressable, and return their number."""
+        assert self.count is not None
+        return self.count
+
+    def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
+        """Put these rows' dense columns at `places` of `targets`, and return the ragged ones."""
+        raise NotImplementedError
+
+    def asks(self, rows: Rows) -> Iterator[tuple["RowSource", Rows]]:
+        """The rows of its parents that these rows are made of."""
+        return ((parent, rows) for parent in self.parents)
+
+    def only(self, names: Collection[Name]) -> "RowSource":
+        """The same records, with no more than these columns."""
+        raise NotImplementedError
+
+    def spelling(self) -> str:
+        """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
+        return "".join([parent.spelling() for parent in self.parents])
+
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        """The values in each of these documents. Every field is ragged, and all must agree."""
+        rows = listed(rows, 0)[0] if isinstance(rows, Runs) else rows
+        lengths, most = np.empty(len(rows), np.int64), MEASURED_AT_A_TIME // self.record_size() + 1
+        for at in range(0, len(rows), most):
+            some = rows[at : at + most]
+            each = {k: column.lengths for k, column in self._whole(some, context).items()}
+            lengths[at : at + most] = agreed_lengths(self, some, each)
+        return lengths
+
+    def read_parts(
+        self,
+        rows: Int64s,
+        skips: Int64s,
+        counts: Int64s,
+        targets: Targets,
+        places: Int64s,
+        context: Context,
+    ) -> None:
+        """Put `counts[i]` values of document `rows[i]`, from value `skips[i]` on, at `places[i]`.
+
+        Each field's target is contiguous, and its first axis counts values. `lengths` has been
+        asked for each of these documents before.
+        """
+        rows, which = np.unique(rows, return_inverse=True)
+        for name, column in self._whole(rows, context).items():
+            copy_runs(column.values, column.offsets[which] + skips, counts, targets[name], places)
+
+    def _whole(self, rows: Rows, context: Context) -> Columns:
+        """Documents that are soon dropped again, so that they spend none of the result's budget."""
+        return take(self, rows, replace(context, budget=replace(context.budget), used=False))
+
+    def load(self, out: Targets, context: Context) -> Columns:
+        """Every record, in one pass."""
+        return take(self, range(self.index()), context, out)
+
+    def place(self, row: int) -> Place | None:
+        """Where a record is stored."""
+        for parent, rows in self.asks(np.array([row], np.int64)):
+            return parent.place(int(listed(rows, 0)[0][0]))
+        return None
+
+    def edges(self) -> Int64s:
+        """The rows at which a file starts, then their number. No window spans an edge."""
+        return np.array([0, self.index()], np.int64)
+
+    def record_size(self) -> int:
+        """About the bytes of a record, unconverted. A block shuffle's order relies on it."""
+        return max(parent.record_size() for parent in self.parents)
+
+    def lineage(self) -> Iterator["RowSource"]:
+        """This source, and all that it is made of."""
+        yield self
+        for parent in self.parents:
+            yield from parent.lineage()
+
+    def files(self) -> list[ByteSource]:
+        """The byte sources that the records are read from, in order."""
+        return [file for table in self.tables() for file in table.sources]
+
+    def tables(self) -> list["Table"]:
+        return [*dict.fromkeys(table for parent in self.parents for table in parent.tables())]
+
+    def new_bytes(self, count: int, out: Targets) -> int:
+        """The least that this many records take, besides what goes to `out`."""
+        return count * sum([c.least_size for name, c in self.schema.items() if name not in out])
+
+
+def take(source: RowSource, rows: Rows, context: Context, out: Targets | None = None) -> Columns:
+    """These rows as columns: those of `out`, and otherwise new ones."""
+    count, budget, schema = len(rows), context.budget, source.schema
+    if source.least_size is None:
+        source.least_size = source.new_bytes(1, {})
+    size = source.new_bytes(count, out) if out else count * source.least_size
+    if budget.spent + size > budget.limit:
+        budget.require(size)
+    try:
+        targets = allocate(schema, count, context.recycler, out)
+    except (MemoryError, ValueError, OverflowError) as error:
+        raise budget.error(size, f"numpy can't make that array ({error})") from None
+    budget.spent += size
+    ragged = source.read(rows, targets, 0, context)
+    if not (ragged or out):
+        return targets
+    return {name: ragged[name] if name in ragged else targets[name] for name in schema}
+
+
+def agreed_lengths(source: RowSource, rows: Rows, lengths: dict[Name, Int64s]) -> Int64s:
+    """The lengths of these documents, which must be the same in each field."""
+    (first, expected), *others = lengths.items()
+    for name, found in others:
+        if (found != expected).any():
+            at = int((found != expected).argmax())
+            row = row_at(rows, 0, at)
+            problem = (
+                f"{label(name)} has {found[at]:,} values, but {label(first)} has "
+                f"{expected[at]:,}. Fields that are packed together must have equal lengths."
+            )
+            place = source.place(row)
+            raise place.error(problem) if place else ValueError(f"record {row}: {problem}")
+    return expected
+
+
+def listed(rows: Rows, places: Places) -> tuple[Int64s, Places]:
+    """The same request, with a number for each row."""
+    if not isinstance(rows, Runs):
+        return row_array(rows), places
+    lengths = rows.lengths
+    spread = places if isinstance(places, int) else expand_runs(places, lengths)
+    return expand_runs(rows.starts, lengths), spread
+
+
+def pieces(rows: Rows, places: Places, most: int) -> Iterator[tuple[Rows, Places]]:
+    """The same request, in pieces of about `most` rows."""
+    if len(rows) <= most:
+        yield rows, places
+    elif not isinstance(rows, Runs):
+        for at in range(0, len(rows), most):
+            some = slice(at, at + most)
+            yield rows[some], places + at if isinstance(places, int) else places[some]
+    else:
+        lengths = rows.lengths
+        firsts = places + offsets_of(lengths)[:-1] if isinstance(places, int) else places
+        # A long run is cut up first, and then short ones are put together.
+        cuts = -(-lengths // most)
+        within = expand_runs(np.zeros_like(cuts), cuts) * most
+        starts, firsts = rows.starts.repeat(cuts) + within, firsts.repeat(cuts) + within
+        lengths = np.minimum(lengths.repeat(cuts) - within, most)
+        bounds = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // most)) + 1
+        split = (np.split(each, bounds) for each in (starts, lengths, firsts))
+        yield from (
+            (Runs(start, length), first) for start, length, first in zip(*split, strict=True)
+        )
+
+
+def row_at(rows: Rows, places: Places, place: int) -> int:
+    """The row that a request puts at `place`."""
+    if isinstance(rows, Runs):
+        rows, places = listed(rows, places)
+    return int(rows[place - places if isinstance(places, int) else (places == place).argmax()])

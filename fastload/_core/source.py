@@ -1,0 +1,260 @@
+"""A byte source is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
+
+import zlib
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastload._core.readahead import ReadAhead
+from fastload._kernels.executor import checkpoint
+from fastload._kernels.origin import Inode, Origin
+from fastload._values.errors import FormatError, TruncationError
+
+# Python gets control back this often during a long read, so that Ctrl-C works.
+LONGEST_READ = 16 << 20
+
+
+class Stream(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int:
+        """Read some bytes, and return how many; 0 means the end."""
+
+    def fraction(self) -> float:
+        """How much has been read, from 0 to 1. It stays 0 if the size is unknown."""
+
+
+class ByteSource:
+    path: str | None = None
+    size: int | None = None
+    # The local file that the bytes come from in the end, and that must not change.
+    inode: Inode | None = None
+    # All the bytes of a small file, for as long as one load needs them.
+    content: memoryview | None = None
+    # A seekable copy of a stream, once something has needed one.
+    unpacked: "Seekable | None" = None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it can be read more than once."""
+        return True
+
+    def open(self) -> Stream:
+        raise NotImplementedError
+
+    def peek(self, size: int) -> tuple[bytes, FormatError | None]:
+        """The first bytes, and the error that cut them short, if one did."""
+        buffer = memoryview(bytearray(size))
+        got, error = read_fully(self.open(), buffer)
+        return bytes(buffer[:got]), error
+
+    def in_place(self) -> "Seekable | None":
+        """A seekable view of a stream's bytes, if there is one that takes no copy."""
+        return None
+
+    def identity(self) -> tuple[str, str] | None:
+        """A name for the cache, and a fingerprint that changes when the content does."""
+        return None
+
+    def beside(self, name: str) -> "ByteSource":
+        """The file of this name in the same folder."""
+        raise self.error(f"it needs {name} beside it, so it has to be given by its path.")
+
+    def keep(self) -> None:
+        """Stay readable until `close`, whatever becomes of the object that the caller passed."""
+
+    def forget(self) -> None:
+        """Let go of `content`."""
+
+    def close(self) -> None:
+        if self.unpacked:
+            self.unpacked.close()
+
+    def error(
+        self,
+        problem: str,
+        record: int | None = None,
+        offset: int | None = None,
+        kind: type[FormatError] = FormatError,
+    ) -> FormatError:
+        return kind(problem, self.path, record, offset)
+
+
+class Place(NamedTuple):
+    """Where a record is stored."""
+
+    source: ByteSource
+    record: int
+    offset: int
+
+    def error(self, problem: str, kind: type[FormatError] = FormatError) -> FormatError:
+        return self.source.error(problem, self.record, self.offset, kind)
+
+
+class Seekable(ByteSource):
+    """A source that can be read by position. It has an `origin`, or else its own `read_at`."""
+
+    size: int
+    # The native handle, through which kernels read without Python.
+    origin: Origin | None = None
+    # How many calls of `read_at` should be under way at once.
+    in_flight = 1
+    # Ranges that are this close are read as one, and one that is larger than this as several.
+    widest_gap, largest_read = 4096, LONGEST_READ
+    # For a copy of a damaged stream: the error that reading to its end gives.
+    failure: FormatError | None = None
+
+    def read_at(self, buffer: memoryview, offset: int) -> None:
+        """Fill `buffer` from a range that lies within the size. Threads may call it at once."""
+        assert self.origin
+        self.origin.readinto(buffer, offset)
+
+    def read(self, size: int, offset: int) -> bytes:
+        """Up to `size` bytes, fewer at the end."""
+        if origin := self.origin:
+            return origin.read(size, min(offset, self.size))
+        buffer = bytearray(max(0, min(size, self.size - offset)))
+        if buffer:
+            self.read_at(memoryview(buffer), offset)
+        return bytes(buffer)
+
+    def open(self, offset: int = 0) -> Stream:
+        return (ReadAhead if self.in_flight > 1 else _Cursor)(self, offset)
+
+    def peek(self, size: int) -> tuple[bytes, FormatError | None]:
+        return self.read(size, 0), None
+
+
+class _Cursor:
+    def __init__(self, source: Seekable, offset: int) -> None:
+        self.source, self.offset = source, offset
+        self.read_at = origin.opened().readinto if (origin := source.origin) else source.read_at
+
+    def readinto(self, buffer: memoryview) -> int:
+        size = max(0, min(len(buffer), self.source.size - self.offset))
+        if size:
+            self.read_at(buffer[:size], self.offset)
+        elif self.source.failure:
+            raise self.source.failure
+        self.offset += size
+        return size
+
+    def fraction(self) -> float:
+        return self.offset / max(1, self.source.size)
+
+
+class Memory(Seekable):
+    """Contiguous bytes, or an array with no negative stride."""
+
+    def __init__(self, buffer: Any, path: str | None = None) -> None:
+        self.path, self.buffer, self.origin = path, buffer, Origin(buffer)
+        self.size = self.origin.size
+
+
+class Derived(ByteSource):
+    """Bytes that come from another source. `label` tells them from others that do."""
+
+    def __init__(self, source: ByteSource, label: str) -> None:
+        self.source, self.label, self.path, self.inode = source, label, source.path, source.inode
+
+    def identity(self) -> tuple[str, str] | None:
+        whole = self.source.identity()
+        return whole and (f"{whole[0]}\0{self.label}", whole[1])
+
+    def forget(self) -> None:
+        self.source.forget()
+
+    def close(self) -> None:
+        super().close()
+        self.source.close()
+
+
+class Region(Derived, Seekable):
+    source: Seekable
+
+    def __init__(self, source: Seekable, start: int, size: int) -> None:
+        super().__init__(source, f"{start}+{size}")
+        self.start, self.size = start, size
+        self.origin = source.origin and source.origin.region(start, size)
+        self.in_flight, self.widest_gap = source.in_flight, source.widest_gap
+        self.largest_read = source.largest_read
+
+    def read_at(self, buffer: memoryview, offset: int) -> None:
+        self.source.read_at(buffer, self.start + offset)
+
+
+class Piped(ByteSource):
+    """Something that can be read only once. What `peek` saw is kept, and read again first."""
+
+    def __init__(self, file: Any, path: str | None, owner: Any = None) -> None:
+        self.file, self.path, self._owner = file, path, owner
+        self._head = b""
+        self._failure: FormatError | None = None
+
+    def peek(self, size: int) -> tuple[bytes, FormatError | None]:
+        if size > len(self._head):
+            buffer = memoryview(bytearray(size))
+            got, self._failure = read_fully(self, buffer)
+            self._head = bytes(buffer[:got])
+        return self._head[:size], self._failure if size > len(self._head) else None
+
+    @property
+    def repeatable(self) -> bool:
+        return self.unpacked is not None
+
+    def open(self) -> Stream:
+        return self
+
+    def readinto(self, buffer: memoryview) -> int:
+        if self._head:
+            data, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
+            buffer[: len(data)] = data
+            return len(data)
+        if self._failure:
+            raise self._failure
+        try:
+            return self._read_file(buffer)
+        except EOFError as error:
+            raise self.error(f"the stream is truncated: {error}", kind=TruncationError) from error
+        except (zlib.error, OSError) as error:
+            # gzip file objects report bad data as an OSError.
+            if type(error).__name__ == "BadGzipFile" or isinstance(error, zlib.error):
+                raise self.error(f"the stream is damaged: {error}") from error
+            raise
+
+    def _read_file(self, buffer: memoryview) -> int:
+        # Never through the descriptor: a gzip.open object's points at the compressed bytes.
+        # `read` comes first because classes that inherit `readinto` often don't implement it.
+        if not hasattr(self.file, "read"):
+            return int(self.file.readinto(buffer))
+        data = self.file.read(len(buffer))
+        if data is None:
+            raise ValueError("the file object is non-blocking, so its end can't be told")
+        if isinstance(data, str):
+            raise ValueError('the file object gives text; open it in binary mode, with "rb"')
+        buffer[: len(data)] = data
+        return len(data)
+
+    def fraction(self) -> float:
+        return 0.0
+
+    def close(self) -> None:
+        super().close()
+        if self._owner:
+            self._owner.close()
+
+
+def read_fully(stream: Stream, buffer: memoryview) -> tuple[int, FormatError | None]:
+    """Fill `buffer` unless the stream ends or fails. What came before a failure still counts."""
+    done = 0
+    try:
+        while done < len(buffer) and (got := stream.readinto(buffer[done : done + LONGEST_READ])):
+            done += got
+            checkpoint()
+    except FormatError as error:
+        # The caller keeps it, and its traceback would keep the caller and the open file.
+        return done, error.with_traceback(None)
+    return done, None
+
+
+def new_buffer(size: int) -> memoryview:
+    """Unlike a bytearray, it isn't zeroed."""
+    return np.empty(size, np.uint8).data

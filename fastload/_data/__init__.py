@@ -1,1 +1,0 @@
-"""From sources to datasets, their views and their batches."""

@@ -1,0 +1,1 @@
+"""`Dataset`: opening it, checking its arguments and pickling it."""

@@ -1,0 +1,107 @@
+"""Checking `fields`, `convert`, `bounds` and `out` against the fields that a source has."""
+
+from collections.abc import Collection, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from fastload._core.rows import RowSource, Targets
+from fastload._core.schema import Column, Name, label
+from fastload._core.source import Memory
+from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
+from fastload._values.floats import narrow_name
+
+
+def settled_fields(fields: Any) -> Any:
+    """`fields` as a list of our own, since it is looked at more than once."""
+    return list(fields) if hasattr(fields, "__iter__") and not isinstance(fields, str) else fields
+
+
+def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
+    if fields is None:
+        return list(source)
+    names = settled_fields(fields)
+    names = names if isinstance(names, list) else [names]
+    require_known("fields", names, source)
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")
+    return names
+
+
+def by_field(argument: str, value: Any, names: list[Name], known: Any) -> Mapping[Name, Any]:
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        require_known(argument, value, known)
+        return value
+    if len(names) > 1:
+        raise ValueError(
+            f"{argument} must be a dict by field, since several are selected: {_spell(names)}"
+        )
+    return dict.fromkeys(names, value)
+
+
+def checked_out(out: Any, names: list[Name], parts: list[RowSource], count: int | None) -> Targets:
+    """`out` by field, each with a record axis. `count` is None if every record is to be read."""
+    arrays = {name: writable_array(a) for name, a in by_field("out", out, names, names).items()}
+    for part in parts:
+        for name in part.schema.keys() & arrays.keys():
+            arrays[name] = _fitted(arrays[name], name, part, part.count if count is None else count)
+    if any(np.shares_memory(a, b) for a, b in combinations(arrays.values(), 2)):
+        raise ValueError("two arrays in out overlap")
+    return arrays
+
+
+def require_fit(name: Name, target: Any, dtype: DType, shape: Shape) -> None:
+    own = target.dtype if isinstance(target, np.ndarray) else as_dtype(target.dtype)
+    if target.shape != shape or own != dtype:
+        raise ValueError(
+            f"out for {label(name)} must have dtype {narrow_name(dtype) or dtype} and shape "
+            f"{shape}, not {narrow_name(own) or own} and {tuple(target.shape)}"
+            + (". To cast, give the dtype as convert=." if own != dtype else "")
+        )
+
+
+def require_dense(name: Name, column: Column) -> None:
+    if column.depth:
+        raise ValueError(f"{label(name)} varies in length, so it can't be read into out")
+
+
+def require_apart(name: Name, target: Array, source: Memory) -> None:
+    if np.shares_memory(target, np.asarray(source.buffer)):
+        raise ValueError(f"out for {label(name)} overlaps the memory that it is read from")
+
+
+def _fitted(array: Array, name: Name, part: RowSource, length: int | None) -> Array:
+    column, tables = part.schema[name], part.tables()
+    require_dense(name, column)
+    if length is None:  # A stream's length is checked as it is read.
+        length = len(array) if array.ndim else 0
+    scalar = any(table.scalar for table in tables)
+    require_fit(name, array, column.dtype, () if scalar else (length, *column.shape))
+    for table in tables:
+        if isinstance(table.sources[0], Memory):
+            require_apart(name, array, table.sources[0])
+    return array[None] if scalar else array
+
+
+def with_out(result: Any, out: Any) -> Any:
+    """A result in which the caller's own objects, which may be tensors, stand for their arrays."""
+    if not isinstance(result, dict):
+        return next(iter(out.values()), result) if isinstance(out, Mapping) else out
+    return result | dict(out if isinstance(out, Mapping) else {next(iter(result)): out})
+
+
+def require_known(argument: str, names: Any, known: Any) -> None:
+    for name in names:
+        if not isinstance(name, str | None) or name not in known:
+            there = (
+                "the source is one unnamed array" if None in known else f"there are {_spell(known)}"
+            )
+            raise ValueError(f"{argument} names {name!r}, which is no field: {there}")
+
+
+def _spell(names: Any) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")

@@ -1,0 +1,1 @@
+"""safetensors files, and the checkpoints that several of them make."""

@@ -1,0 +1,1 @@
+"""WebDataset: samples as consecutive members of a tar."""

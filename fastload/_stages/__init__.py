@@ -1,0 +1,1 @@
+"""Stages: what a stored field becomes in a batch."""

@@ -1,0 +1,1 @@
+"""What is kept between runs, and the temporary copies that stand in for it."""

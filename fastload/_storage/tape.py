@@ -1,0 +1,85 @@
+"""A sliding view of a stream, from which whole records are cut."""
+
+from fastload._core.source import ByteSource, Seekable, read_fully
+from fastload._kernels.memory import Recycler
+from fastload._values.arrays import BYTE
+from fastload._values.errors import ChangedError, FormatError, LimitError
+
+# Large enough that Python's work for each is small, and small enough to stay in the cache.
+CHUNK = 2 << 20
+# A stream can inflate to any size, and what follows its records isn't bounded by max_bytes.
+MOST_SURPLUS = 64 << 20
+
+
+class Tape:
+    """`data` is the source from byte `offset` on, as far as it has been read.
+
+    Each refill gets a free buffer, so other threads can go on using what was cut earlier.
+    """
+
+    error: FormatError | None = None  # what ended the stream, if not its true end
+
+    def __init__(self, source: ByteSource, offset: int = 0, chunk: int = CHUNK) -> None:
+        self.source = source = source.unpacked or source
+        content = source.content
+        self.data, self.offset, self.ended = content or memoryview(b""), 0, content is not None
+        if content is None:
+            self.chunk, self.buffers, self.stream = chunk, Recycler(4), source.open()
+        if offset:
+            self.skip(offset)
+
+    def fill(self, wanted: int) -> bool:
+        """Try to have `wanted` bytes in `data`."""
+        while len(self.data) < wanted and not self.ended:
+            held, total = len(self.data), self.source.size
+            # A record of many parts asks for a little more each time, and is copied each time.
+            size = max(self.chunk, min(4 * wanted, wanted + 4 * CHUNK), held + held // 4)
+            if total is not None:
+                # The extra byte is there to run into the end.
+                size = min(size, max(total - self.offset, held) + 1)
+            if not isinstance(self.source, Seekable):
+                # A stream has to prove a huge length with bytes before it is given the room.
+                size = min(size, 4 * max(held, 4 * CHUNK))
+            buffer = self.buffers.allocate((size,), BYTE).data
+            buffer[:held] = self.data
+            got, self.error = read_fully(self.stream, buffer[held:])
+            self.data, self.ended = buffer[: held + got], held + got < size
+            if isinstance(self.error, ChangedError | LimitError):
+                raise self.error
+        return len(self.data) >= wanted
+
+    def take(self, size: int) -> memoryview:
+        taken, self.data = self.data[:size], self.data[size:]
+        self.offset += len(taken)
+        return taken
+
+    def skip(self, size: int | None = None) -> int:
+        """Pass over `size` bytes, or all that are left. Return how many there were."""
+        start = self.offset
+        while (size is None or self.offset - start < size) and self.fill(1):
+            self.take(len(self.data) if size is None else size - (self.offset - start))
+        return self.offset - start
+
+    def readinto(self, buffer: memoryview) -> int:
+        """Take bytes until `buffer` is full or they end. Return how many."""
+        done = 0
+        while done < len(buffer) and self.fill(1):
+            piece = self.take(len(buffer) - done)
+            buffer[done : done + len(piece)], done = piece, done + len(piece)
+        return done
+
+    def finish(self) -> int:
+        """Go to the end, where a stream's checksum is, and return the bytes passed over."""
+        if isinstance(self.source, Seekable) and not self.source.failure:
+            surplus, self.offset = self.source.size - self.offset, self.source.size
+            return surplus
+        surplus = self.skip(MOST_SURPLUS)
+        if self.fill(1):
+            problem = f"more than {MOST_SURPLUS:,} surplus bytes follow the last record."
+            raise self.source.error(problem, None, self.offset - surplus, LimitError)
+        return surplus
+
+    def fraction(self) -> float:
+        """How much of the source has been taken, from 0 to 1, or 0 if that is unknown."""
+        read = self.offset + len(self.data)
+        return (1.0 if self.ended else self.stream.fraction()) * self.offset / max(1, read)

@@ -1,0 +1,124 @@
+"""Cutting a stream of variable-length records into chunks of whole ones."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fastload._core.damage import Losses
+from fastload._core.source import Place
+from fastload._storage.tape import CHUNK, Tape
+from fastload._tables.shards import Frames, Problems, Variable
+from fastload._tables.sparse import skimming
+from fastload._values.arrays import Int64s, offsets_of
+from fastload._values.errors import FormatError, LimitError, TruncationError
+
+SKIP_ADVICE = 'on_error="skip" reads the rest.'
+
+
+def cut(
+    shard: Variable, losses: Losses, most: int, limit: int, chunk: int = CHUNK, skims: bool = False
+) -> Iterator[tuple[Frames, float]]:
+    """Yield up to `most` records at a time, with how far the source has been read.
+
+    With `skims` the records are only to be checked, so the bulk of their bytes may be left unread.
+    """
+    tape = (skims and skimming(shard)) or Tape(shard.source, shard.offset, chunk)
+    framing, record, needed = shard.framing, 0, 1
+    while record != shard.count and tape.fill(1):
+        place = Place(shard.source, record, tape.offset)
+        if needed < 0 and shard.ending:
+            shard.ending.finish(tape, place, losses)
+            needed = 1
+            continue
+        # A length is checked against the file before it is given any memory.
+        left = None if tape.source.size is None else tape.source.size - tape.offset
+        if needed > limit and (left is None or needed <= left):
+            problem = f"it claims {needed:,} bytes, but the limit is {limit:,} (max_bytes)."
+            raise place.error(problem, LimitError)
+        if needed and (left is None or needed <= left) and tape.fill(needed):
+            _distrust(shard, tape)
+            room = most if shard.count is None else min(most, shard.count - record)
+            bounds = np.empty(min(room, len(tape.data)) + 1, np.int64)
+            count, needed = framing.find(tape.data, bounds[1:])
+            if count:
+                bounds[0] = 0
+                starts, ends = bounds[:count], bounds[1 : count + 1]
+                data, locate = tape.take(int(ends[-1])), partial(_place, place, starts)
+                yield Frames(data, starts, ends, np.arange(count), locate), tape.fraction()
+                record += count
+            continue
+
+        if needed:
+            present = len(tape.data) if left is None else left
+            problem = f"it needs {needed:,} bytes, but only {present:,} are left. "
+            error = place.error(problem + framing.why_short)
+        else:
+            error = place.error(*framing.explain(tape.data))
+        if tape.error and (needed or not isinstance(tape.error, TruncationError)):
+            error = place.error(tape.error._problem)
+        if not losses.skip:
+            raise error
+        framing.recover(tape)
+        losses.report(error, tape.offset - place.offset)
+        record, needed = record + 1, 1
+        if tape.error and not tape.fill(1):
+            return _distrust(shard, tape)
+    if shard.ending and record == shard.count and tape.fill(1):
+        shard.ending.finish(tape, Place(shard.source, record, tape.offset), losses)
+    _check_end(shard, tape, record, losses)
+    shard.source.forget()
+
+
+def _place(first: Place, starts: Int64s, k: int) -> Place:
+    return Place(first.source, first.record + k, first.offset + int(starts[k]))
+
+
+def _distrust(shard: Variable, tape: Tape) -> None:
+    """Without checksums of their own, no record of a damaged compressed stream can be trusted."""
+    damaged = tape.error and not isinstance(tape.error, TruncationError)
+    if tape.error and damaged and not shard.framing.checksummed:
+        raise tape.error
+
+
+def _check_end(shard: Variable, tape: Tape, record: int, losses: Losses) -> None:
+    place, surplus = Place(shard.source, record, tape.offset), tape.finish()
+    _distrust(shard, tape)
+    missing = 0 if shard.count is None else shard.count - record
+    if tape.error:
+        losses.report(place.error(tape.error._problem), surplus, missing)
+    elif missing:
+        problem = f"the header promises {shard.count:,} records, but the file ends here."
+        losses.report(place.error(f"{problem} It is truncated; {SKIP_ADVICE}"), 0, missing)
+    elif surplus:
+        problem = f"{surplus:,} surplus bytes follow the records that the header promises."
+        losses.report(place.error(problem), surplus, 0)
+
+
+def joined(parts: list[Frames]) -> Frames:
+    """Frames as they were cut, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    data, starts, ends, ids, places = zip(*parts, strict=True)
+    counts = np.array([*map(len, ids)])
+    firsts, shifts = offsets_of(counts), offsets_of(np.array([*map(len, data)]))[:-1].repeat(counts)
+
+    def place(number: int) -> Place:
+        k = int(firsts.searchsorted(number, "right")) - 1
+        return places[k](number - int(firsts[k]))  # type: ignore[no-any-return]
+
+    starts, ends = np.concatenate(starts) + shifts, np.concatenate(ends) + shifts
+    return Frames(np.concatenate(data), starts, ends, np.arange(firsts[-1]), place)
+
+
+def report(frames: Frames, problems: Problems, losses: Losses) -> None:
+    """Pass bad records to `losses`, in file order."""
+    for number, problem in sorted(problems):
+        k = frames.ids.searchsorted(number)
+        error: FormatError = frames.place(number).error(problem)
+        losses.report(error, int(frames.ends[k] - frames.starts[k]))
+
+
+def without(frames: Frames, problems: Problems) -> Frames:
+    bad = [number for number, _ in problems]
+    return frames.select(~np.isin(frames.ids, bad)) if bad else frames

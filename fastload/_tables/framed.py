@@ -1,0 +1,264 @@
+"""Tables of variable-length records, where a row's position comes from an index."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastload._core.conversion import Output
+from fastload._core.damage import STRICT, Losses
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, Places, Rows, Targets, listed, pieces
+from fastload._core.schema import Columns
+from fastload._core.source import ByteSource, Place
+from fastload._kernels.builder import Builder
+from fastload._kernels.executor import ANY_TIME, Turn, for_each
+from fastload._kernels.gather import collect
+from fastload._kernels.locate import Locator
+from fastload._kernels.spans import spans_of
+from fastload._storage.remote.scanning import scanning
+from fastload._storage.tape import CHUNK
+from fastload._tables import cutting
+from fastload._tables.fetch import Spans
+from fastload._tables.routes import item_route
+from fastload._tables.scan import Scan, Surveyor, scan_of
+from fastload._tables.shards import Decoder, Frames, Problems, Variable
+from fastload._tables.stream import stream
+from fastload._tables.table import Table
+from fastload._values.arrays import Int64s
+from fastload._values.errors import LimitError
+from fastload._values.ragged import Ragged, Strings
+from fastload._values.runs import BYTEWISE
+
+# A chunk has at most this many records, and decodes to about this many bytes of dense columns.
+MOST_RECORDS = 1 << 15
+MOST_DECODED = 8 << 20
+# Setting up a column for a chunk takes as long as filling this many of its bytes.
+COLUMN_SET_UP = 4 << 10
+
+
+class VariableTable(Table):
+    """`describe(k)` gives shard k. It is called only as the shard is reached, so that a small file
+    can be read with the same call that tells its format.
+    """
+
+    decoder: Decoder
+    # A record's mean size in the files. `index` sets it.
+    mean_size: int
+
+    def __init__(
+        self, sources: list[ByteSource], describe: Callable[[int], Variable], settings: Settings
+    ) -> None:
+        super().__init__(sources, settings)
+        self._describe, self._shards = describe, dict[int, Variable]()
+        first = self.shard(0)
+        self.framing, self.most = first.framing, MOST_RECORDS
+        self.scans: list[Scan] = []
+        self.losses += [Losses(True) for _ in sources] if settings.skip else []
+        # Whether the scans that a survey left behind list only records that will decode.
+        self.surveyed_clean = False
+        if first.decoder:
+            self.use(first.decoder)
+
+    def shard(self, k: int) -> Variable:
+        if k not in self._shards:
+            self._shards[k] = self._describe(k)
+            self.sources[k] = self._shards[k].source
+        return self._shards[k]
+
+    def use(self, decoder: Decoder) -> None:
+        self.decoder, self.columns = decoder, decoder.columns
+        # The set-up for a chunk grows with its columns, so a wide table takes larger ones.
+        self.chunk = CHUNK * (2 if len(self.columns) > 16 else 1)
+        decoded = max(MOST_DECODED, COLUMN_SET_UP * len(self.columns))
+        self.most = max(1, min(MOST_RECORDS, decoded // max(1, self._dense_size())))
+
+    def _dense_size(self) -> int:
+        return sum([column.least_size for column in self.columns.values()])
+
+    def plan(self, outputs: Sequence[Output]) -> Self:
+        table = super().plan(outputs)
+        table.use(self.decoder.select([output.field for output in outputs]))
+        stored = [table.decoder.stored[output.field] for output in outputs]
+        table.moves, shared = [], dict[Any, Any]()
+        for output, dtype in zip(outputs, stored, strict=True):
+            # Columns of one type that are only copied can share a route.
+            key = output.column if (copies := output.copies(dtype)) else output
+            route = shared[key] = shared.get(key) or item_route(output, dtype)
+            table.moves.append((output.name, route, copies))
+        return table
+
+    # For each output, what `Builder.put` needs.
+    moves: list[tuple[Any, ...]]
+
+    def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
+        """Scan every shard: a thread for each, or all threads on the only one."""
+        self.make_repeatable()
+        threads = self.scan_threads()
+        outer, inner = (threads, 1) if len(self.sources) > 1 else (1, threads)
+
+        def work(k: int, _: Turn) -> Scan:
+            return scan_of(self.shard(k), self.settings, self.most, inner, checker, surveyor)
+
+        with self._memory_limited(), scanning(self.sources if self.remote else ()):
+            self.scans = for_each(range(len(self.sources)), work, outer)
+
+    def index(self) -> int:
+        if self.count is None:
+            if not self.scans or (self.settings.skip and not self.surveyed_clean):
+                self.scan(self.decoder if self.settings.skip else None)
+            self.losses[:] = [scan.losses for scan in self.scans]
+            offsets, counts = [s.offsets for s in self.scans], [s.count for s in self.scans]
+            self.mean_size = max(1, sum(int(each[-1]) for each in offsets) // max(1, sum(counts)))
+            starts = self.starts_of(counts)
+            if not self.settings.verifying:
+                self.records = Locator(starts, tables=offsets)
+            # This comes last, since other threads take it to mean that the index is whole.
+            self.count = int(starts[-1])
+        return super().index()
+
+    def record_size(self) -> int:
+        # A varint of two bytes is a common token, and decodes to eight.
+        widens = any(c.depth and c.dtype.itemsize == 8 for c in self.columns.values())
+        return max(self.mean_size * (4 if widens else 1), self._dense_size())
+
+    def place(self, row: int) -> Place:
+        k, record = self.shard_of(row)
+        return Place(self.sources[k], record, int(self.scans[k].offsets[record]))
+
+    def key_of(self, row: int) -> str | None:
+        """A row's key for an error message, in a format whose records have keys."""
+        if not (key_of := getattr(self.decoder, "key_of", None)):
+            return None
+        rows, context = np.array([row]), Context(Budget(self.settings.limit))
+        ranges = self.records.locate(rows, 0, True)
+        data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
+        frames = Frames(data, starts, ends, np.arange(1), partial(self._place_of, rows))
+        payloads = self.framing.open(frames)[0]
+        return key_of(payloads, 0) if len(payloads.ids) else None
+
+    def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
+        builder = Builder(self.schema, targets, context.budget, len(rows))
+        in_order = isinstance(rows, range) and rows.step == 1
+
+        def work(piece: tuple[Rows, Places], turn: Turn) -> None:
+            some, there = listed(*piece)
+            ranges = self.records.locate(some, 0, True)
+            ranges.scans = in_order
+            data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
+            frames = Frames(data, starts, ends, np.arange(len(some)), partial(self._place_of, some))
+            self._decode(frames, STRICT, builder, there, 0, turn)
+            if context.progress:
+                context.progress(len(some))
+
+        most = max(1, min(self.most, self.chunk // self.mean_size))
+        try:
+            if len(rows) > most:
+                threads = context.threads or self.settings.threads_for(len(rows) * self.mean_size)
+                for_each(pieces(rows, places, most), work, 1 if self.packed() else threads)
+            elif len(rows):
+                work((rows, places), ANY_TIME)
+        except MemoryError:
+            raise self._too_large() from None
+        return builder.finish(Ragged, Strings)
+
+    def _place_of(self, rows: Int64s, number: int) -> Place:
+        return self.place(int(rows[number]))
+
+    def _decode(
+        self,
+        frames: Frames,
+        losses: Losses,
+        builder: Builder,
+        places: Places | None,
+        fraction: float,
+        turn: Turn,
+    ) -> None:
+        payloads, damaged = self.framing.open(frames)
+        cells, refused = self.decoder.decode(payloads)
+        order: Any = turn
+        if damaged or refused:
+            payloads = cutting.without(payloads, refused)
+            order = _reporting(frames, damaged + refused, losses, turn)
+        if failure := builder.put(self.moves, cells, len(payloads.ids), places, fraction, order):
+            record, k, index, value = failure
+            raise self.outputs[k].failure(index, value, payloads.place(int(payloads.ids[record])))
+
+    def spans(self, rows: Rows) -> Spans:
+        in_runs = not isinstance(rows, range) or rows.step == 1
+        ranges = self.records.locate(rows if in_runs else listed(rows, 0)[0], 0, False)
+        return spans_of(ranges, BYTEWISE)
+
+    def end_of(self, shard: int) -> int:
+        return int(self.scans[shard].offsets[-1])
+
+    def must_stream(self) -> bool:
+        return self.count is None or self.streams()
+
+    def stream(self, builder: Builder, context: Context) -> None:
+        builder.budget.require(self.new_bytes(sum(s.count for s in self.scans), builder.targets))
+        # Compressed files are shared out among the threads, so they have to be known ahead.
+        for k in range(len(self.sources)) if self.streams() else ():
+            self.shard(k)
+        with self._memory_limited():
+            stream(self, builder, context)
+
+    def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
+        """A chunk goes on through small files until it is full, since its set-up is the same."""
+        # Once the length is fixed, no more records can be left out.
+        skips, limit = self.settings.skip and self.count is None, self.settings.limit
+        parts: list[Frames] = []
+        records = size = 0
+        for k in shards:
+            losses = self.losses[k] if skips else STRICT
+            try:
+                for frames, fraction in cutting.cut(
+                    self.shard(k), losses, self.most, limit, self.chunk
+                ):
+                    parts.append(frames)
+                    records, size = records + len(frames.ids), size + len(frames.data)
+                    # Losses are tallied by file, and a stream's frames keep a whole buffer alive.
+                    whole_file = self.sources[k].content is not None and not skips
+                    if not whole_file or 2 * size > self.chunk or 2 * records > self.most:
+                        yield (parts, losses), k, fraction
+                        parts, records, size = [], 0, 0
+            except Exception:
+                # A fault in the records before this one must be reported first.
+                yield (parts, losses), k, 0
+                raise
+        yield (parts, STRICT), shards[-1], 1
+
+    def put(self, chunk: Any, builder: Builder, fraction: float, turn: Turn) -> int:
+        parts, losses = chunk
+        if not parts:
+            return 0
+        frames = cutting.joined(parts)
+        self._decode(frames, losses, builder, None, fraction, turn)
+        return len(frames.ids)
+
+    def make_repeatable(self) -> None:
+        for k, each in enumerate(self.sources):
+            if not each.repeatable:
+                self.shard(k)
+        super().make_repeatable()
+
+    def _too_large(self) -> Exception:
+        problem = "a record needs more memory than this process can have."
+        return self.sources[0].error(problem, kind=LimitError)
+
+    @contextmanager
+    def _memory_limited(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise self._too_large() from None
+
+
+@contextmanager
+def _reporting(frames: Frames, problems: Problems, losses: Losses, turn: Turn) -> Iterator[None]:
+    """A turn that starts by reporting a chunk's bad records."""
+    with turn:
+        cutting.report(frames, problems, losses)
+        yield
