@@ -12,16 +12,17 @@ import numpy as np
 
 from fastload._batching import mistakes
 from fastload._batching.bundles import batches_of, bundled, most_steps
-from fastload._batching.epochs import Epoch, Step, run_length
-from fastload._batching.order import Blocks
-from fastload._batching.padding import PaddedEpoch, filled, marked
+from fastload._batching.padding import marked
 from fastload._batching.readable import Readable
+from fastload._batching.readahead import Fetched, read_ahead
+from fastload._batching.schedules import BlockShuffle, GlobalShuffle, InOrder, run_length
 from fastload._batching.unscanned import UnscannedEpoch
 from fastload._core.machine import default_threads
+from fastload._core.schedule import Schedule
 from fastload._core.stage import ImageContext
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
-from fastload._values.arrays import whole_number
+from fastload._values.arrays import row_array, whole_number
 from fastload._values.lazy import lazy
 from fastload._values.types import Shuffle
 from fastload._values.warn import warn
@@ -29,6 +30,8 @@ from fastload._values.warn import warn
 Transform = Callable[[Any, np.random.Generator], object]
 
 STATE_VERSION = 1
+# What an epoch with no steps left gives in place of a batch.
+NO_BATCH = object()
 MODES = {False: "none", True: "global", "blocks": "blocks"}
 # What a state must have in common with the batches that load it, and what that means.
 MUST_MATCH = {
@@ -135,7 +138,7 @@ class Batches:
 
     @lazy
     def _run_length(self) -> int:
-        return run_length(self._dataset._source, self._world_size)
+        return run_length(self._length, self._dataset._source.record_size(), self._world_size)
 
     @lazy
     def _spelling(self) -> str:
@@ -150,7 +153,7 @@ class Batches:
 
     def __len__(self) -> int:
         self._find_ranks()
-        return len(self._starts(0))
+        return self._schedule().count(self._seed, self._epoch)
 
     @property
     def epoch(self) -> int:
@@ -208,8 +211,7 @@ class Batches:
             state["view"] = _digest(self._spelling)
         if self._mode == "blocks":
             self._find_ranks()
-            state |= {"run_length": self._run_length, "world_size": self._world_size}
-        return state
+        return state | self._schedule().state()
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next loop continue from `state`, under any batch size and world size.
@@ -276,63 +278,69 @@ class Batches:
             self._warned += (message,)
             warn(message)
 
-    def _starts(self, position: int) -> range:
-        """The position of each step from `position` on."""
-        return range(position, self._length - (self._step - 1) * bool(self._drop_last), self._step)
+    def _schedule(self) -> Schedule:
+        sizes = (self._length, self._step // self._world_size, self._rank, self._world_size)
+        ending = (bool(self._drop_last), self._pad_last)
+        if self._mode == "blocks":
+            return BlockShuffle(*sizes, *ending, self._run_length)
+        kind = GlobalShuffle if self._mode == "global" else InOrder
+        return kind(*sizes, *ending)
 
     def _deliver(self) -> Iterator[Any]:
         # This runs at the first `next`, since trainers call `iter` before they set the epoch.
         loop, dataset = self._begin(), self._dataset
-        seed, epoch, unscanned = self._seed, self._epoch, self._unscanned()
-        starts = unscanned or self._starts(self._position)
-        position, stop, stride = starts.start, starts.stop, starts.step
-        if position >= stop:
-            self._move_to(epoch + 1, 0)
-        while position < stop:
+        seed, epoch = self._seed, self._epoch
+        position: int | None = self._position
+        while position is not None:
             # A forked child has no prefetch threads, so it starts its own.
-            process, rest = os.getpid(), unscanned or self._starts(position)
-            made, stop = self._prefetched(rest, seed, epoch), rest.stop
+            process = os.getpid()
+            made = self._prefetched(seed, epoch, position)
             batches = chain.from_iterable(made)
             try:
-                while position < stop and process == os.getpid():
+                while position is not None and process == os.getpid():
                     if dataset._closed:
                         dataset._require_open()
-                    batch = next(batches)
-                    position, stop = position + stride, rest.stop
-                    if self._loop is loop and position < stop:
+                    position, batch = next(batches, (None, NO_BATCH))
+                    if self._loop is loop and position is not None:
                         self._position, self._resuming = position, False
                     elif self._loop is loop:
                         self._move_to(epoch + 1, 0)
-                    yield batch
+                    if batch is not NO_BATCH:
+                        yield batch
                     del batch
             finally:
                 made.close()
-                unscanned = None
 
-    def _unscanned(self) -> UnscannedEpoch | None:
+    def _unscanned(self, position: int) -> UnscannedEpoch | None:
         """A way through this epoch that needs no index, if there is none yet."""
         table, bare = self._dataset._unscanned, self._dataset._bare
         if not table or table.count is not None or self._mode != "none":
             return None
         options = (self._step, bool(self._drop_last), self._rank, self._world_size)
-        return None if self._position or self._pad_last else UnscannedEpoch(table, bare, *options)
+        return None if position or self._pad_last else UnscannedEpoch(table, bare, *options)
 
-    def _prefetched(self, starts: range | UnscannedEpoch, seed: int, epoch: int) -> Executor:
-        """The batches of these steps, made on threads a bundle at a time."""
+    def _prefetched(self, seed: int, epoch: int, position: int) -> Executor:
+        """The batches from `position` on, made on threads a bundle at a time."""
         threads, depth = self._dataset._settings.threads or default_threads(), self._prefetch
         if self._transform and depth > 1:
             depth = max(depth, threads)  # Each thread needs a batch to work on.
         recycler = self._recycler = self._recycler or Recycler(depth + 2)
-        read = self._reader._read if isinstance(starts, range) else starts.read
-        steps = self._steps(starts, seed, epoch) if isinstance(starts, range) else starts.steps()
+        steps: Iterator[Fetched]
+        if unscanned := self._unscanned(position):
+            read, steps = unscanned.read, unscanned.steps()
+        else:
+            read, planned = self._reader._read, self._schedule().steps(seed, epoch, position)
+            steps = read_ahead(self._dataset._source, planned, threaded=depth > 0)
         transform = self._thread_work()
 
         # A transform is the work that threads should share, and without them nothing is read ahead.
-        alone = transform or not depth or not isinstance(starts, range)
+        alone = transform or not depth or unscanned
         most = 1 if alone else most_steps(self._reader._source, self._step // self._world_size)
 
-        def make(step: Step) -> Any:
-            position, rows, held = step
+        def make(fetched: Fetched) -> Any:
+            (position, rows, _, _, filler), held = fetched
+            if filler is not None:
+                rows = np.concatenate([row_array(rows), filler + self._length])
             images = ImageContext(seed, epoch, rows, image_threads, may_shrink=True)
             batch = read(rows, None, 1, recycler, held, images)
             if not transform:
@@ -355,25 +363,6 @@ class Batches:
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""
         return self._transform
-
-    def _steps(self, starts: range, seed: int, number: int) -> Iterator[Step]:
-        source, length, mode = self._dataset._source, self._length, self._mode
-        rank, world_size, ahead = self._rank, self._world_size, self._prefetch > 0
-        run = self._run_length if mode == "blocks" else 0
-
-        def ordered(epoch: Epoch) -> Iterator[Step]:
-            if mode == "blocks":
-                return epoch.in_blocks(Blocks(length, run, seed, number, epoch.rank, world_size))
-            return epoch.shuffled(seed, number) if mode == "global" else epoch.in_order()
-
-        if not self._pad_last:
-            return ordered(Epoch(source, starts, rank, world_size, ahead))
-        # In a block shuffle each rank has a stretch of its own, and borrows from that one's start.
-        kind = Epoch if mode == "blocks" else PaddedEpoch
-        lender = (rank % length, world_size) if mode == "blocks" else (0, 1)
-        whole = Epoch(source, range(0, length, starts.step), *lender, ahead=False)
-        steps = ordered(kind(source, starts, rank, world_size, ahead))
-        return filled(steps, starts.step // world_size, length, lambda: next(ordered(whole)))
 
 
 def _digest(text: str) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastload._batching.epochs import Step
+from fastload._batching.readahead import Fetched
 from fastload._core.rows import RowSource
+from fastload._core.schedule import Step
 from fastload._stages.image.stage import Rendered
 
 # A bundle has no more steps than this, and no more than about this many bytes.
@@ -26,9 +27,9 @@ def most_steps(source: RowSource, batch_size: int) -> int:
     return min(max(1, BUNDLE_SIZE // size), MOST_STEPS)
 
 
-def bundled(steps: Iterable[Step], most: int) -> Iterator[list[Step]]:
+def bundled(steps: Iterable[Fetched], most: int) -> Iterator[list[Fetched]]:
     """Bundles start with one step and double, so that the first batch doesn't wait for others."""
-    bundle: list[Step] = []
+    bundle: list[Fetched] = []
     length = 1
     try:
         for step in steps:
@@ -48,25 +49,31 @@ def bundled(steps: Iterable[Step], most: int) -> Iterator[list[Step]]:
         yield bundle
 
 
-def _continues(last: Step, step: Step) -> bool:
-    (_, before, held), (_, rows, also_held) = last, step
-    if isinstance(before, range) or isinstance(rows, range):
-        adjoins = (
-            isinstance(before, range) and isinstance(rows, range) and before.stop == rows.start
-        )
-        return adjoins and held == also_held
-    return held == also_held
+def _continues(last: Fetched, fetched: Fetched) -> bool:
+    (before, held), (step, also_held) = last, fetched
+    if step.filler is not None or held != also_held:
+        return False
+    if isinstance(before.rows, range) and isinstance(step.rows, range):
+        return before.rows.stop == step.rows.start
+    return not isinstance(before.rows, range) and not isinstance(step.rows, range)
 
 
-def batches_of(bundle: list[Step], make: Callable[[Step], Any]) -> Iterable[Any]:
-    """What `make` gives for each step of the bundle."""
+def batches_of(
+    bundle: list[Fetched], make: Callable[[Fetched], Any]
+) -> Iterable[tuple[int | None, Any]]:
+    """For each step of the bundle, the position that follows it and what `make` gives."""
+    followings = [step.following for step, _ in bundle]
+    return zip(followings, _made(bundle, make), strict=True)
+
+
+def _made(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterable[Any]:
     if len(bundle) == 1:
         return [make(bundle[0])]
-    position, first, held = bundle[0]
-    parts: list[Any] = [rows for _, rows, _ in bundle]
+    (position, first, *_), held = bundle[0]
+    parts: list[Any] = [step.rows for step, _ in bundle]
     rows = range(first.start, parts[-1].stop) if isinstance(first, range) else np.concatenate(parts)
     try:
-        whole = make((position, rows, held))
+        whole = make((Step(position, rows, None), held))
     except Exception:
         # The error belongs to one batch, and is raised when that one is asked for.
         return map(make, bundle)

@@ -3,39 +3,15 @@
 In a dataset of n records, row n + i stands for a copy of record i that only fills a batch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastload._batching.epochs import Epoch, Step
 from fastload._batching.readable import Readable
 from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
 from fastload._core.schema import Column, Columns
 
 VALID = "valid"
-
-
-class PaddedEpoch(Epoch):
-    """An epoch whose last step is split among the ranks as if it were full."""
-
-    def positions(self, start: int) -> range:
-        size = self.starts.step // self.world_size
-        first = start + self.rank * size
-        return range(first, min(first + size, self.source.index()))
-
-
-def filled(
-    steps: Iterator[Step], size: int, length: int, first_step: Callable[[], Step]
-) -> Iterator[Step]:
-    """The same steps with `size` rows each. A short one borrows from the epoch's first step."""
-    for position, rows, held in steps:
-        if missing := size - len(rows):
-            _, spare, spare_held = first_step()
-            # A rank that starts past the end goes on from where the one before it stopped.
-            picks = (np.arange(missing) + max(0, position - length)) % len(spare)
-            rows = np.concatenate([listed(rows, 0)[0], listed(spare, 0)[0][picks] + length])
-            held = [*held, *spare_held]
-        yield position, rows, held
 
 
 class Marked(RowSource):
@@ -70,7 +46,7 @@ class Marked(RowSource):
 
 
 def marked(dataset: Readable) -> Readable:
-    """What reads the rows of `filled` steps."""
+    """What reads the rows of padded steps."""
     reader = Readable()
     vars(reader).update(vars(dataset), _source=Marked(dataset._source, dataset._bare), _bare=False)
     return reader

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from fastload._batching.epochs import Epoch
+from fastload._batching.readahead import read_ahead
+from fastload._batching.schedules import InOrder
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, RowSource, take
+from fastload._core.schedule import Step
 from fastload._core.schema import Columns
 from fastload._core.stage import ImageContext
 
 
 def sweep(source: RowSource, step: int, images: ImageContext | None = None) -> Iterator[Columns]:
     """`step` records at a time. With none there is still one batch, for the dtypes and shapes."""
-    starts = range(0, max(1, source.index()), step)
-    for _, rows, held in Epoch(source, starts, ahead=False).in_order():
-        yield take(source, rows, Context(Budget(Settings().limit), held=held, images=images))
+    length = source.index()
+    steps = InOrder(length, step).steps(0, 0) if length else iter([Step(0, range(0), None)])
+    for each, held in read_ahead(source, steps, threaded=False):
+        yield take(source, each.rows, Context(Budget(Settings().limit), held=held, images=images))

@@ -3,7 +3,6 @@
 It gives the batches that the index would, and finds out where the epoch ends by getting there.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
@@ -15,6 +14,7 @@ from fastload._batching.order import share
 from fastload._core.damage import STRICT
 from fastload._core.options import Budget
 from fastload._core.rows import RowSource
+from fastload._core.schedule import Step
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME, Executor
 from fastload._storage.remote.scanning import scanning
@@ -22,9 +22,6 @@ from fastload._tables.distant import shards_at_once
 from fastload._tables.framed import VariableTable
 from fastload._tables.shards import Frames
 from fastload._values.ragged import Ragged, Strings
-
-# As a `Step`, but with the records themselves in place of their rows.
-CutStep = tuple[int, Any, Sequence[Any]]
 
 
 def can_wait(parts: Sequence[RowSource]) -> VariableTable | None:
@@ -37,24 +34,22 @@ def can_wait(parts: Sequence[RowSource]) -> VariableTable | None:
 
 
 class UnscannedEpoch:
-    """Stands in for the range of the steps' positions. `stop` is right by the last step."""
+    """Its steps have the records themselves in place of their rows."""
 
     def __init__(
         self, table: VariableTable, bare: bool, step: int, drop_last: bool, rank: int, ranks: int
     ) -> None:
-        self.table, self.bare, self.start, self.step = table, bare, 0, step
+        self.table, self.bare, self.step = table, bare, step
         self._groups = _groups(_frames(table, ranks > 1), step, drop_last)
-        self._next, self._share = next(self._groups, None), (rank, ranks)
-        self.stop = sys.maxsize if self._next else 0
+        self._share = (rank, ranks)
 
-    def steps(self) -> Iterator[CutStep]:
-        position = 0
-        while group := self._next:
-            self._next = next(self._groups, None)
-            if not self._next:
-                self.stop = position + 1
+    def steps(self) -> Iterator[tuple[Step, Sequence[Any]]]:
+        position, upcoming = 0, next(self._groups, None)
+        while group := upcoming:
+            upcoming = next(self._groups, None)
             mine = share(sum(len(frames.ids) for frames in group), *self._share)
-            yield position + mine.start, _within(group, mine), ()
+            parts: Any = _within(group, mine)
+            yield Step(position + mine.start, parts, position + self.step if upcoming else None), ()
             position += self.step
 
     def read(self, parts: Any, *_: object) -> Any:

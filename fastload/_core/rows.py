@@ -1,6 +1,6 @@
 """`RowSource`, the interface of everything that has records, and the ways to ask for rows."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,11 @@ class Runs:
     def __init__(self, starts: Int64s, counts: int | Int64s) -> None:
         self.starts, self.counts = starts, counts
         self.total = len(starts) * counts if isinstance(counts, int) else int(counts.sum())
+
+    @classmethod
+    def of(cls, ranges: Iterable[range]) -> "Runs":
+        pairs = np.array([(each.start, len(each)) for each in ranges if each], np.int64)
+        return cls(*pairs.reshape(-1, 2).T.copy())
 
     def __len__(self) -> int:
         return self.total

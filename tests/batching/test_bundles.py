@@ -6,6 +6,7 @@ import pytest
 import fastload as fl
 from fastload._batching.bundles import BUNDLE_SIZE, MOST_STEPS, bundled
 from fastload._batching.readable import Readable
+from fastload._core.schedule import Step
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_an_error_waits_for_its_own_batch():
 
 def test_steps_before_a_fault_are_given_first():
     def steps():
-        yield from ((k, range(k, k + 1), ()) for k in range(5))
+        yield from ((Step(k, range(k, k + 1), k + 1), ()) for k in range(5))
         raise OSError("the stream broke")
 
     bundles = bundled(steps(), MOST_STEPS)

@@ -74,7 +74,7 @@ def test_program_exits_with_an_iterator_still_alive(run):
 def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
     delivered = run("""
         import time
-        from fastload._batching import epochs as steps
+        from fastload._batching import readahead as steps, schedules
 
         def slowly(*arguments, read=steps.hold):
             time.sleep(0.1)
@@ -82,7 +82,7 @@ def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
 
         steps.hold = slowly
         ds = fl.open(np.arange(6400), threads=1)
-        steps.RUN_SIZE = 8 * 50  # A batch then takes four windows.
+        schedules.RUN_SIZE = 8 * 50  # A batch then takes four windows.
         alive = iter(ds.batches(3200, shuffle="blocks"))
         print(len(next(alive)))
         time.sleep(0.05)
@@ -93,7 +93,7 @@ def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
 def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
     left = run("""
         import gc, itertools, threading, time
-        from fastload._batching import epochs as steps
+        from fastload._batching import readahead as steps, schedules
 
         def collecting(*arguments, read=steps.hold):
             if next(numbers) == 2:

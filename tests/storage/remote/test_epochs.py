@@ -331,7 +331,7 @@ def test_cache_command_shows_and_clears_all_but_what_is_in_use(cache, capsys):
 
 @pytest.mark.parametrize("size", [7, 20, 150])
 def test_epoch_in_order_asks_once_for_each_file_that_fits_a_window(server, size, monkeypatch):
-    monkeypatch.setattr("fastload._batching.epochs.REMOTE_SIZE", 9_000_000)
+    monkeypatch.setattr("fastload._batching.readahead.REMOTE_SIZE", 9_000_000)
     ds = fl.open(NPY)
     server.requests.clear()
     assert np.array_equal(np.concatenate([*ds.batches(size)]), ROWS)
@@ -342,7 +342,9 @@ def test_epoch_in_order_asks_once_for_each_file_that_fits_a_window(server, size,
 @pytest.mark.parametrize("seed", range(12))
 def test_batches_that_span_windows_are_those_from_memory(server, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr("fastload._batching.epochs.REMOTE_SIZE", int(rng.integers(1, 60)) * 10_000)
+    monkeypatch.setattr(
+        "fastload._batching.readahead.REMOTE_SIZE", int(rng.integers(1, 60)) * 10_000
+    )
     columns = {"x": ROWS[:, :9000], "y": ROWS[:, -1000:]}
     # The columns' files end at different rows, and some are empty.
     for name, column in columns.items():

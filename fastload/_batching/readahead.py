@@ -1,0 +1,188 @@
+"""Fetching the bytes of an epoch's steps ahead of the reads that will want them.
+
+Steps pass through here in order, on one thread at a time. Their batches are then made in parallel.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastload._core.options import READS_AT_ONCE, Budget
+from fastload._core.readahead import DEPTH
+from fastload._core.rows import Context, RowSource, Runs
+from fastload._core.schedule import Step, Window
+from fastload._kernels.executor import Executor
+from fastload._kernels.memory import Recycler
+from fastload._storage.remote.source import RemoteFile
+from fastload._tables.fetch import Forward, Held, hold
+from fastload._tables.table import Table
+from fastload._values.arrays import Int64s, row_array
+from fastload._values.errors import TruncationError
+
+# A disk serves scattered runs faster when it is asked for this many at a time.
+RUNS_AT_ONCE = 4
+# An epoch in order fetches about this many bytes at a time from what kernels can't read in place.
+IN_ORDER_SIZE = 4 << 20
+# From remote files it fetches up to this many, since each request costs a wait and much Python.
+REMOTE_SIZE = 16 << 20
+
+# An epoch over remote files starts by filling all its windows at once, and fresh pages for those
+# can take longer than the download. So each epoch leaves its memory to the next.
+_REMOTE_WINDOWS = Recycler(DEPTH + 1, (DEPTH + 1) * REMOTE_SIZE)
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Holdings = dict[Table, Held | None]
+# A step, and the bytes that were fetched for it.
+Fetched = tuple[Step, Sequence[Holdings]]
+
+
+def read_ahead(source: RowSource, steps: Iterator[Step], *, threaded: bool) -> Iterator[Fetched]:
+    """Each step with its bytes. If `threaded`, those of later steps are fetched meanwhile."""
+    first = next(steps, None)
+    if first is None:
+        return
+    steps, tables = chain([first], steps), source.tables()
+    in_place = all(table.native() for table in tables)
+    if first.windows:
+        fetched = _by_windows(source, steps, first.windows[0], threaded)
+    elif isinstance(first.rows, range) and not in_place:
+        fetched = _in_order(source, steps, threaded)
+    elif any(table.remote and not table.native() for table in tables):
+        fetched = _scattered(source, steps, threaded)
+    else:
+        fetched = ((step, ()) for step in steps)
+    for step, held in fetched:
+        if step.filler is not None and not in_place:
+            context = Context(Budget(0), 1, forward=Forward())
+            held = [*held, hold(source, step.filler, context)]
+        yield step, held
+
+
+def _scattered(source: RowSource, steps: Iterator[Step], threaded: bool) -> Iterator[Fetched]:
+    """Remote records come by way of the cache, and those of several steps at once."""
+
+    def read(step: Step) -> Fetched:
+        return step, [hold(source, step.rows, Context(Budget(0), 1), True)]
+
+    return _prefetched(steps, read, READS_AT_ONCE // 2, threaded)
+
+
+def _by_windows(
+    source: RowSource, steps: Iterator[Step], first: Window, threaded: bool
+) -> Iterator[Fetched]:
+    """Each window is read into memory as it is stored, and decoded as batches are taken."""
+    context = Context(Budget(0), RUNS_AT_ONCE if threaded else 1, Recycler(1))
+
+    def windows(window: Window | None) -> Iterator[Window]:
+        while window:
+            yield window
+            window = window.following()
+
+    fetched = _prefetched(
+        windows(first), lambda window: hold(source, window.rows(), context), 1, threaded
+    )
+    current = None
+    for step in steps:
+        held: list[Holdings] = []
+        for window in step.windows:
+            if window is not current and window != current:
+                holdings: Holdings = {}  # The last window can go before another one comes.
+                current, holdings = window, next(fetched)
+            held.append(holdings)
+        yield step, held
+
+
+class Stretch(NamedTuple):
+    """Ascending rows that are fetched together."""
+
+    rows: Runs
+    # The steps whose last row is among them, and whether a later step's first row is too.
+    steps: list[Step]
+    begins_another: bool
+
+
+def _in_order(source: RowSource, steps: Iterator[Step], threaded: bool) -> Iterator[Fetched]:
+    """Compressed files are streamed, and only the decoding of their records is parallel."""
+    tables, forward = source.tables(), Forward()
+    # Ranges can be fetched in any order, unlike the bytes of a stream.
+    if any(each.remote for each in tables) and not any(each.packed() for each in tables):
+        depth, size, edges = DEPTH, REMOTE_SIZE, source.edges()
+        context = Context(Budget(0), 1, _REMOTE_WINDOWS, whole_reads=True)
+    else:
+        depth, size, edges = 1, IN_ORDER_SIZE, np.zeros(1, np.int64)
+        context = Context(Budget(0), 1, Recycler(2), forward=forward)
+    record_size = max(1, source.record_size())
+    stretches = _stretches(steps, size // record_size, RemoteFile.widest_gap // record_size, edges)
+
+    def read(stretch: Stretch) -> tuple[Stretch, Holdings | TruncationError]:
+        try:
+            holdings = hold(source, stretch.rows, context)
+            if stretch.steps and stretch.steps[-1].following is None:
+                forward.finish()
+        except TruncationError as error:
+            return stretch, error
+        return stretch, holdings
+
+    held: list[Holdings] = []
+    for stretch, holdings in _prefetched(stretches, read, depth, threaded):
+        if isinstance(holdings, TruncationError):
+            # The batches that lie before the cut come first, as they do from a plain file.
+            again = Context(Budget(0), 1, forward=Forward())
+            for step in stretch.steps:
+                if step.following is not None:
+                    yield step, [hold(source, step.rows, again)]
+            raise holdings
+        held = [*held, holdings]
+        for step in stretch.steps:
+            # A range could run from one stretch into the next, but a single row can't.
+            yield step._replace(rows=row_array(step.rows)) if len(held) > 1 else step, held
+            held = [holdings]
+        if not stretch.begins_another:
+            held = []
+
+
+def _stretches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Iterator[Stretch]:
+    """Group the steps' ranges, up to `most` rows at a time but at least a step's.
+
+    The other ranks' rows count where up to `gap` lie between two steps, since they come along. A
+    stretch ends with a file where it can, since no request spans two, and otherwise with a step.
+    """
+    waiting: list[Step] = []
+    parts: list[range] = []  # What is still to be fetched of each waiting step.
+    count = 0
+
+    def cost(rows: range, before: list[range]) -> int:
+        between = rows.start - before[-1].stop if before else 0
+        return len(rows) + (between if between <= gap else 0)
+
+    for step in steps:
+        assert isinstance(step.rows, range)
+        count += cost(step.rows, parts)
+        waiting.append(step)
+        parts.append(step.rows)
+        while count > most and len(parts) > 1:
+            limit = max(parts[-1].start, parts[-1].stop - (count - most))
+            edge = int(edges[edges.searchsorted(limit, "right") - 1])
+            stop = edge if edge > parts[0].start else parts[-1].start
+            done = sum(rows.stop <= stop for rows in parts)
+            fetched = Runs.of(range(rows.start, min(rows.stop, stop)) for rows in parts)
+            begins_another = done < len(parts) and parts[done].start < stop
+            yield Stretch(fetched, waiting[:done], begins_another)
+            waiting = waiting[done:]
+            parts = [range(max(rows.start, stop), rows.stop) for rows in parts[done:]]
+            count = sum(cost(rows, parts[max(0, k - 1) : k]) for k, rows in enumerate(parts))
+    if waiting:
+        yield Stretch(Runs.of(parts), waiting, False)
+
+
+def _prefetched(
+    tasks: Iterable[Task], read: Callable[[Task], Result], depth: int, threaded: bool
+) -> Iterator[Result]:
+    results = Executor(tasks, lambda task, _: read(task), depth if threaded else 0, depth, False)
+    try:
+        yield from results
+    finally:
+        results.close()
