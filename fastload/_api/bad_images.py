@@ -7,7 +7,7 @@ from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, RowSource, take
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
-from fastload._core.stage import BadImage, ImageContext
+from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
 from fastload._formats.imagefolder import EXTENSIONS
@@ -34,7 +34,7 @@ def bad_images(
     for k, name in enumerate(names):
         images = opened.plan([name], WHOLE, None, settings).joined()
         for done, lost in read_through(images):
-            yield from (error for _, error, _ in lost)
+            yield from (record.error for record in lost)
             progress((k + done) / len(names))
     progress(1)
 
@@ -51,10 +51,12 @@ def _holds_images(opened: Opened, name: Name) -> bool:
     return any(map(is_encoded, take(source, range(min(SAMPLES, source.index())), context)[name]))
 
 
-def read_through(source: RowSource) -> Iterator[tuple[float, list[BadImage]]]:
+def read_through(source: RowSource) -> Iterator[tuple[float, list[LostRecord]]]:
     """Read each record and keep none. After each step, give the share done and its bad images."""
-    count, images = source.index(), ImageContext(may_shrink=True)
+    count = source.index()
+    shared = StageContext(may_shrink=True)
     step = min(LONGEST_STEP, 1 + STEP_SIZE // max(1, source.record_size()))
-    for number, _ in enumerate(sweep(source, step, images), 1):
-        lost, images.lost = images.lost, []
+    for number, _ in enumerate(sweep(source, step, shared), 1):
+        lost = shared.lost
+        shared.lost = []
         yield min(1, number * step / max(1, count)), lost

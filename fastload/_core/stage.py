@@ -1,64 +1,154 @@
-"""What the stages of one read share."""
+"""`Stage`, the interface of what a field becomes, and what the stages of one read share."""
 
 import os
+import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastload._core.damage import Losses
-from fastload._core.schema import Columns
+from fastload._core.schema import Columns, Name, Schema
 from fastload._values.arrays import Array, Int64s, row_array
 from fastload._values.errors import FormatError
+from fastload._values.ragged import concatenated
 
-PIECE_SIZE = 8 << 20
-# The record of the result that a bad image belongs to, its error, and its size.
-BadImage = tuple[int, FormatError, int]
+# Rows are moved this many bytes at a time when the lost ones are taken out from between them.
+MOVED_AT_A_TIME = 8 << 20
+
+
+class RandomKeys(NamedTuple):
+    """Record i's random choices depend on `seed`, `epoch` and `numbers[i]`, and nothing else."""
+
+    seed: int
+    epoch: int
+    numbers: Int64s
+
+
+class BadRecordError(ValueError):
+    """A stage can't use a record. The message is a clause, such as "the image is empty"."""
+
+    def __init__(self, problem: str, is_limit: bool = False) -> None:
+        super().__init__(problem)
+        self.is_limit = is_limit
 
 
 @dataclass(slots=True)
-class ImageContext:
-    """What the images of one read share. By default their random choices are fresh."""
+class Task:
+    """Some records for a stage to work on."""
 
-    seed: int = field(default_factory=lambda: int.from_bytes(os.urandom(8)))
+    # A column for each of the stage's inputs, as it is stored.
+    records: Columns
+    keys: RandomKeys
+    # Record i's dense fields go to `targets[name][places[i]]`. An unwanted field has no target.
+    targets: dict[Name, Array]
+    places: Int64s
+    # The stage notes here each i whose record it can't use.
+    failures: dict[int, BadRecordError] = field(default_factory=dict)
+
+
+class Stage:
+    """What some fields become. It never changes, so threads share it."""
+
+    # The stored fields that it looks at. The first is the one that a bad record is blamed on.
+    inputs: tuple[Name, ...]
+    # The fields that it makes. One replaces the stored field of its name.
+    outputs: Schema
+    # The work for each stored byte, as a multiple of copying it.
+    cost = 1
+    # Whether it uses the random keys.
+    is_random = False
+
+    def apply(self, task: Task) -> Columns:
+        """Write the dense outputs to their targets, and return the ragged ones.
+
+        A ragged column has a row for every record, even for one that failed.
+        """
+        raise NotImplementedError
+
+    def join(self, name: Name, parts: list[Any]) -> Any:
+        """One read's column, from what `apply` returned. Only here are all of its rows known."""
+        return concatenated(parts)
+
+
+class LostRecord(NamedTuple):
+    # Where it would have been in the result.
+    position: int
+    error: FormatError
+    size: int
+
+
+@dataclass(slots=True)
+class StageContext:
+    """What the stages of one read share: its random key, and the records that it has lost."""
+
+    # If there is none, the first stage that needs one draws it.
+    seed: int | None = None
     epoch: int = 0
     # For each record of a batch, its row in the dataset that is being batched.
     rows: range | Int64s | None = None
-    # How many threads may render, if other reads are using the rest.
+    # How many threads the stages may use, if other reads are using the rest.
     threads: int | None = None
-    # Whether the result may be shorter than was asked for. If so, `lost` lists what to leave out.
+    # Whether the caller deals with the records in `lost`. If not, a bad record is always an error.
     may_shrink: bool = False
-    lost: list[BadImage] = field(default_factory=list)
+    lost: list[LostRecord] = field(default_factory=list)
 
-    def identify(self, places: Int64s, target: Array) -> tuple[Int64s, Int64s]:
-        """Each place's record in the result, and the number that decides its random choices."""
+    def draw_seed(self) -> None:
+        """Where torch is in use its generator decides, as it does for torchvision's transforms.
+
+        So `torch.manual_seed` repeats a run, and a `DataLoader` gives each worker its own seed.
+        """
+        if self.seed is not None:
+            return
+        if torch := sys.modules.get("torch"):
+            self.seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+        else:
+            self.seed = int.from_bytes(os.urandom(8))
+
+    def identify(self, places: Int64s, place_count: int) -> tuple[Int64s, Int64s]:
+        """Each place's position in the result, and the number that decides its random choices."""
         if self.rows is None:
             return places, places
         rows = row_array(self.rows)
-        # A record that is a window has several images, in consecutive places.
-        each = len(target) // len(rows)
-        records, within = np.divmod(places, each)
-        return records, rows[records] * each + within
+        # A record that is a window holds several of its parent's, in consecutive places.
+        each = max(1, place_count // max(1, len(rows)))
+        positions, within = np.divmod(places, each)
+        return positions, rows[positions] * each + within
 
-    def without_lost(self, columns: Columns) -> Columns:
-        """Leave the records with a bad image out of every column, with a warning for each file."""
-        if not self.lost:
-            return columns
+    def lost_positions(self) -> Int64s:
+        """Where the lost records would have been in the result, in ascending order."""
+        return np.unique(np.array([lost.position for lost in self.lost], np.int64))
+
+    def warn_of_losses(self) -> None:
+        """Give a warning for each file that has lost records."""
+        by_position = {lost.position: lost for lost in self.lost}
         by_file: dict[str | None, Losses] = {}
-        for _, (_, error, size) in sorted({bad[0]: bad for bad in self.lost}.items()):
+        for position in sorted(by_position):
+            _, error, size = by_position[position]
             by_file.setdefault(error.path, Losses(skip=True)).report(error, size)
         for losses in by_file.values():
             losses.warn()
+
+    def without_lost(self, columns: Columns) -> Columns:
+        """Leave the lost records out of every column, and warn of them."""
+        if not self.lost:
+            return columns
+        self.warn_of_losses()
         count = len(next(iter(columns.values())))
-        kept = np.delete(np.arange(count), [record for record, _, _ in self.lost])
-        return {name: _closed_up(column, kept) for name, column in columns.items()}
+        kept = np.delete(np.arange(count), self.lost_positions())
+        return {name: _compacted(column, kept) for name, column in columns.items()}
 
 
-def _closed_up(column: Any, kept: Int64s) -> Any:
+def _compacted(column: Any, kept: Int64s) -> Any:
     """The kept rows. An array's move down within it, since it may fill most of memory."""
     if not isinstance(column, np.ndarray):
         return column[kept]
-    result, step = column[: len(kept)], 1 + PIECE_SIZE // max(1, column[:1].nbytes)
-    for at in range(np.count_nonzero(kept == np.arange(len(kept))), len(kept), step):
+    result = column[: len(kept)]
+    step = 1 + MOVED_AT_A_TIME // max(1, column[:1].nbytes)
+    in_place = np.count_nonzero(kept == np.arange(len(kept)))
+    for at in range(in_place, len(kept), step):
         result[at : at + step] = column[kept[at : at + step]]
     return result
+
+
+ImageContext = StageContext

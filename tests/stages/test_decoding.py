@@ -11,6 +11,7 @@ import PIL.ImageFile
 import pytest
 from pictures import attempt, boxes, difference, encode, opened, photograph, random_pixels, render
 
+from fastload._core.stage import BadRecordError
 from fastload._stages.image import decoders
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
@@ -255,7 +256,7 @@ def test_more_than_2_to_the_28_pixels_is_a_limit(data):
     problem, is_limit = problem_of(data)
     assert is_limit
     assert "the limit is 268,435,456" in problem
-    with pytest.raises(decoders.BadImageError, match="the limit is"):
+    with pytest.raises(BadRecordError, match="the limit is"):
         Renderer(Image(), None, data)
 
 

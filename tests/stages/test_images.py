@@ -13,7 +13,7 @@ from pictures import encode, random_pixels
 from tfrecords import example, ints, starts, strings, tfrecord
 
 import fastload as fl
-from fastload._stages.image import stage as engine
+from fastload._stages import staged as engine
 from fastload._stages.image.decoders import jpeg_library
 from fastload._stages.image.renderer import Renderer
 from fastload._values.ragged import as_strings

@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from fastload._core.stage import RandomKeys
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 from fastload._values.ragged import as_strings
@@ -44,7 +45,8 @@ def attempt(image, records, *, rows=None, seed=0, epoch=0):
     places = np.arange(len(records), dtype=np.int64)
     rows = places if rows is None else np.array(rows, np.int64)
     target = np.full((len(records), *renderer.shape), 7, renderer.dtype)
-    return target, renderer.render(records, 0, len(records), target, places, rows, seed, epoch)
+    failures = renderer.render(records, target, places, RandomKeys(seed, epoch, rows))
+    return target, [(i, str(error), error.is_limit) for i, error in failures.items()]
 
 
 def render(image, records, **options):

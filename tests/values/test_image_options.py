@@ -8,6 +8,7 @@ import pytest
 from pictures import random_pixels
 
 from fastload import Convert
+from fastload._core.stage import RandomKeys
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 
@@ -82,8 +83,7 @@ def test_size_is_needed_when_there_is_no_image_to_take_it_from():
         {"places": np.array([0, -1])},
         {"places": np.array([0, 1], np.int32)},
         {"rows": np.array([0])},
-        {"start": -1},
-        {"stop": 3},
+        {"source": random_pixels(3, 5, 5)},
         {"target": np.zeros((2, 3, 4, 3), np.uint8)},
         {"target": np.zeros((2, 3, 4, 4), np.int16)},
         {"target": np.broadcast_to(np.uint8(0), (2, 3, 4, 4))},
@@ -93,8 +93,12 @@ def test_size_is_needed_when_there_is_no_image_to_take_it_from():
 )
 def test_arguments_that_would_take_the_kernel_out_of_bounds_are_refused(change):
     renderer, numbers = Renderer(Image(4), (5, 5)), np.arange(2, dtype=np.int64)
-    arguments = {"source": random_pixels(2, 5, 5), "start": 0, "stop": 2, "seed": 0, "epoch": 0}
-    arguments |= {"target": np.zeros((2, 3, 4, 4), np.uint8), "places": numbers, "rows": numbers}
-    assert renderer.render(**arguments) == []
+    arguments = {"source": random_pixels(2, 5, 5), "target": np.zeros((2, 3, 4, 4), np.uint8)}
+    arguments |= {"places": numbers, "rows": numbers}
+
+    def render(source, target, places, rows):
+        return renderer.render(source, target, places, RandomKeys(0, 0, rows))
+
+    assert render(**arguments) == {}
     with pytest.raises((ValueError, IndexError)):
-        renderer.render(**arguments | change)
+        render(**arguments | change)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastload._core.stage import BadRecordError
 from fastload._kernels.pixels import FUNCTIONS, JpegLibrary
 from fastload._stages.image import png
 from fastload._values.arrays import Bytes
@@ -23,25 +24,17 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 
-class BadImageError(ValueError):
-    """An image can't be used. The message is a sentence about "the image", with no full stop."""
-
-    def __init__(self, problem: str, is_limit: bool = False) -> None:
-        super().__init__(problem)
-        self.is_limit = is_limit
-
-
 def is_encoded(data: bytes) -> bool:
     """Whether these bytes start as a JPEG, a PNG or a WebP does."""
     return data.startswith((b"\xff\xd8\xff", b"\x89PNG")) or data[:4] + data[8:12] == b"RIFFWEBP"
 
 
-def cut_off(kind: str, size: int) -> BadImageError:
-    return BadImageError(f"the image is a {kind} that is cut off after {size:,} bytes")
+def cut_off(kind: str, size: int) -> BadRecordError:
+    return BadRecordError(f"the image is a {kind} that is cut off after {size:,} bytes")
 
 
-def undecodable(reason: str) -> BadImageError:
-    return BadImageError(printable(f"the image can't be decoded ({reason})"))
+def undecodable(reason: str) -> BadRecordError:
+    return BadRecordError(printable(f"the image can't be decoded ({reason})"))
 
 
 @functools.cache
@@ -84,9 +77,9 @@ def read_header(data: bytes) -> "ImageFile":
         if len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise cut_off("WebP", len(data))
     elif data:
-        raise BadImageError(f"the image is not a JPEG, PNG or WebP: it starts with {data[:12]!r}")
+        raise BadRecordError(f"the image is not a JPEG, PNG or WebP: it starts with {data[:12]!r}")
     else:
-        raise BadImageError("the image is empty")
+        raise BadRecordError("the image is empty")
     with _blaming_the_image():
         return reader(io.BytesIO(data))
 
@@ -118,6 +111,6 @@ def _blaming_the_image() -> Iterator[None]:
     except MemoryError:
         raise
     except DecompressionBombError as error:
-        raise BadImageError(f"the image is too large for Pillow ({error})", True) from error
+        raise BadRecordError(f"the image is too large for Pillow ({error})", True) from error
     except Exception as error:  # Pillow's parsers raise errors of many unrelated types.
         raise undecodable(str(error) or type(error).__name__) from error

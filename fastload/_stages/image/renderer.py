@@ -2,17 +2,14 @@
 
 import numpy as np
 
+from fastload._core.stage import BadRecordError, RandomKeys
 from fastload._kernels.pixels import MOST_PIXELS, MOST_SCANS, Painter
 from fastload._stages.image import decoders
-from fastload._stages.image.decoders import BadImageError
 from fastload._stages.image.levels import tabulate
 from fastload._values.arrays import BYTE, Array, Bytes, DType, Int64s, Shape
 from fastload._values.convert import Convert
 from fastload._values.image import Image
 from fastload._values.ragged import Strings
-
-# A bad image's number in its source, what is wrong with it, and whether that is a limit.
-Problem = tuple[int, str, bool]
 
 
 class Renderer:
@@ -20,7 +17,7 @@ class Renderer:
 
     `stored_shape` is the shape of one uint8 record, or None if the records are encoded images.
     `sample` is an encoded image, whose size all must have if `image` gives none. If its header
-    can't be read, the `ValueError` is a `BadImageError`.
+    can't be read, the `ValueError` is a `BadRecordError`.
     """
 
     dtype: DType
@@ -44,70 +41,55 @@ class Renderer:
             self._check_size(height, width)
 
     def render(
-        self,
-        source: Strings | Array,
-        start: int,
-        stop: int,
-        target: Array,
-        places: Int64s,
-        rows: Int64s,
-        seed: int,
-        epoch: int,
-    ) -> list[Problem]:
-        """Write `source[i]` to `target[places[i]]` for each i from `start` to `stop`.
+        self, source: Strings | Array, target: Array, places: Int64s, keys: RandomKeys
+    ) -> dict[int, BadRecordError]:
+        """Write each `source[i]` to `target[places[i]]`, and return the failures by their i.
 
-        The random choices for record i depend only on `seed`, `epoch` and `rows[i]`. A bad image
-        is listed in the result, and its place is left as it was.
+        The place of a bad image is left as it was.
         """
-        self._check_arguments(source, start, stop, target, places, rows)
-        if start == stop:
-            return []
-        places, rows = places[start:stop], rows[start:stop]
-        seed, epoch = int(seed) % (1 << 64), int(epoch) % (1 << 64)
+        self._check_arguments(source, target, places, keys.numbers)
+        if not len(source):
+            return {}
+        numbers = keys.numbers
+        seed, epoch = int(keys.seed) % (1 << 64), int(keys.epoch) % (1 << 64)
         canvas = target if self._image.channels_last else target.transpose(0, 2, 3, 1)
         canvas = canvas[..., None].view(BYTE)
         if not isinstance(source, Strings):
-            images = source[start:stop, ..., None] if source.ndim == 3 else source[start:stop]
+            images = source[..., None] if source.ndim == 3 else source
             images = images.transpose(0, 2, 3, 1) if self._channels_first else images
-            self._painter.draw_arrays(images, canvas, places, rows, seed, epoch)
-            return []
+            self._painter.draw_arrays(images, canvas, places, numbers, seed, epoch)
+            return {}
 
-        data, offsets = np.ascontiguousarray(source.values), source.offsets[start : stop + 1]
-        problems = []
+        data, offsets = np.ascontiguousarray(source.values), source.offsets
+        failures = {}
         for i, outcome, height, width, message in self._painter.draw_jpegs(
-            self._library, data, offsets, canvas, places, rows, seed, epoch
+            self._library, data, offsets, canvas, places, numbers, seed, epoch
         ):
             encoded = data[offsets[i] : offsets[i + 1]]
             if outcome != "undecoded":
-                error = self._explain(outcome, height, width, len(encoded), message)
-                problems.append((start + i, str(error), error.is_limit))
+                failures[i] = self._explain(outcome, height, width, len(encoded), message)
                 continue
             try:
                 pixels = self._decode(encoded.tobytes())
-            except BadImageError as bad:
-                problems.append((start + i, str(bad), bad.is_limit))
-            else:
-                self._painter.draw_arrays(pixels[None], canvas, places[i:], rows[i:], seed, epoch)
-        return problems
+            except BadRecordError as failure:
+                # A new error, since this one's traceback holds on to the decoder's memory.
+                failures[i] = BadRecordError(str(failure), failure.is_limit)
+                continue
+            self._painter.draw_arrays(pixels[None], canvas, places[i:], numbers[i:], seed, epoch)
+        return failures
 
     def _check_arguments(
-        self,
-        source: Strings | Array,
-        start: int,
-        stop: int,
-        target: Array,
-        places: Int64s,
-        rows: Int64s,
+        self, source: Strings | Array, target: Array, places: Int64s, numbers: Int64s
     ) -> None:
         """The kernel trusts all of this."""
         if (None if isinstance(source, Strings) else source.shape[1:]) != self._stored_shape:
             raise ValueError("the source's records are not those that this renderer was made for")
         if (target.dtype, target.shape[1:]) != (self.dtype, self.shape):
             raise ValueError(f"the target must hold {self.dtype} images of shape {self.shape}")
-        if not 0 <= start <= stop <= min(len(source), len(places), len(rows)):
-            raise IndexError(f"records {start} to {stop} are not all in source, places and rows")
+        if not len(source) == len(places) == len(numbers):
+            raise IndexError("there must be a place and a random key for each record")
         # Seen as unsigned, a negative place is huge.
-        if start < stop and places[start:stop].view(np.uint64).max() >= len(target):
+        if len(places) and places.view(np.uint64).max() >= len(target):
             raise IndexError(f"a place is outside the target's {len(target):,} images")
 
     def _decode(self, data: bytes) -> Bytes:
@@ -121,16 +103,16 @@ class Renderer:
         if not self._painter.fits(height, width):
             raise self._misfit(height, width)
 
-    def _misfit(self, height: int, width: int) -> BadImageError:
+    def _misfit(self, height: int, width: int) -> BadRecordError:
         found = f"the image is {height} x {width} pixels (height x width)"
         wanted = "{} x {}".format(*self._size)
         if self._image.size is None:
-            return BadImageError(f"{found} and the first is {wanted}, so Image needs a size")
-        return BadImageError(f"{found}, too small for a random {wanted} crop; raise resize or pad")
+            return BadRecordError(f"{found} and the first is {wanted}, so Image needs a size")
+        return BadRecordError(f"{found}, too small for a random {wanted} crop; raise resize or pad")
 
     def _explain(
         self, outcome: str, height: int, width: int, size: int, message: str
-    ) -> BadImageError:
+    ) -> BadRecordError:
         """Why the kernel refused a JPEG."""
         if outcome == "cut":
             return decoders.cut_off("JPEG", size)
@@ -139,13 +121,13 @@ class Renderer:
         if outcome == "pixels":
             return _too_many_pixels(height, width)
         if outcome == "scans":
-            return BadImageError(f"the image has more scans than the limit of {MOST_SCANS}", True)
+            return BadRecordError(f"the image has more scans than the limit of {MOST_SCANS}", True)
         return decoders.undecodable(message)
 
 
-def _too_many_pixels(height: int, width: int) -> BadImageError:
+def _too_many_pixels(height: int, width: int) -> BadRecordError:
     problem = f"the image claims {height:,} x {width:,} pixels, and the limit is {MOST_PIXELS:,}"
-    return BadImageError(problem, is_limit=True)
+    return BadRecordError(problem, is_limit=True)
 
 
 def _size_of(sample: bytes | None) -> tuple[int, int]:

@@ -1,0 +1,38 @@
+"""Which values of `convert` ask for a stage. Nothing outside this folder names a kind of stage."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastload._core.options import Settings
+from fastload._core.rows import RowSource
+from fastload._core.schema import Name
+from fastload._core.stage import Stage
+from fastload._stages.image.stage import ImageStage
+from fastload._stages.staged import Staged
+from fastload._values.image import Image
+
+# A stage is made from its source, its field's name, every field's `convert`, and the settings.
+STAGES: dict[type, Callable[[RowSource, Name, Mapping[Name, Any], Settings], Stage]] = {
+    Image: ImageStage,
+}
+
+
+def is_stage(convert: object) -> bool:
+    """Whether this value asks for a stage, and not for numbers to be converted as they are read."""
+    return isinstance(convert, tuple(STAGES))
+
+
+def with_stages(source: RowSource, converts: Mapping[Name, Any], settings: Settings) -> RowSource:
+    """`source`, with the stages that `converts` asks for on its fields, if there are any."""
+    names = [name for name in source.schema if is_stage(converts.get(name))]
+    if not names:
+        return source
+    for table in source.tables():
+        table.make_repeatable()
+    stages = [
+        make(source, name, converts, settings)
+        for name in names
+        for kind, make in STAGES.items()
+        if isinstance(converts[name], kind)
+    ]
+    return Staged(source, stages, settings)
