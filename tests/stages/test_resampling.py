@@ -12,6 +12,7 @@ import pytest
 from pictures import boxes, difference, encode, photograph, random_pixels, render, repeated
 
 import fastload as fl
+from fastload._core.stage import RandomKeys
 from fastload._stages.image.levels import tabulate
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
@@ -199,9 +200,11 @@ def test_threads_fill_only_their_places_of_a_strided_unaligned_target(kind, dtyp
     target = whole[:, ::-1, ::2].transpose(0, 3, 1, 2)
     places, rows = np.random.default_rng(0).permutation(20)[:12], np.arange(100, 112)
     with ThreadPoolExecutor(3) as pool:
-        runs = [(0, 5), (5, 5), (5, 6), (6, 12)]
-        calls = [pool.submit(renderer.render, source, *r, target, places, rows, 3, 4) for r in runs]
-    assert [call.result() for call in calls] == [[]] * 4
+        calls = [
+            pool.submit(renderer.render, source[r], target, places[r], RandomKeys(3, 4, rows[r]))
+            for r in [slice(0, 5), slice(5, 5), slice(5, 6), slice(6, 12)]
+        ]
+    assert [call.result() for call in calls] == [{}] * 4
     assert np.array_equal(target[places], render(image, records, rows=rows, seed=3, epoch=4))
     target[places] = 0
     assert not memory.any()
