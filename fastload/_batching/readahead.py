@@ -4,6 +4,7 @@ Steps pass through here in order, on one thread at a time. Their batches are the
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -11,13 +12,12 @@ import numpy as np
 
 from fastload._core.options import READS_AT_ONCE, Budget
 from fastload._core.readahead import DEPTH
-from fastload._core.rows import Context, RowSource, Runs
+from fastload._core.rows import Context, Forward, Prefetched, RowSource, Runs, prefetch
 from fastload._core.schedule import Step, Window
+from fastload._batching.schedules import InOrder
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
-from fastload._storage.remote.source import RemoteFile
-from fastload._tables.fetch import Forward, Held, hold
-from fastload._tables.table import Table
+from fastload._storage.scanning import scanning
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.errors import TruncationError
 
@@ -27,6 +27,8 @@ RUNS_AT_ONCE = 4
 IN_ORDER_SIZE = 4 << 20
 # From remote files it fetches up to this many, since each request costs a wait and much Python.
 REMOTE_SIZE = 16 << 20
+# What lies between two ranges of a stream has to be inflated, and up to this much is counted.
+STREAM_GAP = 64 << 10
 
 # An epoch over remote files starts by filling all its windows at once, and fresh pages for those
 # can take longer than the download. So each epoch leaves its memory to the next.
@@ -34,38 +36,56 @@ _REMOTE_WINDOWS = Recycler(DEPTH + 1, (DEPTH + 1) * REMOTE_SIZE)
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-Holdings = dict[Table, Held | None]
 # A step, and the bytes that were fetched for it.
-Fetched = tuple[Step, Sequence[Holdings]]
+Fetched = tuple[Step, Sequence[Prefetched]]
 
 
-def read_ahead(source: RowSource, steps: Iterator[Step], *, threaded: bool) -> Iterator[Fetched]:
+def read_ahead(source: RowSource, steps: Iterator[Step], *, threaded: bool, threads: int = 1) -> Iterator[Fetched]:
     """Each step with its bytes. If `threaded`, those of later steps are fetched meanwhile."""
     first = next(steps, None)
     if first is None:
         return
     steps, tables = chain([first], steps), source.tables()
-    in_place = all(table.native() for table in tables)
+    in_place = all(table.in_place() for table in tables)
     if first.windows:
         fetched = _by_windows(source, steps, first.windows[0], threaded)
     elif isinstance(first.rows, range) and not in_place:
-        fetched = _in_order(source, steps, threaded)
-    elif any(table.remote and not table.native() for table in tables):
+        fetched = _in_order(source, steps, threaded, threads)
+    elif any(table.in_flight > 1 and not table.in_place() for table in tables):
         fetched = _scattered(source, steps, threaded)
     else:
         fetched = ((step, ()) for step in steps)
     for step, held in fetched:
         if step.filler is not None and not in_place:
             context = Context(Budget(0), 1, forward=Forward())
-            held = [*held, hold(source, step.filler, context)]
+            held = [*held, prefetch(source, step.filler, context)]
         yield step, held
+
+
+def read_uncounted(
+    source: RowSource, schedule: InOrder, position: int
+) -> Iterator[Fetched]:
+    """The same for an epoch in order, whose length is found out only by getting to its end."""
+    context = Context(Budget(0), 1, forward=Forward())
+    stride = schedule.batch_size * schedule.world_size
+    following: int | None = position
+    # Every rank has to pass over every record, so those of one machine share what they fetch.
+    with scanning(source.files() if schedule.world_size > 1 else (), quiet=True):
+        while following is not None:
+            # A step is the same for any length that leaves room for a whole step after it.
+            length = source.count_through(range(following, following + 2 * stride), context)
+            step = next(replace(schedule, length=length).steps(0, 0, following), None)
+            if step is None:
+                return
+            yield step, [prefetch(source, step.rows, context)]
+            following = step.following
 
 
 def _scattered(source: RowSource, steps: Iterator[Step], threaded: bool) -> Iterator[Fetched]:
     """Remote records come by way of the cache, and those of several steps at once."""
 
     def read(step: Step) -> Fetched:
-        return step, [hold(source, step.rows, Context(Budget(0), 1), True)]
+        return step, [prefetch(source, step.rows, Context(Budget(0), 1), True)]
 
     return _prefetched(steps, read, READS_AT_ONCE // 2, threaded)
 
@@ -82,14 +102,14 @@ def _by_windows(
             window = window.following()
 
     fetched = _prefetched(
-        windows(first), lambda window: hold(source, window.rows(), context), 1, threaded
+        windows(first), lambda window: prefetch(source, window.rows(), context), 1, threaded
     )
     current = None
     for step in steps:
-        held: list[Holdings] = []
+        held: list[Prefetched] = []
         for window in step.windows:
             if window is not current and window != current:
-                holdings: Holdings = {}  # The last window can go before another one comes.
+                holdings: Prefetched = {}  # The last window can go before another one comes.
                 current, holdings = window, next(fetched)
             held.append(holdings)
         yield step, held
@@ -104,36 +124,37 @@ class Stretch(NamedTuple):
     begins_another: bool
 
 
-def _in_order(source: RowSource, steps: Iterator[Step], threaded: bool) -> Iterator[Fetched]:
+def _in_order(source: RowSource, steps: Iterator[Step], threaded: bool, threads: int) -> Iterator[Fetched]:
     """Compressed files are streamed, and only the decoding of their records is parallel."""
-    tables, forward = source.tables(), Forward()
+    tables, forward = source.tables(), Forward(threads if threaded else 1)
     # Ranges can be fetched in any order, unlike the bytes of a stream.
-    if any(each.remote for each in tables) and not any(each.packed() for each in tables):
+    if any(each.in_flight > 1 for each in tables) and not any(each.streams() for each in tables):
         depth, size, edges = DEPTH, REMOTE_SIZE, source.edges()
-        context = Context(Budget(0), 1, _REMOTE_WINDOWS, whole_reads=True)
+        context = Context(Budget(0), 1, _REMOTE_WINDOWS)
     else:
         depth, size, edges = 1, IN_ORDER_SIZE, np.zeros(1, np.int64)
         context = Context(Budget(0), 1, Recycler(2), forward=forward)
     record_size = max(1, source.record_size())
-    stretches = _stretches(steps, size // record_size, RemoteFile.widest_gap // record_size, edges)
+    gap = max(getattr(file, "widest_gap", STREAM_GAP) for file in source.files())
+    stretches = _stretches(steps, size // record_size, gap // record_size, edges)
 
-    def read(stretch: Stretch) -> tuple[Stretch, Holdings | TruncationError]:
+    def read(stretch: Stretch) -> tuple[Stretch, Prefetched | TruncationError]:
         try:
-            holdings = hold(source, stretch.rows, context)
+            holdings = prefetch(source, stretch.rows, context)
             if stretch.steps and stretch.steps[-1].following is None:
                 forward.finish()
         except TruncationError as error:
             return stretch, error
         return stretch, holdings
 
-    held: list[Holdings] = []
+    held: list[Prefetched] = []
     for stretch, holdings in _prefetched(stretches, read, depth, threaded):
         if isinstance(holdings, TruncationError):
             # The batches that lie before the cut come first, as they do from a plain file.
             again = Context(Budget(0), 1, forward=Forward())
             for step in stretch.steps:
                 if step.following is not None:
-                    yield step, [hold(source, step.rows, again)]
+                    yield step, [prefetch(source, step.rows, again)]
             raise holdings
         held = [*held, holdings]
         for step in stretch.steps:

@@ -17,8 +17,7 @@ from fastload._core.rows import RowSource
 from fastload._core.schedule import Step
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME, Executor
-from fastload._storage.remote.scanning import scanning
-from fastload._tables.distant import shards_at_once
+from fastload._storage.scanning import scanning
 from fastload._tables.framed import VariableTable
 from fastload._tables.shards import Frames
 from fastload._values.ragged import Ragged, Strings
@@ -27,7 +26,7 @@ from fastload._values.ragged import Ragged, Strings
 def can_wait(parts: Sequence[RowSource]) -> VariableTable | None:
     """The only table, if scanning it would mean fetching it, and nothing needs that yet."""
     table = parts[0]
-    if len(parts) == 1 and isinstance(table, VariableTable) and table.remote:
+    if len(parts) == 1 and isinstance(table, VariableTable) and table.in_flight > 1:
         # Under "skip", `open` has to say what was left out.
         return None if table.scans or table.settings.skip else table
     return None
@@ -68,7 +67,7 @@ def _frames(table: VariableTable, shared: bool) -> Iterator[Frames]:
         chunks = (frames for (parts, _), *_ in table.chunks(range(k, k + 1)) for frames in parts)
         return chain([*islice(chunks, 2)], chunks)
 
-    ahead = max(1, shards_at_once(table.sizes_on_disk()) // 2)
+    ahead = max(1, table.scan_threads() // 2)
     # Every rank has to pass over every record, so those of one machine share what they fetch.
     with (
         scanning(table.sources if shared else (), quiet=True),

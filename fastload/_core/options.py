@@ -27,8 +27,6 @@ class Settings:
     # The least share of the selected fields' bytes that the result will hold. It lets a scan give
     # up on a stream that inflates past the limit.
     share: float = 0
-    # Whether some source lies behind a URL.
-    remote: bool = False
     # Whether each file is one record.
     stack: bool = False
 
@@ -46,10 +44,11 @@ class Settings:
     def limit(self) -> int:
         return memory_limit() if self.max_bytes is None else self.max_bytes
 
-    def threads_for(self, size: int) -> int:
-        return self.threads or (
-            1 if size < SMALL_JOB else max(default_threads(), READS_AT_ONCE * self.remote)
-        )
+    def threads_for(self, size: int, in_flight: int = 1) -> int:
+        """The threads for a job of `size` bytes, on sources that want so many reads in flight."""
+        if self.threads or size < SMALL_JOB:
+            return self.threads or 1
+        return max(default_threads(), min(in_flight, READS_AT_ONCE))
 
 
 @dataclass(slots=True)

@@ -1,17 +1,21 @@
 """Reading a source from front to back when each read has a long wait."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from fastload._kernels.executor import Executor
 
-if TYPE_CHECKING:
-    from fastload._core.source import Seekable
-
 # A stream asks for this many bytes at a time, and has this many requests under way.
 SEGMENT, DEPTH = 2 << 20, 16
+
+
+class Positional(Protocol):
+    size: int
+    in_flight: int
+
+    def read_at(self, buffer: memoryview, offset: int, /) -> None: ...
 
 
 class ReadAhead:
@@ -20,7 +24,7 @@ class ReadAhead:
     Most streams are opened only to look at a header, so the first read fetches nothing extra.
     """
 
-    def __init__(self, source: "Seekable", offset: int, known: bytes = b"") -> None:
+    def __init__(self, source: Positional, offset: int, known: bytes = b"") -> None:
         self.source, self.offset, self.data = source, offset, memoryview(known)
         self.begun = False
         self.segments: Iterator[memoryview] | None = None
@@ -46,7 +50,7 @@ class ReadAhead:
         return self.offset / max(1, self.source.size)
 
 
-def _segments(source: "Seekable", offset: int) -> Iterator[memoryview]:
+def _segments(source: Positional, offset: int) -> Iterator[memoryview]:
     def read(start: int, _: object) -> memoryview:
         start, stop = max(start, offset), min(start + SEGMENT, source.size)
         source.read_at(data := np.empty(stop - start, np.uint8).data, start)

@@ -1,22 +1,21 @@
 """`RowSource`, the interface of everything that has records, and the ways to ask for rows."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
+from fastload._core.conversion import Output
+from fastload._core.damage import Losses
+from fastload._core.stage import ImageContext
 from fastload._core.options import Budget
 from fastload._core.schema import Columns, Name, Schema, label
 from fastload._core.source import ByteSource, Place
 from fastload._kernels.memory import Recycler, allocate
 from fastload._values.arrays import Array, Int64s, offsets_of, row_array
+from fastload._values.lazy import lazy
 from fastload._values.runs import copy_runs, expand_runs
-
-if TYPE_CHECKING:
-    from fastload._core.stage import ImageContext
-    from fastload._tables.fetch import Forward, Held
-    from fastload._tables.table import Table
 
 
 class Runs:
@@ -50,6 +49,40 @@ Targets = dict[Name, Array]
 MEASURED_AT_A_TIME = 8 << 20
 
 
+# For each source, what its `prefetch` gave for some rows.
+Prefetched = dict["StoredRows", Any]
+
+
+class Cursor(Protocol):
+    """A source's place in files that can only be read from front to back."""
+
+    def finish(self) -> None:
+        """Read the current file to its end, which is where its checksum is."""
+
+
+AnyCursor = TypeVar("AnyCursor", bound=Cursor)
+
+
+class Forward:
+    """Each source's cursor, for reads whose rows ascend. One thread uses it at a time.
+
+    With several `threads`, the reads will go on through the files, so later ones are begun early.
+    """
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+        self.cursors: dict[RowSource, Cursor] = {}
+
+    def of(self, source: "RowSource", make: Callable[[], AnyCursor]) -> AnyCursor:
+        if source not in self.cursors:
+            self.cursors[source] = make()
+        return cast(AnyCursor, self.cursors[source])
+
+    def finish(self) -> None:
+        for cursor in self.cursors.values():
+            cursor.finish()
+
+
 @dataclass(slots=True)
 class Context:
     """What holds for the whole of one read."""
@@ -59,14 +92,12 @@ class Context:
     recycler: Recycler | None = None
     # Whether the caller gave the targets, so that their pages have been written to before.
     used: bool = False
-    # The bytes that have been fetched ahead for it, if any.
-    held: "Collection[dict[Table, Held | None]]" = ()
+    # What has been fetched ahead for it, if anything.
+    held: Collection[Prefetched] = ()
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
-    forward: "Forward | None" = None
-    # Whether many such reads are under way, so that none needs splitting to overlap its waits.
-    whole_reads: bool = False
+    forward: Forward | None = None
     progress: Callable[[float], object] | None = None
-    images: "ImageContext | None" = None
+    images: ImageContext | None = None
 
 
 class RowSource:
@@ -85,6 +116,13 @@ class RowSource:
         """Make every record countable and addressable, and return their number."""
         assert self.count is not None
         return self.count
+
+    def count_through(self, rows: range, context: Context) -> int:
+        """The number of records, or `rows.stop` if there are more. Earlier rows won't be read.
+
+        A source that has no index yet may find that out with a cursor, which `prefetch` then uses.
+        """
+        return min(self.index(), rows.stop)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         """Put these rows' dense columns at `places` of `targets`, and return the ragged ones."""
@@ -162,12 +200,93 @@ class RowSource:
         """The byte sources that the records are read from, in order."""
         return [file for table in self.tables() for file in table.sources]
 
-    def tables(self) -> list["Table"]:
+    def tables(self) -> list["StoredRows"]:
+        """The sources below this one that read files."""
         return [*dict.fromkeys(table for parent in self.parents for table in parent.tables())]
 
     def new_bytes(self, count: int, out: Targets) -> int:
         """The least that this many records take, besides what goes to `out`."""
         return count * sum([c.least_size for name, c in self.schema.items() if name not in out])
+
+
+class StoredRows(RowSource):
+    """Records as they are stored. A format gives these, and `plan` makes one ready to be read.
+
+    A subclass sets `columns` and `sources`, and has `read` and `record_size`. The rest is optional.
+    """
+
+    # The columns as they are stored. `schema` has those that are read, as they are converted.
+    columns: Schema
+    outputs: Sequence[Output] = ()
+    sources: Sequence[ByteSource] = ()
+    # What `on_error="skip"` has left out of each file.
+    losses: Sequence[Losses] = ()
+
+    def plan(self, outputs: Sequence[Output]) -> Self:
+        """The same records, read as these outputs. All that a read can know ahead is done here."""
+        planned = object.__new__(type(self))
+        planned.__dict__ = {**vars(self), "outputs": outputs, "least_size": None}
+        planned.schema = {output.name: output.result for output in outputs}
+        return planned
+
+    def only(self, names: Collection[Name]) -> RowSource:
+        return self.plan([output for output in self.outputs if output.name in names])
+
+    def tables(self) -> list["StoredRows"]:
+        return [self] if self.sources else super().tables()
+
+    def in_place(self) -> bool:
+        """Whether any rows can be read where they lie, so that fetching ahead would only copy."""
+        return True
+
+    def streams(self) -> bool:
+        """Whether rows in ascending order are best read with the context's cursors."""
+        return False
+
+    @lazy
+    def in_flight(self) -> int:
+        """How many reads should be under way at once. It is more than 1 where each has to wait."""
+        return max((each.in_flight for each in self.sources), default=1)
+
+    def prefetch(self, rows: Rows, context: Context, scattered: bool) -> object | None:
+        """Bring these rows closer. Their reads will find the result in their context.
+
+        `scattered` rows come from all over the files, whose other rows will be wanted later.
+        """
+        return None
+
+    def can_defer_index(self) -> bool:
+        """Whether `index` would fetch every byte, though `count_through` can do without it."""
+        return False
+
+    def make_repeatable(self) -> None:
+        """Copy any pipes, which can be read only once."""
+
+    def close(self) -> None:
+        for each in self.sources:
+            each.close()
+
+
+def prefetch(source: RowSource, rows: Rows, context: Context, scattered: bool = False) -> Prefetched:
+    """Have each of a source's tables fetch what these rows need of it."""
+    wanted: dict[StoredRows, list[Rows]] = {}
+    requests = [(source, rows)]
+    for each, some in requests:
+        requests += each.asks(some)
+        if isinstance(each, StoredRows) and not each.parents and len(some):
+            wanted.setdefault(each, []).append(some)
+    return {
+        table: table.prefetch(_together(several), context, scattered)
+        for table, several in wanted.items()
+    }
+
+
+def _together(requests: list[Rows]) -> Rows:
+    if len(requests) == 1:
+        return requests[0]
+    runs = [each if isinstance(each, Runs) else Runs(row_array(each), 1) for each in requests]
+    starts = np.concatenate([each.starts for each in runs])
+    return Runs(starts, np.concatenate([each.lengths for each in runs]))
 
 
 def take(source: RowSource, rows: Rows, context: Context, out: Targets | None = None) -> Columns:

@@ -1,6 +1,7 @@
 """A byte source is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,11 +32,18 @@ class ByteSource:
     content: memoryview | None = None
     # A seekable copy of a stream, once something has needed one.
     unpacked: "Seekable | None" = None
+    # How many reads should be under way at once. It is more than 1 where each has to wait.
+    in_flight = 1
 
     @property
     def repeatable(self) -> bool:
         """Whether it can be read more than once."""
         return True
+
+    @property
+    def stored_size(self) -> int | None:
+        """Its size, or while that is unknown, the size of what it is inflated from."""
+        return self.size
 
     def open(self) -> Stream:
         raise NotImplementedError
@@ -60,6 +68,16 @@ class ByteSource:
 
     def keep(self) -> None:
         """Stay readable until `close`, whatever becomes of the object that the caller passed."""
+
+    def use_cache(self, cache: Any) -> None:
+        """Keep bytes in this cache, if fetching them again would be slow."""
+
+    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
+        """Hear that a scan starts or, with None, ends. Return whether `listener` will be told.
+
+        A source that is slow to read keeps what a scan fetches, and tells the size of each read.
+        """
+        return False
 
     def forget(self) -> None:
         """Let go of `content`."""
@@ -95,10 +113,9 @@ class Seekable(ByteSource):
     size: int
     # The native handle, through which kernels read without Python.
     origin: Origin | None = None
-    # How many calls of `read_at` should be under way at once.
-    in_flight = 1
     # Ranges that are this close are read as one, and one that is larger than this as several.
-    widest_gap, largest_read = 4096, LONGEST_READ
+    widest_gap = 4096
+    largest_read = LONGEST_READ
     # For a copy of a damaged stream: the error that reading to its end gives.
     failure: FormatError | None = None
 
@@ -106,6 +123,14 @@ class Seekable(ByteSource):
         """Fill `buffer` from a range that lies within the size. Threads may call it at once."""
         assert self.origin
         self.origin.readinto(buffer, offset)
+
+    def whole(self) -> tuple["Seekable", int]:
+        """The source that this one is a part of, and where in that it starts."""
+        return self, 0
+
+    def segment(self, number: int, fetch: bool) -> "Seekable | None":
+        """A local copy of `SEGMENT` bytes, if there is one, or if there is room to `fetch` one."""
+        return None
 
     def read(self, size: int, offset: int) -> bytes:
         """Up to `size` bytes, fewer at the end."""
@@ -153,7 +178,15 @@ class Derived(ByteSource):
     """Bytes that come from another source. `label` tells them from others that do."""
 
     def __init__(self, source: ByteSource, label: str) -> None:
-        self.source, self.label, self.path, self.inode = source, label, source.path, source.inode
+        self.source, self.label = source, label
+        self.path, self.inode, self.in_flight = source.path, source.inode, source.in_flight
+
+    @property
+    def stored_size(self) -> int | None:
+        return self.source.stored_size if self.size is None else self.size
+
+    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
+        return self.source.watch_scan(listener)
 
     def identity(self) -> tuple[str, str] | None:
         whole = self.source.identity()
@@ -174,8 +207,11 @@ class Region(Derived, Seekable):
         super().__init__(source, f"{start}+{size}")
         self.start, self.size = start, size
         self.origin = source.origin and source.origin.region(start, size)
-        self.in_flight, self.widest_gap = source.in_flight, source.widest_gap
-        self.largest_read = source.largest_read
+        self.widest_gap, self.largest_read = source.widest_gap, source.largest_read
+
+    def whole(self) -> tuple[Seekable, int]:
+        whole, start = self.source.whole()
+        return whole, start + self.start
 
     def read_at(self, buffer: memoryview, offset: int) -> None:
         self.source.read_at(buffer, self.start + offset)

@@ -14,7 +14,7 @@ from fastload._core.schema import Columns, Name
 from fastload._core.source import Place
 from fastload._tables.fixed import FixedTable
 from fastload._tables.shards import Fixed
-from fastload._tables.table import Table
+from fastload._core.rows import StoredRows
 from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.ragged import Ragged
 
@@ -30,7 +30,7 @@ class RunIndex(Protocol):
 
     def place(self, row: int, /) -> Place: ...
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[StoredRows]:
         """Any tables that the index itself is read from."""
 
 
@@ -69,12 +69,11 @@ class _NotedStarts:
         return self.biased.take(rows) - self.BIAS
 
 
-class Grouped(RowSource):
+class Grouped(StoredRows):
     def __init__(self, items: FixedTable, index: RunIndex) -> None:
         self.items, self.runs, self.parents, self.count = items, index, (items,), index.count
         self.starts = _NotedStarts(index.count)
         self.columns = {name: column._replace(depth=1) for name, column in items.columns.items()}
-        self.outputs: Sequence[Output] = ()
 
     @classmethod
     def of(cls, shards: Sequence[Documents], settings: Settings) -> "Grouped":
@@ -89,9 +88,6 @@ class Grouped(RowSource):
         planned.starts = self.starts
         planned.outputs, planned.schema = outputs, {each.name: each.result for each in outputs}
         return planned
-
-    def only(self, names: Collection[Name]) -> RowSource:
-        return self.plan([output for output in self.outputs if output.name in names])
 
     def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
         yield self.items, self.runs.runs(rows)
@@ -131,7 +127,7 @@ class Grouped(RowSource):
     def record_size(self) -> int:
         return 8 + self.items.record_size() * self.items.index() // max(1, self.index())
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[StoredRows]:
         return [self.items, *self.runs.tables()]
 
 
@@ -149,5 +145,5 @@ class EachFile:
     def place(self, row: int) -> Place:
         return Place(self.sources[row], 0, 0)
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[StoredRows]:
         return []

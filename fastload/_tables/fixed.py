@@ -26,8 +26,7 @@ from fastload._tables import measuring as extent
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import WIDEST_ROUTE, routes_of
 from fastload._tables.shards import Fixed, Record
-from fastload._tables.stream import stream
-from fastload._tables.table import Table
+from fastload._tables.stream import StreamingTable
 from fastload._values.arrays import native, row_array
 from fastload._values.runs import Part
 
@@ -54,7 +53,7 @@ def columns_of(record: Record) -> Schema:
     return {field.name: Column(native(field.dtype), field.shape) for field in record.fields}
 
 
-class FixedTable(Table):
+class FixedTable(StreamingTable):
     """Its shards all have one `Record`."""
 
     def __init__(self, shards: list[Fixed], settings: Settings, alone: bool = True) -> None:
@@ -141,7 +140,7 @@ class FixedTable(Table):
         if size < SMALL_JOB:
             failed = self._move(targets, context, (rows, places, self.routes))
         else:
-            threads = 1 if self.packed() else context.threads or self.settings.threads_for(size)
+            threads = self.threads_for(size, context)
             tasks = self._tasks(rows, places, size, threads)
             failed = [*chain(*for_each(tasks, partial(self._move, targets, context), threads))]
         if failed:
@@ -155,7 +154,7 @@ class FixedTable(Table):
     ) -> list[tuple[Failure, Task]]:
         """Locate, fetch, convert and place."""
         rows, places, routes = task
-        origins = self.origins or self.native()
+        origins = self.origins if self.origins or self.in_place() else None
         # Order matters to a disk and to neighbours that could share a read, but not to memory.
         at_hand = (
             origins
@@ -228,7 +227,7 @@ class FixedTable(Table):
 
     def stream(self, builder: Builder, context: Context) -> None:
         if self.streams():
-            return stream(self, builder, context)
+            return super().stream(builder, context)
         self.read(range(self.index()), builder.reserve(self.index(), 0), 0, context)
 
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:

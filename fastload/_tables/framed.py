@@ -18,15 +18,15 @@ from fastload._kernels.executor import ANY_TIME, Turn, for_each
 from fastload._kernels.gather import collect
 from fastload._kernels.locate import Locator
 from fastload._kernels.spans import spans_of
-from fastload._storage.remote.scanning import scanning
+from fastload._storage.scanning import scanning
 from fastload._storage.tape import CHUNK
 from fastload._tables import cutting
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import item_route
 from fastload._tables.scan import Scan, Surveyor, scan_of
 from fastload._tables.shards import Decoder, Frames, Problems, Variable
-from fastload._tables.stream import stream
-from fastload._tables.table import Table
+from fastload._tables.stream import StreamingTable
+from fastload._tables.unindexed import Chunks, RecordCursor
 from fastload._values.arrays import Int64s
 from fastload._values.errors import LimitError
 from fastload._values.ragged import Ragged, Strings
@@ -39,7 +39,7 @@ MOST_DECODED = 8 << 20
 COLUMN_SET_UP = 4 << 10
 
 
-class VariableTable(Table):
+class VariableTable(StreamingTable):
     """`describe(k)` gives shard k. It is called only as the shard is reached, so that a small file
     can be read with the same call that tells its format.
     """
@@ -102,7 +102,7 @@ class VariableTable(Table):
         def work(k: int, _: Turn) -> Scan:
             return scan_of(self.shard(k), self.settings, self.most, inner, checker, surveyor)
 
-        with self._memory_limited(), scanning(self.sources if self.remote else ()):
+        with self._memory_limited(), scanning(self.sources):
             self.scans = for_each(range(len(self.sources)), work, outer)
 
     def index(self) -> int:
@@ -119,7 +119,28 @@ class VariableTable(Table):
             self.count = int(starts[-1])
         return super().index()
 
+    def can_defer_index(self) -> bool:
+        # Under "skip", `open` has to say what was left out.
+        return self.in_flight > 1 and not self.scans and not self.settings.skip
+
+    def count_through(self, rows: range, context: Context) -> int:
+        def cut(k: int) -> Iterator[Frames]:
+            return (frames for (parts, _), _, _ in self.chunks(range(k, k + 1)) for frames in parts)
+
+        def cursor() -> RecordCursor:
+            return RecordCursor(cut, len(self.sources), max(1, self.scan_threads() // 2))
+
+        assert context.forward
+        return context.forward.of(self, cursor).count_through(rows)
+
+    def prefetch(self, rows: Rows, context: Context, scattered: bool) -> object | None:
+        cursor = context.forward and context.forward.cursors.get(self)
+        if isinstance(cursor, RecordCursor) and isinstance(rows, range):
+            return cursor.holding(rows)
+        return super().prefetch(rows, context, scattered)
+
     def record_size(self) -> int:
+        self.index()
         # A varint of two bytes is a common token, and decodes to eight.
         widens = any(c.depth and c.dtype.itemsize == 8 for c in self.columns.values())
         return max(self.mean_size * (4 if widens else 1), self._dense_size())
@@ -132,10 +153,7 @@ class VariableTable(Table):
         """A row's key for an error message, in a format whose records have keys."""
         if not (key_of := getattr(self.decoder, "key_of", None)):
             return None
-        rows, context = np.array([row]), Context(Budget(self.settings.limit))
-        ranges = self.records.locate(rows, 0, True)
-        data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
-        frames = Frames(data, starts, ends, np.arange(1), partial(self._place_of, rows))
+        frames = self._frames(np.array([row]), False, Context(Budget(self.settings.limit)))
         payloads = self.framing.open(frames)[0]
         return key_of(payloads, 0) if len(payloads.ids) else None
 
@@ -145,24 +163,30 @@ class VariableTable(Table):
 
         def work(piece: tuple[Rows, Places], turn: Turn) -> None:
             some, there = listed(*piece)
-            ranges = self.records.locate(some, 0, True)
-            ranges.scans = in_order
-            data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
-            frames = Frames(data, starts, ends, np.arange(len(some)), partial(self._place_of, some))
-            self._decode(frames, STRICT, builder, there, 0, turn)
+            self._decode(self._frames(some, in_order, context), STRICT, builder, there, 0, turn)
             if context.progress:
                 context.progress(len(some))
 
-        most = max(1, min(self.most, self.chunk // self.mean_size))
-        try:
-            if len(rows) > most:
-                threads = context.threads or self.settings.threads_for(len(rows) * self.mean_size)
-                for_each(pieces(rows, places, most), work, 1 if self.packed() else threads)
+        chunks = next((window.get(self) for window in context.held), None)
+        with self._memory_limited():
+            if isinstance(chunks, Chunks) and isinstance(rows, range):
+                self._decode(chunks.frames(rows), STRICT, builder, places, 0, ANY_TIME)
             elif len(rows):
-                work((rows, places), ANY_TIME)
-        except MemoryError:
-            raise self._too_large() from None
+                self.index()
+                most = max(1, min(self.most, self.chunk // self.mean_size))
+                if len(rows) <= most:
+                    work((rows, places), ANY_TIME)
+                else:
+                    threads = self.threads_for(len(rows) * self.mean_size, context)
+                    for_each(pieces(rows, places, most), work, threads)
         return builder.finish(Ragged, Strings)
+
+    def _frames(self, rows: Int64s, in_order: bool, context: Context) -> Frames:
+        """Locate and fetch."""
+        ranges = self.records.locate(rows, 0, True)
+        ranges.scans = in_order
+        data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
+        return Frames(data, starts, ends, np.arange(len(rows)), partial(self._place_of, rows))
 
     def _place_of(self, rows: Int64s, number: int) -> Place:
         return self.place(int(rows[number]))
@@ -200,10 +224,10 @@ class VariableTable(Table):
     def stream(self, builder: Builder, context: Context) -> None:
         builder.budget.require(self.new_bytes(sum(s.count for s in self.scans), builder.targets))
         # Compressed files are shared out among the threads, so they have to be known ahead.
-        for k in range(len(self.sources)) if self.streams() else ():
-            self.shard(k)
+        if self.streams():
+            for_each(range(len(self.sources)), lambda k, _: self.shard(k), self.scan_threads())
         with self._memory_limited():
-            stream(self, builder, context)
+            super().stream(builder, context)
 
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
         """A chunk goes on through small files until it is full, since its set-up is the same."""
@@ -244,16 +268,13 @@ class VariableTable(Table):
                 self.shard(k)
         super().make_repeatable()
 
-    def _too_large(self) -> Exception:
-        problem = "a record needs more memory than this process can have."
-        return self.sources[0].error(problem, kind=LimitError)
-
     @contextmanager
     def _memory_limited(self) -> Iterator[None]:
         try:
             yield
         except MemoryError:
-            raise self._too_large() from None
+            problem = "a record needs more memory than this process can have."
+            raise self.sources[0].error(problem, kind=LimitError) from None
 
 
 @contextmanager

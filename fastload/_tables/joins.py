@@ -12,14 +12,14 @@ from fastload._core.rows import (
     Rows,
     RowSource,
     Runs,
+    StoredRows,
     Targets,
     agreed_lengths,
     listed,
 )
 from fastload._core.schema import Columns, Name, label
 from fastload._kernels.locate import Locator
-from fastload._tables.stream import load_streams
-from fastload._tables.table import Table
+from fastload._tables.stream import StreamingTable, load_streams
 from fastload._values.arrays import Int64s
 from fastload._values.errors import CheckError, FormatError
 from fastload._values.ragged import concatenated
@@ -29,9 +29,9 @@ class Composite(RowSource):
     """A source whose columns are its parents', under the same names."""
 
     # Each read into `out` asks for the tables, and there may be thousands of parents to visit.
-    _tables: list[Table] | None = None
+    _tables: list[StoredRows] | None = None
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[StoredRows]:
         if self._tables is None:
             self._tables = super().tables()
         return self._tables
@@ -180,7 +180,7 @@ class Chain(Composite):
             parent.read_parts(own, skips[some], counts[some], targets, places[some], context)
 
     def load(self, out: Targets, context: Context) -> Columns:
-        tables = [parent for parent in self.parents if isinstance(parent, Table)]
+        tables = [parent for parent in self.parents if isinstance(parent, StreamingTable)]
         if len(tables) == len(self.parents) and any(table.must_stream() for table in tables):
             return load_streams(tables, out, context)
         return super().load(out, context)

@@ -12,6 +12,7 @@ from fastload._core.schema import Column, Columns, Name, Schema
 from fastload._core.source import Memory
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
+from fastload._core.rows import StoredRows
 from fastload._tables.fixed import FixedTable
 from fastload._tables.routes import item_route
 from fastload._tables.shards import Cells, Field, Fixed, Record
@@ -36,13 +37,13 @@ def table_of(column: Array | Ragged, settings: Settings) -> "FixedTable | Ragged
     return FixedTable([shard], Settings(settings.threads, max_bytes=settings.max_bytes))
 
 
-class RaggedRows(RowSource):
+class RaggedRows(StoredRows):
     def __init__(self, column: Ragged, output: Output | None = None) -> None:
         self.column, self.count = column, len(column)
         self.levels, values, is_bytes = unnest(column)
         self.data, shape = raw_bytes(values), values.shape[1:]
         stored = Column(native(values.dtype), shape, len(self.levels), is_bytes)
-        self.columns: Schema = {None: stored}
+        self.columns = {None: stored}
         self.output = output or Output(None, None, stored)
         self.schema = {self.output.name: self.output.result}
         self.route = item_route(self.output, values.dtype)

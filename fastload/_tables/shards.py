@@ -14,10 +14,8 @@ from fastload._storage.tape import Tape
 from fastload._values.arrays import DType, Int64s, Shape
 from fastload._values.errors import FormatError
 
-if TYPE_CHECKING:
-    from fastload._core.damage import Losses
-    from fastload._kernels.origin import Origin
-    from fastload._tables.framed import VariableTable
+from fastload._core.damage import Losses
+from fastload._kernels.origin import Origin
 
 
 class Field(NamedTuple):
@@ -116,7 +114,7 @@ class Ending(Protocol):
     # The least that makes a whole file out of some records.
     marker: bytes
 
-    def finish(self, tape: Tape, place: Place, losses: "Losses", /) -> None:
+    def finish(self, tape: Tape, place: Place, losses: Losses, /) -> None:
         """Check and pass it. If more records follow, report that and leave the tape at them."""
 
 
@@ -150,11 +148,11 @@ class Variable:
     count: int | None = None  # what a header claims
     # Without a decoder: infer(table, wanted fields, whether to guess) gives the table one, and
     # returns what `format=` would have declared.
-    infer: Callable[["VariableTable", Collection[Name] | None, bool], object] | None = None
+    infer: Callable[[Any, Collection[Name] | None, bool], object] | None = None
     ending: Ending | None = None
     # skim(origin, buffer, offset) stands for reading a local file from a record's start, but fills
     # only what finding and checking records looks at. It returns whether the next read may skim.
-    skim: Callable[["Origin", memoryview, int], bool] | None = None
+    skim: Callable[[Origin, memoryview, int], bool] | None = None
 
 
 class Unreadable(NamedTuple):

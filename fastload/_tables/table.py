@@ -1,80 +1,42 @@
-"""A table is files of one kind, joined along the record axis. This is what all tables share."""
+"""A table is files of one kind, joined along the record axis. This is how it gets their bytes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
 
-from fastload._core.conversion import Output
 from fastload._core.damage import Losses
 from fastload._core.options import SMALL_JOB, Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets
-from fastload._core.schema import Columns, Name, Schema
-from fastload._core.source import ByteSource, Derived, Memory, Seekable
-from fastload._kernels.builder import Builder
-from fastload._kernels.executor import Turn
-from fastload._kernels.locate import Ranges
+from fastload._core.rows import Context, Rows, StoredRows
+from fastload._core.source import ByteSource, Memory, Seekable
+from fastload._kernels.executor import for_each
+from fastload._kernels.locate import Locator, Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
+from fastload._storage.ranges import copy_from_segments, copy_ranges, read_ranges
+from fastload._storage.tape import Tape
 from fastload._storage.unpack import unpack
-from fastload._tables.distant import shards_at_once
-from fastload._tables.fetch import Forward, Held, Spans, translated
-from fastload._tables.stream import load_streams
+from fastload._tables.cursor import StreamCursor
+from fastload._tables.fetch import Held, Spans, find_in
 from fastload._values.arrays import Int64s
 
-# The work on a file this small is mostly Python's, and threads would only fight over the GIL.
-TINY_FILE = 16 << 10
 
-
-class RecordIndex(Protocol):
-    """Says where a table's records are. `_kernels/locate.pyx` has the usual one."""
-
-    @property
-    def starts(self) -> Int64s:
-        """The row at which each shard starts, then the total."""
-
-    def locate(self, rows: Rows, places: Places, sort: bool, /) -> Ranges:
-        """The rows' bytes, in file order if `sort`."""
-
-
-class Table(RowSource):
-    # The columns as they are stored. `schema` has those that are read, as they are converted.
-    columns: Schema
-    outputs: Sequence[Output] = ()
-    records: RecordIndex
+class Table(StoredRows):
+    sources: list[ByteSource]
+    losses: list[Losses]
+    # Says where each record is. `index` sets it.
+    records: Locator
     # Each shard's native handle, once all have one.
     origins: list[Origin] | None = None
 
     def __init__(self, sources: list[ByteSource], settings: Settings) -> None:
         self.sources, self.settings = sources, settings
-        self.losses: list[Losses] = []
-
-    def plan(self, outputs: Sequence[Output]) -> Self:
-        """The same records, read as these outputs. All that a read can know ahead is done here."""
-        table = object.__new__(type(self))
-        table.__dict__ = {**vars(self), "outputs": outputs, "least_size": None}
-        table.schema = {output.name: output.result for output in outputs}
-        return table
-
-    def only(self, names: Collection[Name]) -> RowSource:
-        return self.plan([output for output in self.outputs if output.name in names])
+        self.losses = []
 
     def spans(self, rows: Rows) -> Spans | None:
-        """The bytes to hold for these rows, or None if holding them would do no good."""
-        raise NotImplementedError
-
-    def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
-        """Cut shards into chunks of whole records, each with its shard and how far that is read."""
-        raise NotImplementedError
-
-    def put(self, chunk: Any, builder: Builder, fraction: float, turn: Turn, /) -> int:
-        """Add a chunk's records to `builder`, and return their number."""
-        raise NotImplementedError
-
-    def stream(self, builder: Builder, context: Context) -> None:
-        """Add every record to `builder`."""
+        """The bytes of these rows, or None if fetching them ahead would do no good."""
         raise NotImplementedError
 
     def end_of(self, shard: int) -> int:
@@ -84,8 +46,12 @@ class Table(RowSource):
     def check_size(self, shard: int, size: int) -> None:
         """Raise if a stream that has proved to be this long can't hold the shard's records."""
 
+    def in_place(self) -> bool:
+        if self.origins is None and all(map(_origin_of, self.sources)):
+            self.origins = [*map(_origin_of, self.sources)]
+        return self.origins is not None
+
     def streams(self) -> bool:
-        """Whether rows in ascending order are best reached by reading through the shards."""
         return self.packed() and not any(losses.places for losses in self.losses)
 
     def packed(self) -> bool:
@@ -94,80 +60,91 @@ class Table(RowSource):
             isinstance(each, Seekable) or each.unpacked for each in self.sources
         )
 
-    def must_stream(self) -> bool:
-        """Whether the quickest way to read every record is to cut the shards as they come."""
-        return self.streams()
+    def threads_for(self, size: int, context: Context) -> int:
+        """The threads for a read of this many bytes."""
+        if self.packed():
+            return 1
+        return context.threads or self.settings.threads_for(size, self.in_flight)
 
-    def load(self, out: Targets, context: Context) -> Columns:
-        if self.must_stream():
-            return load_streams([self], out, context)
-        return super().load(out, context)
+    def prefetch(self, rows: Rows, context: Context, scattered: bool) -> object | None:
+        if all(isinstance(each, Memory) for each in self.sources):
+            return None
+        spans = self.spans(rows)
+        return None if spans is None else self._fetched(spans, context, scattered)
 
     def fetch(self, ranges: Ranges, route: Route, context: Context) -> tuple[Any, Ranges]:
         """The origins that kernels can read these ranges from, and the ranges there.
 
         Kernels read local files and memory as they go. Anything else is brought to memory first.
         """
-        held = [*filter(None, [each.get(self) for each in context.held])] if context.held else None
-        # Neighbouring records are read as one range, even if two windows hold them.
-        if held and (found := translated(held, ranges, route)):
-            return found
-        if origins := self.origins or self.reach(ranges.shards, context.forward):
+        if context.held:
+            # Neighbouring records are read as one range, even if two windows hold them.
+            windows = [window[self] for window in context.held if window.get(self)]
+            if windows and (found := find_in(windows, ranges, route)):
+                return found
+        if origins := self.origins or self._origins_for(ranges.shards, context):
             return origins, ranges
-        found = translated([Held(self, spans_of(ranges, route), context)], ranges, route)
+        found = find_in([self._fetched(spans_of(ranges, route), context)], ranges, route)
         assert found
         return found
 
-    def native(self) -> list[Origin] | None:
-        """The origins, if every shard has one by now."""
-        if self.origins is None and all(map(_origin_of, self.sources)):
-            self.origins = [*map(_origin_of, self.sources)]
-        return self.origins
+    def _fetched(self, spans: Spans, context: Context, scattered: bool = False) -> Held:
+        gap = 0 if scattered else getattr(self.sources[0], "widest_gap", Seekable.widest_gap)
+        fetched = Held(spans, gap, context.recycler)
+        placed, data = fetched.inventory.spans, fetched.data
+        if origins := self.origins or self._origins_for(placed[0], context):
+            threads = context.threads if len(data) >= SMALL_JOB else 1
+            copy_ranges(origins, placed, data, threads or 1)
+            return fetched
+        if cursor := self._cursor(context):
+            done = [
+                cursor.read(shard, data.data[place : place + stop - start], start)
+                for shard, start, stop, place in placed.T.tolist()
+            ]
+            placed = placed[:, ~np.array(done, bool)]
+        shards, numbers = np.unique(placed[0], return_inverse=True)
+        sources = [*map(self.seekable, shards.tolist())]
+        placed = np.array([numbers, *placed[1:]])
+        if scattered and sources:
+            placed = copy_from_segments(sources, placed, data)
+        read_ranges(sources, placed, data)
+        return fetched
 
-    def reach(self, shards: int | Int64s, forward: Forward | None) -> list[Any] | None:
+    def _cursor(self, context: Context) -> StreamCursor | None:
+        cursors = context.forward
+        if not (cursors and self.streams()):
+            return None
+        return cursors.of(self, lambda: StreamCursor(self.sources, self._check_end, cursors.threads))
+
+    def _check_end(self, shard: int, tape: Tape) -> None:
+        tape.skip(max(0, self.end_of(shard) - tape.offset))
+        tape.finish()
+        if tape.error:
+            raise tape.error
+        self.check_size(shard, tape.offset)
+
+    def _origins_for(self, shards: int | Int64s, context: Context) -> list[Any] | None:
         """Unpack any of these shards that need it. Return the origins, if each of them has one."""
-        if self.native():
+        if self.in_place():
             return self.origins
         wanted = np.unique(shards).tolist()
-        if not (forward and self.streams()):
-            for k in wanted:
-                self.seekable(k)
+        if not self._cursor(context):
+            streams = [k for k in wanted if not isinstance(self.sources[k], Seekable)]
+            threads = min(len(streams), self.settings.threads_for(SMALL_JOB))
+            for_each(streams, lambda k, _: self.seekable(k), threads)
         # A remote table may have thousands of shards, and each of its reads comes here.
-        reached = all(_origin_of(self.sources[k]) for k in wanted)
-        return [*map(_origin_of, self.sources)] if reached else None
+        if all(_origin_of(self.sources[k]) for k in wanted):
+            return [*map(_origin_of, self.sources)]
+        return None
 
     def seekable(self, shard: int, limit: int | None = None) -> Seekable:
         """The shard's source, or for a stream, a copy that is made on first use."""
         return unpack(self.sources[shard], self.settings.cache, limit, damaged=self.settings.skip)
 
     def make_repeatable(self) -> None:
-        """Copy any pipes, which can be read only once."""
         for k, each in enumerate(self.sources):
             if not each.repeatable:
                 self.seekable(k, self.settings.max_bytes)
-
-    @property
-    def remote(self) -> bool:
-        return self.settings.remote
-
-    def in_memory(self) -> bool:
-        return all(isinstance(each, Memory) for each in self.sources)
-
-    def sizes_on_disk(self) -> list[int]:
-        """A guess at how much work each shard is."""
-        sizes = []
-        for source in self.sources:
-            while source.size is None and isinstance(source, Derived):
-                source = source.source
-            sizes.append(SMALL_JOB if source.size is None else max(1, source.size))
-        return sizes
-
-    def scan_threads(self) -> int:
-        """The threads for reading through every shard."""
-        if self.remote and len(self.sources) > 1:
-            return self.settings.threads or shards_at_once(self.sizes_on_disk())
-        size = sum(self.sizes_on_disk()) * (4 if self.streams() else 1)
-        return self.settings.threads_for(size if size > TINY_FILE * len(self.sources) else 0)
 
     def starts_of(self, counts: Sequence[int]) -> Int64s:
         """Return the row at which each shard starts, then the total."""
@@ -182,14 +159,8 @@ class Table(RowSource):
         return shard, row - int(self.records.starts[shard])
 
     def edges(self) -> Int64s:
+        self.index()
         return self.records.starts
-
-    def tables(self) -> list["Table"]:
-        return [self]
-
-    def close(self) -> None:
-        for each in self.sources:
-            each.close()
 
 
 def _origin_of(source: ByteSource) -> Any:

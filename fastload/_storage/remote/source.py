@@ -85,6 +85,7 @@ class Remote(ByteSource):
     """One version of the object at `url`. `opened` makes one."""
 
     path: str
+    in_flight = IN_FLIGHT
     cache: Cache | None = None
     # While a scan is under way, what is fetched is kept, and this hears of each read's size.
     scanned: Callable[[int], None] | None = None
@@ -98,6 +99,14 @@ class Remote(ByteSource):
 
     def identity(self) -> tuple[str, str] | None:
         return self._identity
+
+    def use_cache(self, cache: Cache) -> None:
+        self.cache = cache
+
+    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
+        # A scan with no cache, such as that of `verify`, isn't making an index.
+        self.scanned = listener if self.cache else None
+        return self.cache is not None
 
     def beside(self, name: str) -> ByteSource:
         """The file of this name in the same folder."""
@@ -121,7 +130,7 @@ class RemoteFile(Remote, Seekable):
     """An object that is read by ranges."""
 
     size: int
-    in_flight, widest_gap, largest_read = IN_FLIGHT, 64 << 10, 8 << 20
+    widest_gap = 64 << 10
 
     def __init__(self, url: Url, object: RemoteObject, head: bytes) -> None:
         super().__init__(url, object, head)
@@ -140,7 +149,7 @@ class RemoteFile(Remote, Seekable):
             return
         for number in range(offset // SEGMENT, -(-stop // SEGMENT)):
             # One request for all the rest is quicker than one for each gap in the cache.
-            if not (segment := self.segment(number, keep=bool(scanned))):
+            if not (segment := self.segment(number, fetch=bool(scanned))):
                 break
             end = min(stop, (number + 1) * SEGMENT)
             try:
@@ -154,12 +163,11 @@ class RemoteFile(Remote, Seekable):
         if scanned:
             scanned(len(buffer))
 
-    def segment(self, number: int, keep: bool) -> Seekable | None:
-        """A segment's copy in the cache. With `keep`, it is put there if there is room."""
+    def segment(self, number: int, fetch: bool) -> Seekable | None:
         found = self.segments.get(number)
         if not found and self.cache:
             size = min(SEGMENT, self.size - number * SEGMENT)
-            build = partial(self._download, size, number * SEGMENT) if keep else None
+            build = partial(self._download, size, number * SEGMENT) if fetch else None
             if found := self.cache.segment(self, number * SEGMENT, size, build):
                 found = self.segments.setdefault(number, found)
         return found
@@ -235,20 +243,3 @@ def all_opened(items: list[Any]) -> list[Any]:
     return for_each(items, lambda each, _: opened(each) if isinstance(each, Url) else each, threads)
 
 
-def remotes_of(sources: Iterable[ByteSource]) -> list[Remote]:
-    """The objects that these sources' bytes come from."""
-    found = []
-    for source in sources:
-        while isinstance(source, Derived):
-            source = source.source
-        found += [source] if isinstance(source, Remote) else []
-    return found
-
-
-def home_of(source: Seekable) -> tuple[Seekable, int]:
-    """The whole that a source is part of, and where in that it starts."""
-    start = 0
-    while isinstance(source, Region) and not source.origin:
-        start += source.start
-        source = source.source
-    return source, start

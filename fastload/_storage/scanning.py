@@ -1,4 +1,4 @@
-"""A scan of remote objects keeps what it fetches, and shows on a terminal how far it is."""
+"""A scan of slow sources keeps what it fetches, and shows on a terminal how far it is."""
 
 import sys
 import time
@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from fastload._core.source import ByteSource
-from fastload._storage.remote.source import remotes_of
 
 CELLS, PAUSE = 24, 0.1
 
 
 class _ScanBar:
-    def __init__(self, total: int, quiet: bool) -> None:
-        self.total, self.done, self.width, self.due = max(1, total), 0, 0, 0.0
+    def __init__(self, quiet: bool) -> None:
+        self.total, self.done = 1, 0
+        self.width = 0
+        self.due = 0.0
         self.visible = bool(not quiet and sys.stderr and sys.stderr.isatty())
 
     def advance(self, size: int) -> None:
@@ -31,15 +32,13 @@ class _ScanBar:
 
 @contextmanager
 def scanning(sources: Iterable[ByteSource], quiet: bool = False) -> Iterator[None]:
-    # A scan with no cache, such as that of `verify`, isn't making an index.
-    remotes = [each for each in remotes_of(sources) if each.cache]
-    bar = _ScanBar(sum(each.size or 0 for each in remotes), quiet)
+    bar = _ScanBar(quiet)
+    watched = [each for each in sources if each.watch_scan(bar.advance)]
+    bar.total = max(1, sum(each.stored_size or 0 for each in watched))
     try:
-        for each in remotes:
-            each.scanned = bar.advance
         yield
     finally:
-        for each in remotes:
-            each.scanned = None
+        for each in watched:
+            each.watch_scan(None)
         if bar.width:
             bar.draw("")
