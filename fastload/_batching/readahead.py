@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from fastload._batching.schedules import InOrder
 from fastload._core.options import READS_AT_ONCE, Budget
 from fastload._core.readahead import DEPTH
 from fastload._core.rows import Context, Forward, Prefetched, RowSource, Runs, prefetch
 from fastload._core.schedule import Step, Window
-from fastload._batching.schedules import InOrder
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
 from fastload._storage.scanning import scanning
@@ -40,7 +40,9 @@ Result = TypeVar("Result")
 Fetched = tuple[Step, Sequence[Prefetched]]
 
 
-def read_ahead(source: RowSource, steps: Iterator[Step], *, threaded: bool, threads: int = 1) -> Iterator[Fetched]:
+def read_ahead(
+    source: RowSource, steps: Iterator[Step], *, threaded: bool, threads: int = 1
+) -> Iterator[Fetched]:
     """Each step with its bytes. If `threaded`, those of later steps are fetched meanwhile."""
     first = next(steps, None)
     if first is None:
@@ -62,9 +64,7 @@ def read_ahead(source: RowSource, steps: Iterator[Step], *, threaded: bool, thre
         yield step, held
 
 
-def read_uncounted(
-    source: RowSource, schedule: InOrder, position: int
-) -> Iterator[Fetched]:
+def read_uncounted(source: RowSource, schedule: InOrder, position: int) -> Iterator[Fetched]:
     """The same for an epoch in order, whose length is found out only by getting to its end."""
     context = Context(Budget(0), 1, forward=Forward())
     stride = schedule.batch_size * schedule.world_size
@@ -124,7 +124,9 @@ class Stretch(NamedTuple):
     begins_another: bool
 
 
-def _in_order(source: RowSource, steps: Iterator[Step], threaded: bool, threads: int) -> Iterator[Fetched]:
+def _in_order(
+    source: RowSource, steps: Iterator[Step], threaded: bool, threads: int
+) -> Iterator[Fetched]:
     """Compressed files are streamed, and only the decoding of their records is parallel."""
     tables, forward = source.tables(), Forward(threads if threaded else 1)
     # Ranges can be fetched in any order, unlike the bytes of a stream.

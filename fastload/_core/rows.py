@@ -8,10 +8,10 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.damage import Losses
-from fastload._core.stage import ImageContext
 from fastload._core.options import Budget
 from fastload._core.schema import Columns, Name, Schema, label
 from fastload._core.source import ByteSource, Place
+from fastload._core.stage import ImageContext
 from fastload._kernels.memory import Recycler, allocate
 from fastload._values.arrays import Array, Int64s, offsets_of, row_array
 from fastload._values.lazy import lazy
@@ -93,7 +93,7 @@ class Context:
     # Whether the caller gave the targets, so that their pages have been written to before.
     used: bool = False
     # What has been fetched ahead for it, if anything.
-    held: Collection[Prefetched] = ()
+    held: Sequence[Prefetched] = ()
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
     forward: Forward | None = None
     progress: Callable[[float], object] | None = None
@@ -182,6 +182,12 @@ class RowSource:
             return parent.place(int(listed(rows, 0)[0][0]))
         return None
 
+    def key_of(self, row: int) -> str | None:
+        """A record's key for an error message, in a format whose records have keys."""
+        for parent, rows in self.asks(np.array([row], np.int64)):
+            return parent.key_of(int(listed(rows, 0)[0][0]))
+        return None
+
     def edges(self) -> Int64s:
         """The rows at which a file starts, then their number. No window spans an edge."""
         return np.array([0, self.index()], np.int64)
@@ -267,7 +273,9 @@ class StoredRows(RowSource):
             each.close()
 
 
-def prefetch(source: RowSource, rows: Rows, context: Context, scattered: bool = False) -> Prefetched:
+def prefetch(
+    source: RowSource, rows: Rows, context: Context, scattered: bool = False
+) -> Prefetched:
     """Have each of a source's tables fetch what these rows need of it."""
     wanted: dict[StoredRows, list[Rows]] = {}
     requests = [(source, rows)]

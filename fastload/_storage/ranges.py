@@ -1,6 +1,6 @@
 """Bringing many ranges of many sources to memory at once.
 
-Each source says how near ranges merge, how many reads are in flight, and what it keeps in the cache.
+Each source says how near ranges merge, how many reads are in flight, and what the cache keeps.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from fastload._values.arrays import Bytes, Int64s
 from fastload._values.errors import ChangedError
 from fastload._values.runs import BYTEWISE, expand_runs
 
-# Four rows: a source's number, the start and the stop of some bytes in it, and their place in memory.
+# Four rows: a source's number, the start and the stop of some bytes in it, and where they go.
 Placed = Int64s
 
 

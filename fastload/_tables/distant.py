@@ -2,21 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-
-from fastload._core.options import READS_AT_ONCE, Settings
-from fastload._core.readahead import DEPTH, SEGMENT
-from fastload._core.source import ByteSource, Seekable
+from fastload._core.options import Settings
+from fastload._core.source import ByteSource
 from fastload._kernels.executor import for_each
-from fastload._kernels.gather import gather
-from fastload._kernels.locate import Ranges
 from fastload._storage.cache.cache import Cache
-from fastload._storage.remote.source import IN_FLIGHT, Remote, RemoteFile, home_of
-from fastload._values.arrays import Bytes, Int64s, offsets_of
-from fastload._values.errors import ChangedError
-from fastload._values.runs import BYTEWISE, expand_runs
+from fastload._storage.remote.source import IN_FLIGHT
 
 T = TypeVar("T")
 
@@ -37,5 +29,3 @@ def at_once(work: Callable[[int], T], sources: Sequence[ByteSource], settings: S
     if sources[0].in_flight == 1:
         return [*map(work, range(len(sources)))]
     return for_each(range(len(sources)), lambda k, _: work(k), min(IN_FLIGHT, len(sources)))
-
-

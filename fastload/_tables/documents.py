@@ -1,6 +1,6 @@
 """Records that are each a run of a table's records: a corpus's documents, or stacked files."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,12 +9,21 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Runs, Targets, listed, take
-from fastload._core.schema import Columns, Name
+from fastload._core.rows import (
+    Context,
+    Places,
+    Rows,
+    RowSource,
+    Runs,
+    StoredRows,
+    Targets,
+    listed,
+    take,
+)
+from fastload._core.schema import Columns
 from fastload._core.source import Place
 from fastload._tables.fixed import FixedTable
 from fastload._tables.shards import Fixed
-from fastload._core.rows import StoredRows
 from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.ragged import Ragged
 

@@ -14,7 +14,7 @@ from fastload._kernels.route import Route
 from fastload._kernels.spans import Inventory, relocated
 from fastload._values.arrays import BYTE, Int64s
 
-__all__ = ["Held", "Spans", "find_in", "Forward"]
+__all__ = ["Forward", "Held", "Spans", "find_in"]
 
 # Three rows: a shard, and the start and the stop of some bytes in it.
 Spans = Int64s

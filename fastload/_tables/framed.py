@@ -150,7 +150,6 @@ class VariableTable(StreamingTable):
         return Place(self.sources[k], record, int(self.scans[k].offsets[record]))
 
     def key_of(self, row: int) -> str | None:
-        """A row's key for an error message, in a format whose records have keys."""
         if not (key_of := getattr(self.decoder, "key_of", None)):
             return None
         frames = self._frames(np.array([row]), False, Context(Budget(self.settings.limit)))
@@ -167,18 +166,19 @@ class VariableTable(StreamingTable):
             if context.progress:
                 context.progress(len(some))
 
-        chunks = next((window.get(self) for window in context.held), None)
-        with self._memory_limited():
-            if isinstance(chunks, Chunks) and isinstance(rows, range):
+        try:
+            if context.held and isinstance(chunks := context.held[0].get(self), Chunks):
+                assert isinstance(rows, range)
                 self._decode(chunks.frames(rows), STRICT, builder, places, 0, ANY_TIME)
             elif len(rows):
-                self.index()
                 most = max(1, min(self.most, self.chunk // self.mean_size))
                 if len(rows) <= most:
                     work((rows, places), ANY_TIME)
                 else:
                     threads = self.threads_for(len(rows) * self.mean_size, context)
                     for_each(pieces(rows, places, most), work, threads)
+        except MemoryError:
+            raise self._too_large() from None
         return builder.finish(Ragged, Strings)
 
     def _frames(self, rows: Int64s, in_order: bool, context: Context) -> Frames:
@@ -273,8 +273,11 @@ class VariableTable(StreamingTable):
         try:
             yield
         except MemoryError:
-            problem = "a record needs more memory than this process can have."
-            raise self.sources[0].error(problem, kind=LimitError) from None
+            raise self._too_large() from None
+
+    def _too_large(self) -> Exception:
+        problem = "a record needs more memory than this process can have."
+        return self.sources[0].error(problem, kind=LimitError)
 
 
 @contextmanager

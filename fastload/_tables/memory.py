@@ -7,12 +7,11 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
-from fastload._core.schema import Column, Columns, Name, Schema
+from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
+from fastload._core.schema import Column, Columns, Name
 from fastload._core.source import Memory
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
-from fastload._core.rows import StoredRows
 from fastload._tables.fixed import FixedTable
 from fastload._tables.routes import item_route
 from fastload._tables.shards import Cells, Field, Fixed, Record

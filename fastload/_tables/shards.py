@@ -6,16 +6,15 @@ just a list of descriptions with differently named fields.
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from fastload._core.damage import Losses
 from fastload._core.schema import Name, Schema
 from fastload._core.source import ByteSource, Place
+from fastload._kernels.origin import Origin
 from fastload._storage.tape import Tape
 from fastload._values.arrays import DType, Int64s, Shape
 from fastload._values.errors import FormatError
-
-from fastload._core.damage import Losses
-from fastload._kernels.origin import Origin
 
 
 class Field(NamedTuple):

@@ -9,7 +9,7 @@ from fastload._core.options import READS_AT_ONCE, SMALL_JOB
 from fastload._core.readahead import DEPTH, SEGMENT
 from fastload._core.rows import Context, Targets
 from fastload._core.schema import Columns
-from fastload._core.source import Derived, Seekable
+from fastload._core.source import Seekable
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import Turn, for_each
 from fastload._tables.table import Table
@@ -64,7 +64,9 @@ class StreamingTable(Table):
         is_piped = not all(each.repeatable for each in self.sources)
         threads = 1 if is_piped else self.scan_threads()
         offsets = [0, *accumulate(self.sizes_on_disk())]
-        slow = [each for each in self.sources if each.in_flight > 1 or not isinstance(each, Seekable)]
+        slow = [
+            each for each in self.sources if each.in_flight > 1 or not isinstance(each, Seekable)
+        ]
 
         def by_chunk(shards: range, builder: Builder, threads: int) -> None:
             """The threads take turns to read a chunk, and decode at the same time."""

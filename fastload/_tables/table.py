@@ -114,7 +114,9 @@ class Table(StoredRows):
         cursors = context.forward
         if not (cursors and self.streams()):
             return None
-        return cursors.of(self, lambda: StreamCursor(self.sources, self._check_end, cursors.threads))
+        return cursors.of(
+            self, lambda: StreamCursor(self.sources, self._check_end, cursors.threads)
+        )
 
     def _check_end(self, shard: int, tape: Tape) -> None:
         tape.skip(max(0, self.end_of(shard) - tape.offset))

@@ -1,14 +1,14 @@
 """An object behind a URL as a byte source, with its segments in the cache where it pays."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
 from fastload._core.readahead import SEGMENT, ReadAhead
-from fastload._core.source import ByteSource, Derived, Region, Seekable, Stream, new_buffer
+from fastload._core.source import ByteSource, Seekable, Stream, new_buffer
 from fastload._kernels.executor import for_each
 from fastload._kernels.tfrecord import crc32c
 from fastload._storage.cache.cache import Cache
@@ -241,5 +241,3 @@ def all_opened(items: list[Any]) -> list[Any]:
     """The same list, with each `Url` in it opened."""
     threads = min(IN_FLIGHT, sum(isinstance(each, Url) for each in items))
     return for_each(items, lambda each, _: opened(each) if isinstance(each, Url) else each, threads)
-
-
