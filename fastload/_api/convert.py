@@ -13,10 +13,9 @@ from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._dataset.opening import Resolved, all_sources, open_source, resolve
 from fastload._dataset.planning import Planned
-from fastload._formats import FORMATS
-from fastload._formats.detect import describe, format_to_write
+from fastload._formats.detect import files_of, format_to_write
 from fastload._formats.format import Batch, Format
-from fastload._storage.find import Folder
+from fastload._formats.registry import FORMATS
 from fastload._values import types
 
 BATCH_SIZE = 4 << 20
@@ -53,11 +52,12 @@ def convert(
     ('npy', [3])
     """
     target = _target(os.fsdecode(path), to)
-    resolved = resolve(source, format=format, storage_options=storage_options)
+    settings = Settings.of(None, on_error)
+    resolved = resolve(source, format=format, storage_options=storage_options, skip=settings.skip)
     try:
         if not (fields or format) and _copies_payloads(resolved, target):
-            format = "tfrecord-raw"
-        opened = open_source(resolved, format, "auto", Settings.of(None, on_error), fields)
+            format = target.undecoded
+        opened = open_source(resolved, format, "auto", settings, fields)
         if not opened.fields:
             raise ValueError("the source has no fields to write")
         planned = opened.plan(fields)
@@ -83,11 +83,11 @@ def _target(path: str, to: str | None) -> Format:
 
 def _copies_payloads(source: Resolved, target: Format) -> bool:
     """Decoding and encoding would turn absent features into empty ones, and drop unknown fields."""
-    return (
-        target.name.startswith("tfrecord")
-        and isinstance(source, list)
-        and all(each.repeatable and not isinstance(each, Folder) for each in source)
-        and all(describe(each, None, "auto", None)[0].name == "tfrecord" for each in source)
+    if not target.undecoded or not isinstance(source, list):
+        return False
+    return all(
+        each.repeatable and files_of([each], None).format.undecoded == target.undecoded
+        for each in source
     )
 
 

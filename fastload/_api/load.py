@@ -7,12 +7,12 @@ from typing import Any
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, take
 from fastload._core.schema import Columns
-from fastload._core.stage import ImageContext
+from fastload._core.stage import StageContext
 from fastload._dataset.arguments import by_field, checked_out, settled_fields, with_out
 from fastload._dataset.opening import all_sources, open_source, resolve
 from fastload._dataset.planning import Planned
+from fastload._formats.format import WrongGuess
 from fastload._formats.safetensors.checkpoint import Checkpoint
-from fastload._formats.tfrecord.example import WrongGuess
 from fastload._storage.local import Allowance
 from fastload._tables.joins import equal_length
 from fastload._values import types
@@ -93,7 +93,13 @@ def load(
     settings = Settings.of(threads, on_error, max_bytes)
     settings.share, settings.stack = _least_share(rows, convert, out), stack
     resolved = resolve(
-        source, Allowance(), format=format, classes=classes, storage_options=storage_options
+        source,
+        Allowance(),
+        format=format,
+        classes=classes,
+        storage_options=storage_options,
+        stack=bool(stack),
+        skip=settings.skip,
     )
     sources, bar = all_sources(resolved), _progress_bar() if progress else None
     plain, fields = rows is out is None, None if fields is None else settled_fields(fields)
@@ -113,10 +119,10 @@ def load(
         try:
             planned = opened.plan(fields, convert, bounds, settings)
         except ValueError:
-            if guess and format in (None, "tfrecord") and not isinstance(opened.format, str | dict):
+            if opened.guessed:
                 raise WrongGuess from None
             raise
-        context.images = ImageContext(may_shrink=True) if settings.skip and out is None else None
+        context.images = StageContext(may_shrink=True) if settings.skip and out is None else None
         for part in planned.parts if convert is not None or isinstance(resolved, dict) else ():
             for name in part.schema.keys() - by_field("out", out, planned.names, planned.names):
                 require_usable(name, part.schema[name].dtype)

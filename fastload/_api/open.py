@@ -57,7 +57,13 @@ def open(
     settings = Settings.of(threads, on_error)
     settings.cache, settings.stack = Cache(cache_dir), bool(stack)
     resolved = resolve(
-        source, arrays=True, format=format, classes=classes, storage_options=storage_options
+        source,
+        arrays=True,
+        format=format,
+        classes=classes,
+        storage_options=storage_options,
+        stack=settings.stack,
+        skip=settings.skip,
     )
     for each in all_sources(resolved):
         if each.inode and mmap is not None:

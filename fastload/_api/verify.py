@@ -2,33 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-from fastload._api.bad_images import bad_images, read_through
+from fastload._api.bad_images import bad_images
 from fastload._core.damage import Losses
-from fastload._core.options import Settings
 from fastload._core.source import ByteSource
-from fastload._dataset.opening import (
-    Resolved,
-    all_sources,
-    first_source,
-    formats_of,
-    open_source,
-    resolve,
-)
-from fastload._formats.detect import describe, format_for
+from fastload._dataset.opening import Resolved, all_sources, first_source, formats_of, resolve
+from fastload._formats.detect import files_of, format_for
 from fastload._formats.empties import without_blanks
-from fastload._storage.find import Folder
+from fastload._formats.fields import Findings, Progress, end_to_end, problems_of
 from fastload._storage.unpack import unpack
-from fastload._tables.documents import Documents, Grouped
-from fastload._tables.fixed import FixedTable
-from fastload._tables.framed import VariableTable
-from fastload._tables.shards import Description, Unreadable, Variable
 from fastload._values import types
 from fastload._values.errors import FormatError
 
-ENTRIES_AT_ONCE = 1 << 17
-Progress = Callable[[float], object]
 # When images are decoded, everything else is about this share of the work.
 BEFORE_IMAGES = 0.1
 
@@ -89,16 +74,19 @@ def verify(
     >>> fl.verify("whole.npy")
     Report(records=10, problems=[])
     """
-    resolved = resolve(source, format=format, storage_options=storage_options)
-    if isinstance(resolved, dict):
-        formats = formats_of(resolved, format)
-        parts = [_joined(part, formats[name], images) for name, part in resolved.items()]
-        problems = [problem for part in parts for problem in part.problems]
-        counts = {name: part.records for name, part in zip(resolved, parts, strict=True)}
-        if not problems and len(set(counts.values())) > 1:
-            problems.append(FormatError(f"the columns differ in length: {counts}."))
-        return Report(min(counts.values()), problems)
-    return _joined(resolved, format, images)
+    problems: list[FormatError] = []
+    resolved = resolve(source, format=format, storage_options=storage_options, problems=problems)
+    if not isinstance(resolved, dict):
+        found = _verify_all(resolved, format, images)
+        return Report(found.records, problems + found.problems)
+    counts = {}
+    for name, own_format in formats_of(resolved, format).items():
+        found = _verify_all(resolved[name], own_format, images)
+        counts[name] = found.records
+        problems += found.problems
+    if not problems and len(set(counts.values())) > 1:
+        problems.append(FormatError(f"the columns differ in length: {counts}."))
+    return Report(min(counts.values()), problems)
 
 
 def check(
@@ -127,50 +115,39 @@ def check(
     True
     """
     with first_source(file, format, storage_options) as source:
-        return _verify_source(source, format, progress, images)
+        return Report(*_verify_one(source, format, images, progress or _ignore))
 
 
-def _joined(sources: Resolved, format: object, images: bool) -> Report:
+def _ignore(share: float) -> None:
+    pass
+
+
+def _verify_all(sources: Resolved, format: object, images: bool) -> Findings:
     files = without_blanks(all_sources(sources), format_for(format))
-    reports = [_verify_source(each, format, None, images) for each in files]
-    return Report(sum(r.records for r in reports), [p for r in reports for p in r.problems])
+    return end_to_end([_verify_one(each, format, images, _ignore) for each in files])
 
 
-def _verify_source(
-    source: ByteSource, format: object, progress: Progress | None = None, images: bool = False
-) -> Report:
-    """`progress` hears what share of the source has been read, perhaps on another thread."""
-
-    def tell(start: float, stop: float, share: float) -> None:
-        if progress:
-            progress(start + (stop - start) * share)
-
+def _verify_one(source: ByteSource, format: object, images: bool, progress: Progress) -> Findings:
     split = BEFORE_IMAGES if images else 1
     try:
-        if isinstance(source, Folder):
-            report = _verify_folder(source, format, partial(tell, 0, split))
-        else:
-            # The images take a second pass, which a pipe doesn't allow.
-            source = unpack(source, damaged=True) if images and not source.repeatable else source
-            report = _verify_file(source, format, partial(tell, 0, split))
-        if images and report.records:
-            return _with_images(report, source, format, partial(tell, split, 1))
-        return report
+        if images and not source.repeatable:
+            source = unpack(source, damaged=True)  # The images take a second pass.
+        file = files_of([source], format_for(format))
+        found = file.format.reader.verify(file, lambda share: progress(split * share))
+        if images and found.records:
+            return _with_images(
+                found, source, format, lambda share: progress(split + (1 - split) * share)
+            )
+        return found
     except FormatError as error:
-        return Report(0, [error])
+        return Findings(0, [error])
     finally:
         source.close()
 
 
-def _verify_folder(folder: Folder, format: object, progress: Progress) -> Report:
-    """A folder has no structure to check, so it is enough that each file can be read."""
-    source = open_source([folder], format, "auto", Settings()).plan().joined()
-    for done, _ in read_through(source):
-        progress(done)
-    return Report(source.index(), [])
-
-
-def _with_images(report: Report, source: ByteSource, format: object, progress: Progress) -> Report:
+def _with_images(
+    found: Findings, source: ByteSource, format: object, progress: Progress
+) -> Findings:
     losses, bad_records = Losses(skip=True), set()
     try:
         for error in bad_images(source, format, progress):
@@ -178,65 +155,6 @@ def _with_images(report: Report, source: ByteSource, format: object, progress: P
             bad_records.add((error.path, error.offset))
     except FormatError as error:
         # What keeps the records from being read has usually been reported already.
-        if report.ok:
+        if not found.problems:
             losses.report(error, 0)
-    return Report(report.records - len(bad_records), report.problems + _listed(losses, source))
-
-
-def _verify_file(source: ByteSource, format: object, progress: Progress) -> Report:
-    def tell(part: int, share: float) -> None:
-        progress((part + share) / len(parts))
-
-    _, _, parts = describe(source, format_for(format), "auto", None)
-    # Each member of a container is checked alone, so that one's damage doesn't hide another's.
-    reports = [
-        _verify_part(part, Settings(skip=True, verifying=True, progress=partial(tell, k)))
-        for k, part in enumerate(parts)
-    ]
-    records = max((report.records for report in reports), default=0)
-    return Report(records, [problem for report in reports for problem in report.problems])
-
-
-def _verify_part(part: Description, settings: Settings) -> Report:
-    if isinstance(part, Unreadable):
-        return Report(0, [part.error])
-    try:
-        if isinstance(part, Variable):
-            return _variable(part, settings)
-        if isinstance(part, Documents):
-            return _documents(part, settings)
-        table = FixedTable([part], settings)
-        return Report(table.index(), _listed(table.losses[0], part.source))
-    except FormatError as error:
-        return Report(0, [error])
-
-
-def _documents(part: Documents, settings: Settings) -> Report:
-    """Tokens have no checksum, so it is the index that can be checked."""
-    corpus = Grouped.of([part], Settings())
-    for start in range(0, corpus.index(), ENTRIES_AT_ONCE):
-        corpus.runs.runs(range(start, stop := min(start + ENTRIES_AT_ONCE, corpus.index())))
-        if settings.progress:
-            settings.progress(stop / corpus.index())
-    return Report(corpus.index(), [])
-
-
-def _variable(part: Variable, settings: Settings) -> Report:
-    table = VariableTable([part.source], [part].__getitem__, settings)
-    try:
-        if part.infer and isinstance(part.infer(table, None, False), str):
-            # Payloads aren't decoded, so a second scan would find nothing new.
-            table.surveyed_clean = True
-    except FormatError as error:
-        if not table.scans:
-            raise
-        # The features disagree, but what the scan found out about the records still holds.
-        return Report(table.scans[0].count, [*_listed(table.scans[0].losses, part.source), error])
-    return Report(table.index(), _listed(table.losses[0], part.source))
-
-
-def _listed(losses: Losses, source: ByteSource) -> list[FormatError]:
-    problems = sorted(losses.problems, key=lambda problem: problem.offset or 0)
-    if more := losses.places - len(problems):
-        problems.append(source.error(f"{more:,} more problems are not listed."))
-    return problems
+    return Findings(found.records - len(bad_records), found.problems + problems_of(losses, source))

@@ -1,11 +1,8 @@
-"""From a user's source to tables: looking it up, describing its files, and joining them."""
+"""From a user's source to the row sources of its fields: looking it up, and asking its format."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,26 +10,18 @@ import numpy as np
 from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
-from fastload._dataset.planning import Group, Opened
-from fastload._formats import imagefolder
-from fastload._formats.detect import describe, format_for
-from fastload._formats.empties import without_blanks, without_odd_empties
-from fastload._formats.matching import agree, disagreement, tables_of, warn_if_out_of_step
-from fastload._formats.safetensors.checkpoint import Checkpoint
-from fastload._formats.safetensors.files import Catalog
-from fastload._formats.stacking import stacked
+from fastload._dataset.planning import Opened
+from fastload._formats.detect import files_of, format_for
+from fastload._formats.empties import without_blanks
+from fastload._formats.fields import Fields, Group, Wanted, fields_of
+from fastload._formats.format import OpenRequest
+from fastload._formats.lookup import look_up
 from fastload._kernels.origin import heed_environment
 from fastload._storage.compression import check_choice
-from fastload._storage.find import Folder, find_sources
 from fastload._storage.local import Allowance
 from fastload._storage.remote.find import with_options
-from fastload._tables.distant import at_once, for_sources
-from fastload._tables.documents import Documents, Grouped
-from fastload._tables.fixed import FixedTable
-from fastload._tables.framed import VariableTable
+from fastload._tables.distant import for_sources
 from fastload._tables.memory import table_of
-from fastload._tables.shards import Description, Fixed, Unreadable, Variable
-from fastload._tables.table import Table
 from fastload._values.errors import FormatError
 from fastload._values.ragged import Ragged
 
@@ -41,7 +30,6 @@ CROWD = 64
 
 # A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
 Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
-Wanted = Collection[Name] | None
 
 
 def resolve(
@@ -52,8 +40,14 @@ def resolve(
     format: Any = None,
     classes: Any = None,
     storage_options: Mapping[str, Any] | None = None,
+    stack: bool = False,
+    skip: bool = False,
+    problems: list[FormatError] | None = None,
 ) -> Resolved:
-    """Look up a source's paths and URLs. With `arrays`, it may be columns in memory."""
+    """Look up a source's paths and URLs. With `arrays`, it may be columns in memory.
+
+    A missing or stale shard is an error, a warning with `skip`, or else added to `problems`.
+    """
     heed_environment()
     source = with_options(source, storage_options)
     if not isinstance(source, str | list) and isinstance(source, Mapping):
@@ -63,19 +57,35 @@ def resolve(
             raise ValueError("a dict of sources can't hold another dict")
         formats = format if isinstance(format, Mapping) else dict.fromkeys(source, format)
         return {
-            name: resolve(each, allowance, arrays=arrays, format=formats.get(name), classes=classes)
+            name: resolve(
+                each,
+                allowance,
+                arrays=arrays,
+                format=formats.get(name),
+                classes=classes,
+                stack=stack,
+                skip=skip and len(source) == 1,  # Columns must stay in step.
+                problems=problems,
+            )
             for name, each in source.items()
         }
     if arrays and isinstance(source, np.ndarray | Ragged):
         return source
-    if classes is not None or (isinstance(format, str) and format == imagefolder.NAME):
-        return imagefolder.image_folders(source, classes)
-    return find_sources(source, allowance)
+    return look_up(
+        source,
+        format,
+        classes=classes,
+        stack=stack,
+        skip=skip,
+        problems=problems,
+        allowance=allowance,
+    )
 
 
 def first_source(source: Any, format: Any, storage_options: Any) -> "closing[ByteSource]":
     """For the functions that look at one file, which of a pattern is the first match."""
-    return closing(all_sources(resolve(source, format=format, storage_options=storage_options))[0])
+    resolved = resolve(source, format=format, storage_options=storage_options, problems=[])
+    return closing(all_sources(resolved)[0])
 
 
 def formats_of(sources: Mapping[str, Resolved], format: Any) -> dict[str, Any]:
@@ -105,120 +115,56 @@ def open_source(
     check_choice(compression)
     if isinstance(source, dict):
         return _open_columns(source, format, compression, settings)
-    if not isinstance(source, list):
-        if settings.stack:
-            raise ValueError("stack=True makes a record of each file, and an array is no file")
-        if format is not None:
-            raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
-        return Opened({None: ([table_of(source, settings)], None)})
-    if isinstance(source[0], Folder) and format in (None, imagefolder.NAME):
-        return Opened(_fields_of(imagefolder.folder_tables(source, settings)), imagefolder.NAME)
-    return _open_files(source, format, compression, settings, fields, guess)
+    if isinstance(source, list):
+        return _open_files(
+            source, format, compression, OpenRequest(settings, _wanted(fields), guess)
+        )
+    if settings.stack:
+        raise ValueError("stack=True makes a record of each file, and an array is no file")
+    if format is not None:
+        raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
+    return Opened(fields_of([table_of(source, settings)]))
+
+
+def _wanted(fields: Any) -> Wanted:
+    """What is neither a name nor a collection of them is refused later, by `Opened.plan`."""
+    if isinstance(fields, str):
+        return [fields]
+    return fields if isinstance(fields, Collection) else None
 
 
 def _open_files(
-    source: list[ByteSource],
-    format: Any,
-    compression: str | None,
-    settings: Settings,
-    fields: Any,
-    guess: bool,
+    sources: list[ByteSource], format: Any, compression: str | None, request: OpenRequest
 ) -> Opened:
-    """The first file's descriptions decide which kind of table they all make."""
-    settings = for_sources(settings, source)
-    chosen, joins = format_for(format), len(source) > 1 and not settings.stack
-    source = without_blanks(source, chosen, compression) if joins else source
-    wanted = [fields] if isinstance(fields, str) else fields
-    wanted = wanted if wanted is None or isinstance(wanted, Collection) else None
-    for each in source if len(source) > CROWD else ():
-        if each.inode:
-            each.inode.crowded = True
-    found, _, descriptions = describe(source[0], chosen, compression, settings.max_bytes)
-    if type(descriptions) is Catalog and not settings.stack:
-        others = partial(describe, chosen=chosen, compression=compression, limit=settings.max_bytes)
-        return Opened(Checkpoint(descriptions, source[1:], others, settings), found.name)
-    first = _by_fields(descriptions, wanted)
-
-    def described(k: int) -> Mapping[Any, Any]:
-        if not k:
-            return first
-        own = _by_fields(describe(source[k], chosen, compression, settings.max_bytes)[2], wanted)
-        differ = own.keys() != first.keys() and not agree(own, first, wanted)
-        if differ or type(own.get(None)) is not type(first.get(None)):
-            raise disagreement(source[k], _spell(own), source[0], _spell(first))
-        return own
-
-    if settings.stack and not all(isinstance(each, Fixed) for each in first.values()):
-        raise ValueError(f"stack=True needs records of a fixed size, which {found.name} lacks")
-    if isinstance(first.get(None), Documents):
-        corpora = [each[None] for each in at_once(described, source, settings)]
-        alike = groupby(corpora, lambda each: each.items.record)
-        groups = [Grouped.of([*each], _without_skipping(settings)) for _, each in alike]
-        return Opened(_fields_of(groups), format or found.name)
-    if None in first:
-        table, inferred = _variable_table(
-            source, lambda k: described(k)[None], settings, wanted, guess
-        )
-        return Opened(_fields_of([table]), inferred or format or found.name)
-    # Its scan doesn't know how much of a record is wanted.
-    settings = settings if fields is None else replace(settings, share=0)
-    settings = settings if len(first) == 1 and not settings.stack else _without_skipping(settings)
-    files = at_once(described, source, settings)
-    files = without_odd_empties(files) if joins else files
-    by_name: dict[Name, tuple[Group, Name]] = {}
-    for names in first:
-        shards = [file[names] for file in files if names in file]
-        if len(shards) == len(files):
-            tables = tables_of(shards, settings)
-            by_name |= _fields_of(stacked(tables, settings) if settings.stack else tables)
-    return Opened(by_name, format or found.name)
-
-
-def _variable_table(
-    sources: list[ByteSource],
-    shard: Callable[[int], Variable],
-    settings: Settings,
-    wanted: Wanted = None,
-    guess: bool = False,
-) -> tuple[VariableTable, Any]:
-    """A table with its decoder, and the format if that had to be inferred."""
-    table = VariableTable(list(sources), shard, settings)
-    infer = table.shard(0).infer
-    return table, infer and infer(table, wanted, guess)
-
-
-def open_description(
-    part: Fixed | Variable | Documents, settings: Settings, wanted: Wanted = None
-) -> tuple[Any, Opened]:
-    """One array of a container, or one file, on its own."""
-    table: Table | Grouped
-    if isinstance(part, Fixed):
-        table = FixedTable([part], settings)
-    elif isinstance(part, Documents):
-        table = Grouped.of([part], _without_skipping(settings))
-    else:
-        table = _variable_table([part.source], [part].__getitem__, settings, wanted)[0]
-    return table, Opened(_fields_of([table]))
-
-
-def _fields_of(tables: Group) -> dict[Name, tuple[Group, Name]]:
-    return {name: (tables, name) for name in tables[0].columns}
+    settings = request.settings = for_sources(request.settings, sources)
+    chosen = format_for(format)
+    if len(sources) > 1 and not settings.stack:
+        sources = without_blanks(sources, chosen, compression)
+    if len(sources) > CROWD:
+        for each in sources:
+            if each.inode:
+                each.inode.crowded = True
+    files = files_of(sources, chosen, compression, settings)
+    name, reader = files.format.name, files.format.reader
+    if settings.stack and not reader.stacks:
+        raise ValueError(f"stack=True needs records of a fixed size, which {name} lacks")
+    found = reader.open(files, request)
+    return Opened(found.fields, found.inferred or format or name, found.guessed, found.images)
 
 
 def _open_columns(
     source: dict[str, Resolved], format: Any, compression: str | None, settings: Settings
 ) -> Opened:
-    by_name: dict[Name, tuple[Group, Name]] = {}
-    opened = Opened(by_name, {})
     formats = formats_of(source, format)
-    skipping = settings.skip
-    # Only one field of a source is kept, and perhaps none.
-    settings = replace(_without_skipping(settings) if len(source) > 1 else settings, share=0)
+    # Columns would fall out of step if one of them lost a record. Only one field of each source is
+    # kept, so no share of its bytes is sure to be.
+    own = replace(settings, skip=settings.skip and len(source) == 1, share=0)
+    fields: dict[Name, tuple[Group, Name]] = {}
     for name, part in source.items():
         try:
-            one = open_source(part, formats[name], compression, settings, name)
+            one = open_source(part, formats[name], compression, own, name)
         except FormatError as error:
-            if skipping and not settings.skip:
+            if settings.skip and not own.skip:
                 error.add_note("A dict of sources never skips: its columns would fall out of step.")
             raise
         if len(one.fields) != 1 and name not in one.fields:
@@ -226,39 +172,33 @@ def _open_columns(
                 f"source {name!r} must hold one array, or a field of that name; "
                 f"it has {list(one.fields)}"
             )
-        by_name[name] = one.fields.get(name) or next(iter(one.fields.values()))
-        opened.format[name] = one.format
-    warn_if_out_of_step(source, {name: field[0] for name, field in opened.fields.items()})
-    opened.format = opened.format if any(opened.format.values()) else None
-    return opened
+        fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
+        formats[name] = one.format
+    _require_pairs(source, fields)
+    return Opened(fields, formats if any(formats.values()) else None)
 
 
-def _without_skipping(settings: Settings) -> Settings:
-    """Columns that are stored apart would fall out of step if one of them lost a record."""
-    return replace(settings, skip=False)
+def _require_pairs(sources: Mapping[str, Resolved], fields: Fields) -> None:
+    """Columns with as many files as each other are meant to pair up, file by file."""
+    firsts: dict[int, tuple[str, list[ByteSource]]] = {}
+    for name, files in sources.items():
+        if not isinstance(files, list) or len(files) < 2:
+            continue
+        first, partners = firsts.setdefault(len(files), (name, files))
+        if first == name:
+            continue
+        own, other = (list(_records_by_file(fields[each][0])) for each in (name, first))
+        if own != other and sum(own) == sum(other) and len(own) == len(other) == len(files):
+            k = next(k for k in range(len(own)) if own[k] != other[k])
+            raise files[k].error(
+                f"as file {k} of {name!r} it has {own[k]:,} records, but "
+                f"{partners[k].path or f'file {k}'} of {first!r} has {other[k]:,}. The totals "
+                "agree, so the files probably sort differently: list them in matching order. If "
+                "the columns were only cut at different places, load them one at a time."
+            )
 
 
-def readable(descriptions: Sequence[Description], wanted: Wanted) -> Iterator[Fixed | Variable]:
-    for each in descriptions:
-        if not isinstance(each, Unreadable):
-            yield each
-        elif wanted is None or each.name in wanted:
-            raise each.error
-
-
-def _by_fields(descriptions: Sequence[Description], wanted: Wanted) -> dict[Any, Fixed | Variable]:
-    """Descriptions by the names of their fields, or by None where those aren't known yet."""
-    found: dict[Any, Fixed | Variable] = {}
-    for each in readable(descriptions, wanted):
-        found[frozenset(map(_name, each.record.fields)) if isinstance(each, Fixed) else None] = each
-    return found
-
-
-_name = attrgetter("name")
-
-
-def _spell(groups: Mapping[Any, Any]) -> str:
-    if None in groups:
-        return "variable-length records"
-    names = [name for names in groups for name in names]
-    return "one array" if names == [None] else f"the fields {sorted(names)}"
+def _records_by_file(group: Group) -> Iterator[int]:
+    for rows in group:
+        rows.index()
+        yield from np.diff(rows.edges()).tolist()

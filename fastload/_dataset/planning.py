@@ -1,6 +1,6 @@
 """From a source's tables to row sources that give the chosen fields, converted and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,28 +8,24 @@ from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._core.schema import Name, label, spell
+from fastload._core.source import ByteSource
 from fastload._dataset.arguments import by_field, chosen_fields
-from fastload._formats.matching import disagreement
-from fastload._formats.safetensors.checkpoint import Checkpoint
-from fastload._stages.image.stage import rendered
-from fastload._tables.documents import Grouped
-from fastload._tables.files import FolderRows
+from fastload._formats.fields import Fields, Group, StoredRows
+from fastload._formats.format import disagreement
+from fastload._stages.kinds import is_stage, with_stages
 from fastload._tables.joins import Beside, Chain
-from fastload._tables.memory import RaggedRows
-from fastload._tables.table import Table
-from fastload._values.image import Image
-
-# Tables that hold the same fields, end to end. There are several if files store them differently.
-Group = Sequence[Table | RaggedRows | Grouped | FolderRows]
 
 
 @dataclass(slots=True)
 class Opened:
-    """Each field of a source, with its tables and its name in them."""
+    """A source whose fields are known, and not yet chosen."""
 
-    fields: dict[Name, tuple[Group, Name]] | Checkpoint
+    fields: Fields
     # What to pass as `format=` to read other files the same way.
     format: Any = None
+    # As in `Contents`.
+    guessed: bool = False
+    images: Collection[Name] = ()
 
     def plan(
         self,
@@ -40,28 +36,27 @@ class Opened:
     ) -> "Planned":
         names = chosen_fields(self.fields, fields)
         converts = by_field("convert", convert, names, self.fields)
-        images = {name: each for name, each in converts.items() if isinstance(each, Image)}
-        converts = {name: each for name, each in converts.items() if name not in images}
+        casts = {name: each for name, each in converts.items() if not is_stage(each)}
         limits = by_field("bounds", bounds, names, self.fields)
-        chosen: dict[int, list[Name]] = {}
-        for name in names:
-            chosen.setdefault(id(self.fields[name][0]), []).append(name)
+
+        def outputs(stored: StoredRows, some: list[Name]) -> Iterator[Output]:
+            for name in some:
+                field = self.fields[name][1]
+                column = stored.columns[field]
+                yield Output(name, field, column, casts.get(name), limits.get(name))
+
         parts = []
-        for some in chosen.values():
-            tables: list[RowSource] = []
-            for table in self.fields[some[0]][0]:
-                outputs = []
-                for name in some:
-                    field = self.fields[name][1]
-                    column = table.columns[field]
-                    outputs.append(
-                        Output(name, field, column, converts.get(name), limits.get(name))
-                    )
-                tables.append(table.plan(outputs))
-            parts.append(tables[0] if len(tables) == 1 else _chained(tables))
-            if images and (own := {name: images[name] for name in some if name in images}):
-                parts[-1] = rendered(parts[-1], own, settings or Settings())
+        for group, some in self._by_group(names):
+            part = _chained([stored.plan(list(outputs(stored, some))) for stored in group])
+            parts.append(with_stages(part, converts, settings or Settings()))
         return Planned(parts, names, isinstance(fields, str) or names == [None])
+
+    def _by_group(self, names: list[Name]) -> Iterable[tuple[Group, list[Name]]]:
+        groups: dict[int, tuple[Group, list[Name]]] = {}
+        for name in names:
+            group = self.fields[name][0]
+            groups.setdefault(id(group), (group, []))[1].append(name)
+        return groups.values()
 
 
 @dataclass(slots=True)
@@ -90,11 +85,17 @@ class Planned:
 
 
 def _chained(tables: list[RowSource]) -> RowSource:
+    if len(tables) == 1:
+        return tables[0]
     for table in tables:
         if table.schema != tables[0].schema:
-            odd, first = (each.tables()[0].sources[0] for each in (table, tables[0]))
+            odd, first = (_first_file(each) for each in (table, tables[0]))
             raise disagreement(odd, spell(table.schema), first, spell(tables[0].schema))
     chain = Chain(tables)
     if all(table.count is not None for table in tables):
         chain.index()
     return chain
+
+
+def _first_file(rows: RowSource) -> ByteSource:
+    return next(iter(rows.files()), ByteSource())

@@ -12,8 +12,9 @@ import numpy as np
 
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import record_of, require_records, write_records
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.layout import struct_of
 
 IMAGE_SHAPE = (3, 32, 32)
@@ -44,7 +45,7 @@ def _is_bright(sample: bytes) -> bool:
     return bool(words.T.copy().max(axis=1).min() >= BRIGHT)
 
 
-def _describe(name: str, probe: Probe) -> list[Description]:
+def _describe(name: str, probe: Probe) -> list[Fixed]:
     return [Fixed(probe.source, RECORDS[name], 0, None, _suggest_the_other)]
 
 
@@ -67,7 +68,7 @@ FORMATS = [
         name,
         names,
         partial(_sniff, name),
-        partial(_describe, name),
+        FixedReader(partial(_describe, name)),
         partial(_write, name),
         appends=True,
         writes_columns=True,

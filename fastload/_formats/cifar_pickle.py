@@ -14,9 +14,10 @@ import numpy as np
 from fastload._core.source import Memory, Region, Seekable
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
+from fastload._formats.readers.fixed import FixedReader
 from fastload._kernels.unpickle import Call, LongString, Machine
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.arrays import BYTE, Array, DType, Shape
 from fastload._values.errors import LimitError
 
@@ -52,7 +53,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if START.match(probe.head) else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Fixed]:
     source = probe.seekable()
     batch = read_pickle(source)
     try:
@@ -129,5 +130,11 @@ def _labels(source: Seekable, labels: Any, count: int) -> Array:
 
 
 FORMATS = [
-    Format("cifar-pickle", r"^(data_batch_\d+|test_batch)$", _sniff, _describe, has_signature=True)
+    Format(
+        "cifar-pickle",
+        r"^(data_batch_\d+|test_batch)$",
+        _sniff,
+        FixedReader(_describe),
+        has_signature=True,
+    )
 ]

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from fastload._core.source import ByteSource, Memory, Region
-from fastload._formats import FORMATS, foreign, layout
-from fastload._formats.format import Fit, Format
+from fastload._core.options import Settings
+from fastload._core.source import ByteSource, Memory
+from fastload._formats import foreign, layout
+from fastload._formats.format import Files, Fit, Format, Identified
+from fastload._formats.registry import FORMATS
 from fastload._formats.tfrecord import records as tfrecord
 from fastload._storage.compression import codec_of, inflate, split_suffix
+from fastload._storage.find import Folder
 from fastload._storage.probe import FURTHEST_GUESS, Probe
-from fastload._tables.shards import Description, Fixed, Variable
 from fastload._values.errors import FormatError
 from fastload._values.example import Example
 from fastload._values.layout import Layout
@@ -42,10 +44,29 @@ def format_to_write(path: str, choice: Any) -> Format | None:
     return format_for(choice) or next(iter(named), None)
 
 
-def describe(
-    source: ByteSource, chosen: Format | None, compression: str | None, limit: int | None
-) -> tuple[Format, str | None, Sequence[Description]]:
-    """A source's format and codec, and where its records are."""
+def files_of(
+    sources: list[ByteSource],
+    chosen: Format | None,
+    compression: str | None = "auto",
+    settings: Settings | None = None,
+) -> Files:
+    """Tell the format of a source's files or folders, by the first of them."""
+    settings = settings or Settings()
+    identify_one = partial(identify, chosen, compression, settings.max_bytes)
+    if chosen and chosen.owns_folder and isinstance(sources[0], Folder):
+        return Files(sources, chosen, identify_one)
+    if not chosen and isinstance(sources[0], Folder):
+        for format in FORMATS.values():
+            if format.owns_folder and format.owns_folder(sources[0]):
+                return Files(sources, format, identify_one)
+    first = identify_one(sources[0])
+    return Files(sources, first.format, identify_one, first, settings.threads)
+
+
+def identify(
+    chosen: Format | None, compression: str | None, limit: int | None, source: ByteSource
+) -> Identified:
+    """A file's format and codec. One that plainly isn't in the `chosen` format is refused."""
     probe = Probe(source, limit)
     codec = compression
     if codec == "auto":
@@ -61,7 +82,7 @@ def describe(
             chosen = _detect(probe)
         elif compression is not None:
             _refuse_wrapper(probe, chosen)
-        return chosen, codec, chosen.describe(probe)
+        return Identified(chosen, codec, probe)
     except FormatError:
         if probe.failure:
             raise probe.failure from None
@@ -108,22 +129,28 @@ def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
     """Refuse a file that is plainly not in the format that was asked for."""
     problem = foreign.by_signature(probe.head)
     if not chosen.has_signature:
-        for found in FORMATS.values():
-            if found.has_signature and _is_certain(found, probe):
-                # A short signature may be there by chance, but then the rest won't make sense.
-                with suppress(FormatError):
-                    parts = found.describe(probe)
-                    if _spells_out(chosen, probe, parts):
-                        return
-                    problem = (
-                        problem
-                        or f"this is a file of format {found.name!r}, whose own "
-                        "header would be read as records. Leave out format=."
-                    )
-                break
+        if signed := _by_signature(probe):
+            actual, offsets = signed
+            if chosen.declared_offset in offsets:
+                return
+            problem = problem or (
+                f"this is a file of format {actual.name!r}, whose own header would be read as "
+                "records. Leave out format=."
+            )
         problem = problem or foreign.by_name(probe)
     if problem and chosen.sniff(probe) in (Fit.NO, Fit.DAMAGED):
         raise probe.source.error(problem, None if chosen.has_signature else 0, 0)
+
+
+def _by_signature(probe: Probe) -> tuple[Format, Sequence[int]] | None:
+    """The format whose signature the file has, and where that says that its records start."""
+    for format in FORMATS.values():
+        if format.has_signature and _is_certain(format, probe):
+            try:
+                return format, format.reader.record_offsets(probe)
+            except FormatError:
+                return None  # A short signature may be there by chance.
+    return None
 
 
 def _is_certain(format: Format, probe: Probe) -> bool:
@@ -132,21 +159,6 @@ def _is_certain(format: Format, probe: Probe) -> bool:
         probe.glance(1, FURTHEST_GUESS - 1)  # A short stream now knows its size.
         fit = format.sniff(probe)
     return fit is Fit.CERTAIN
-
-
-def _spells_out(chosen: Format, probe: Probe, parts: Sequence[Description]) -> bool:
-    """Whether a `Layout` itself accounts for the header or the framing around these parts."""
-    if chosen.name != "layout":
-        return False
-    (own,) = chosen.describe(probe)
-    assert isinstance(own, Fixed | Variable)
-    if not own.offset and isinstance(own, Fixed) and len(own.record.fields) == 1:
-        return False
-    return any(
-        own.offset == part.offset + (part.source.start if isinstance(part.source, Region) else 0)
-        for part in parts
-        if isinstance(part, Fixed | Variable)
-    )
 
 
 def _detect(probe: Probe) -> Format:

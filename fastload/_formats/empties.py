@@ -3,15 +3,12 @@
 Such a shard can't show what it would have held, so it needn't agree with the others.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 from fastload._core.source import ByteSource
-from fastload._formats.detect import describe
+from fastload._formats.detect import identify
 from fastload._formats.format import Format
 from fastload._storage.compression import codec_of, inflate
-from fastload._tables.fixed import columns_of
-from fastload._tables.shards import Fixed
 from fastload._values.errors import FormatError
 
 # No bytes, once compressed, make a file no larger than this, even with a name in its header.
@@ -31,10 +28,10 @@ def without_blanks(
     if not blank or not model or not model.repeatable:
         return sources
     try:
-        found, _, parts = describe(model, chosen, compression, None)
+        found, offsets = _format_and_offsets(model, chosen, compression)
     except FormatError:
         return sources
-    headless = not found.has_signature and all(getattr(part, "offset", 1) == 0 for part in parts)
+    headless = not found.has_signature and set(offsets) == {0}
     if not (found.may_be_empty or headless):
         return sources
     return [each for each in sources if id(each) not in blank or _reads(each, chosen, compression)]
@@ -51,20 +48,14 @@ def _is_blank(source: ByteSource, compression: str | None) -> bool:
 def _reads(source: ByteSource, chosen: Format | None, compression: str | None) -> bool:
     """A blank file that is valid on its own stays, since the order of blocks counts the shards."""
     try:
-        return bool(describe(source, chosen, compression, None))
+        _format_and_offsets(source, chosen, compression)
     except FormatError:
         return False
+    return True
 
 
-def without_odd_empties(files: list[Mapping[Any, Fixed]]) -> list[Mapping[Any, Fixed]]:
-    """Leave out files with no records and other columns, such as an npy of `np.array([])`."""
-    empty = {k for k, file in enumerate(files) for shard in file.values() if shard.count == 0}
-    empty = {k for k in empty if all(shard.count == 0 for shard in files[k].values())}
-    if not empty or len(empty) == len(files):
-        return files
-    usual = _columns(next(file for k, file in enumerate(files) if k not in empty))
-    return [file for k, file in enumerate(files) if k not in empty or _columns(file) == usual]
-
-
-def _columns(file: Mapping[Any, Fixed]) -> dict[Any, Any]:
-    return {names: columns_of(shard.record) for names, shard in file.items()}
+def _format_and_offsets(
+    source: ByteSource, chosen: Format | None, compression: str | None
+) -> tuple[Format, Sequence[int]]:
+    file = identify(chosen, compression, None, source)
+    return file.format, file.read(file.format.reader.record_offsets)

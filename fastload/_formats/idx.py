@@ -14,8 +14,9 @@ import numpy as np
 from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import MOST_AXES, array_record
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.arrays import Shape
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -38,7 +39,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.size and shape else Fit.LIKELY
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Fixed]:
     magic = probe.header(4, "the IDX magic number")
     if not _has_magic(magic):
         problem = (
@@ -69,6 +70,11 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
 
 FORMATS = [
     Format(
-        "idx", r"[.-]idx\d*([.-]\w+)?$|[.-]ubyte$", _sniff, _describe, _write, has_signature=True
+        "idx",
+        r"[.-]idx\d*([.-]\w+)?$|[.-]ubyte$",
+        _sniff,
+        FixedReader(_describe),
+        _write,
+        has_signature=True,
     )
 ]

@@ -14,9 +14,9 @@ import numpy as np
 
 from fastload._core.options import Settings
 from fastload._core.source import ByteSource
-from fastload._formats.format import Fit, Format
+from fastload._formats.fields import Contents, fields_of
+from fastload._formats.format import Files, Fit, Format, OpenRequest, Reader
 from fastload._storage.find import Folder, find_sources
-from fastload._storage.probe import Probe
 from fastload._tables.files import FolderRows, Listing
 from fastload._values.errors import ChangedError, printable
 from fastload._values.warn import warn
@@ -146,8 +146,11 @@ def _no_folder(source: ByteSource) -> ValueError:
     )
 
 
-def _describe(probe: Probe) -> NoReturn:
-    raise _no_folder(probe.source)
+class _FolderReader(Reader):
+    stacks = True  # `folder_tables` has the better refusal.
+
+    def open(self, files: Files, request: OpenRequest) -> Contents:
+        return Contents(fields_of(folder_tables(files.sources, request.settings)), images=["image"])
 
 
-FORMATS = [Format(NAME, "", lambda _: Fit.NO, _describe)]
+FORMATS = [Format(NAME, "", lambda _: Fit.NO, _FolderReader(), owns_folder=lambda _: True)]

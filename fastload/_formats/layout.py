@@ -10,12 +10,14 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._formats.columns import first_of, patch
-from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.format import Batch, Fit, Format, Reader
 from fastload._formats.packing import pack
+from fastload._formats.readers.fixed import FixedReader
+from fastload._formats.readers.framed import FramedReader
 from fastload._formats.sized import SizedRecords
 from fastload._storage.probe import Probe
 from fastload._tables.measuring import wrong_guard
-from fastload._tables.shards import Description, Field, Fixed, Guard, Record, Variable
+from fastload._tables.shards import Field, Fixed, Guard, Record, Variable
 from fastload._values.arrays import c_strides
 from fastload._values.layout import Layout, Struct, struct_of
 
@@ -69,13 +71,21 @@ def require_records(count: int) -> None:
 
 
 def format_of(layout: Layout) -> Format:
+    record, header = layout._record, layout._header
+    reader: Reader
+    if record.variable:
+        reader = FramedReader(partial(_describe_variable, layout))
+    else:
+        reader = FixedReader(partial(_describe_fixed, layout))
+    is_bare_array = not header.size and not record.variable and len(record.members) == 1
     return Format(
         "layout",
         "",
         partial(_sniff, layout),
-        partial(_describe, layout),
+        reader,
         partial(_write, layout),
         appends=layout._count is None,
+        declared_offset=None if is_bare_array else header.size,
     )
 
 
@@ -94,17 +104,26 @@ def _sniff(layout: Layout, probe: Probe) -> Fit:
     return Fit.LIKELY if size == probe.size else Fit.NO
 
 
-def _describe(layout: Layout, probe: Probe) -> list[Description]:
-    struct, offset = layout._record, layout._header.size
-    if offset and not probe.read(1, offset - 1):
-        probe.header(offset, "the header")
+def _read_header(layout: Layout, probe: Probe) -> int | None:
+    """Check that the header is all there, and return its count of records, if it has one."""
+    size = layout._header.size
+    if size and not probe.read(1, size - 1):
+        probe.header(size, "the header")
     count = _claimed_count(layout, probe)
     if count is not None and count < 0:
         raise probe.source.error(f"the header's count is {count}. Is its dtype right?", offset=0)
-    if struct.variable:
-        records = SizedRecords(struct)
-        return [Variable(probe.source, records, records, offset, count)]
-    return [Fixed(probe.source, record_of(struct), offset, count, _padding_advice(struct, count))]
+    return count
+
+
+def _describe_variable(layout: Layout, probe: Probe) -> list[Variable]:
+    count, records = _read_header(layout, probe), SizedRecords(layout._record)
+    return [Variable(probe.source, records, records, layout._header.size, count)]
+
+
+def _describe_fixed(layout: Layout, probe: Probe) -> list[Fixed]:
+    count, struct = _read_header(layout, probe), layout._record
+    advice = _padding_advice(struct, count)
+    return [Fixed(probe.source, record_of(struct), layout._header.size, count, advice)]
 
 
 def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 
 HEADER_SIZE = 1024
 DTYPES = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}
@@ -21,7 +22,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head[:8] in DTYPES else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Fixed]:
     header = probe.header(HEADER_SIZE, "the header")
     magic, version, count = struct.unpack_from("<iiI", header)
     if header[:8] not in DTYPES:
@@ -34,4 +35,4 @@ def _describe(probe: Probe) -> list[Description]:
     return [Fixed(probe.source, record, HEADER_SIZE, count)]
 
 
-FORMATS = [Format("llmc", "", _sniff, _describe, has_signature=True)]
+FORMATS = [Format("llmc", "", _sniff, FixedReader(_describe), has_signature=True)]

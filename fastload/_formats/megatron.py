@@ -18,6 +18,8 @@ of the table; an entry is checked against its neighbour when it is read.
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -27,11 +29,12 @@ from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, Runs, listed, take
 from fastload._core.source import ByteSource, Derived, Place, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
-from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.fields import Contents, Findings, Progress, fields_of
+from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
 from fastload._formats.npy import array_record
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
-from fastload._tables.documents import Documents
+from fastload._tables.documents import Documents, Grouped
 from fastload._tables.fixed import FixedTable
 from fastload._tables.shards import Fixed
 from fastload._tables.table import Table
@@ -93,7 +96,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if beside == MAGIC else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Any]:
+def _describe(probe: Probe) -> Documents:
     if isinstance(probe.source, Derived) and not isinstance(probe.source, Seekable):
         raise probe.source.error("a Megatron corpus can't be read compressed. Unpack both files.")
     is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
@@ -110,7 +113,7 @@ def _describe(probe: Probe) -> list[Any]:
             cause = "Its writer let the offsets wrap at 2**31; write the index again."
         problem = f"its sequences end at byte {end:,} of {tokens.path}, which has {tokens.size:,}."
         raise entries.source.error(f"{problem} {cause}")
-    return [Documents(Fixed(tokens, array_record(None, dtype, (), False), 0), _Index, entries)]
+    return Documents(Fixed(tokens, array_record(None, dtype, (), False), 0), _Index, entries)
 
 
 def _partner(source: ByteSource, which: int) -> Seekable:
@@ -216,6 +219,28 @@ class _Index:
         return [self.lengths, self.offsets]
 
 
+class _CorpusReader(Reader):
+    def open(self, files: Files, request: OpenRequest) -> Contents:
+        # The index would fall out of step with tokens that were left out.
+        settings = replace(request.settings, skip=False)
+        alike = groupby(files.headers(_describe), lambda corpus: corpus.items.record)
+        return Contents(fields_of([Grouped.of(list(run), settings) for _, run in alike]))
+
+    def verify(self, file: Files, progress: Progress) -> Findings:
+        """Tokens have no checksum, so it is the index that can be checked."""
+        corpus = Grouped.of(file.headers(_describe), Settings())
+        count = corpus.index()
+        for start in range(0, count, MOST_CHECKED):
+            stop = min(start + MOST_CHECKED, count)
+            corpus.runs.runs(range(start, stop))
+            progress(stop / count)
+        return Findings(count, [])
+
+    def record_offsets(self, probe: Probe) -> list[int]:
+        _describe(probe)
+        return []
+
+
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> Iterator[Any]:
     """Write the .bin, and then give the .idx in pieces. Each sequence is a document of its own."""
     first, batches = first_of(batches)
@@ -243,4 +268,6 @@ def _sequences(batch: Batch) -> tuple[Any, Int64s]:
     return values.reshape(-1), lengths
 
 
-FORMATS = [Format("megatron", "", _sniff, _describe, _write, has_signature=True, pair=names_of)]
+FORMATS = [
+    Format("megatron", "", _sniff, _CorpusReader(), _write, has_signature=True, pair=names_of)
+]

@@ -19,8 +19,9 @@ from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, write_array
 from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Field, Fixed, Record
+from fastload._tables.shards import Field, Fixed, Record
 from fastload._values.arrays import DType, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 
@@ -54,7 +55,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head.startswith(MAGIC) else Fit.NO
 
 
-def describe(probe: Probe, name: Name = None) -> list[Description]:
+def describe(probe: Probe, name: Name = None) -> list[Fixed]:
     # Shards mostly repeat one header, so each is read only once.
     head = probe.head
     key = name, head[: 10 + int.from_bytes(head[8:10], "little")]
@@ -158,4 +159,4 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     write_array(file, batches, dtype, lambda n: header(dtype, (n, *shape[1:])[: len(shape)]))
 
 
-FORMATS = [Format("npy", r"\.npy$", _sniff, describe, _write, has_signature=True)]
+FORMATS = [Format("npy", r"\.npy$", _sniff, FixedReader(describe), _write, has_signature=True)]

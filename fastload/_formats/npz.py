@@ -11,9 +11,10 @@ from typing import BinaryIO
 from fastload._core.source import ByteSource
 from fastload._formats import npy
 from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.readers.fixed import FixedReader
 from fastload._formats.spill import by_column
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Unreadable
+from fastload._tables.shards import Fixed, Unreadable
 from fastload._values.errors import FormatError
 
 
@@ -21,10 +22,10 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head[:4] in (b"PK\3\4", b"PK\5\6") else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Fixed | Unreadable]:
     from fastload._storage.archive import members
 
-    descriptions: list[Description] = []
+    descriptions: list[Fixed | Unreadable] = []
     others = []
     for name, member in members(probe.seekable()).items():
         # macOS adds these to what it zips or copies.
@@ -67,5 +68,13 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
 
 
 FORMATS = [
-    Format("npz", r"\.npz$", _sniff, _describe, _write, has_signature=True, holds_any_arrays=True)
+    Format(
+        "npz",
+        r"\.npz$",
+        _sniff,
+        FixedReader(_describe),
+        _write,
+        has_signature=True,
+        holds_any_arrays=True,
+    )
 ]

@@ -13,8 +13,9 @@ import numpy as np
 from fastload._formats.columns import dense, first_of, patch, require_fields
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, write_records
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.layout import Struct, struct_of
 
 MNIST_IMAGE = 784
@@ -49,7 +50,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.size and count > 1 and image_size == MNIST_IMAGE else Fit.LIKELY
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Fixed]:
     count = _int32(probe.header(4, "the count"))
     length = _int32(probe.header(4, "the first length", 4)) if count else MNIST_IMAGE + 1
     if count < 0 or length < 1:
@@ -74,4 +75,4 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     patch(file, count.to_bytes(4, "little"))
 
 
-FORMATS = [Format("rsv", r"\.rsv$", _sniff, _describe, _write, writes_columns=True)]
+FORMATS = [Format("rsv", r"\.rsv$", _sniff, FixedReader(_describe), _write, writes_columns=True)]

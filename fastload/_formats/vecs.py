@@ -13,8 +13,9 @@ import numpy as np
 from fastload._formats.columns import dense, first_of
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, require_records, write_records
+from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.layout import Struct, struct_of
 
 
@@ -33,7 +34,7 @@ def _sniff(dtype: str, probe: Probe) -> Fit:
     return Fit.LIKELY if repeats or (probe.size == size and probe.name.endswith("vecs")) else Fit.NO
 
 
-def _describe(dtype: str, probe: Probe) -> list[Description]:
+def _describe(dtype: str, probe: Probe) -> list[Fixed]:
     d = int.from_bytes(probe.header(4, "the first row's d"), "little", signed=True)
     advice = (
         "The file is damaged, or its rows differ in length. Such rows load with "
@@ -68,7 +69,7 @@ FORMATS = [
         name,
         rf"\.{name}?$",
         partial(_sniff, dtype),
-        partial(_describe, dtype),
+        FixedReader(partial(_describe, dtype)),
         partial(_write, dtype),
         appends=True,
     )

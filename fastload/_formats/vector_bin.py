@@ -17,9 +17,10 @@ from fastload._core.source import Region
 from fastload._formats.columns import cast, dense, first_of, require_fields, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
+from fastload._formats.readers.fixed import FixedReader
 from fastload._formats.spill import by_column
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed
+from fastload._tables.shards import Fixed
 from fastload._values.arrays import Shape
 
 HEADER = struct.Struct("<II")
@@ -60,7 +61,7 @@ def _sniff_truth(probe: Probe) -> Fit:
     return fit if sensible and distances[::2].any() and distances[1::2].any() else Fit.NO
 
 
-def _describe(dtype: str, probe: Probe) -> list[Description]:
+def _describe(dtype: str, probe: Probe) -> list[Fixed]:
     shape = _shape(probe)
     record = array_record(None, np.dtype(dtype), shape, False)
 
@@ -76,7 +77,7 @@ def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
     write_array(file, batches, np.dtype(dtype), lambda n: _header((n, d)))
 
 
-def _describe_truth(probe: Probe) -> list[Description]:
+def _describe_truth(probe: Probe) -> list[Fixed]:
     shape = _shape(probe)
     source, size = probe.seekable(), 4 * shape[0] * shape[1]
     if source.size != HEADER.size + 2 * size:
@@ -111,7 +112,7 @@ FORMATS = [
             name,
             rf"\.{name}{CROPPED}",
             partial(_sniff, np.dtype(dtype).itemsize),
-            partial(_describe, dtype),
+            FixedReader(partial(_describe, dtype)),
             partial(_write, dtype),
         )
         for name, dtype in DTYPES.items()
@@ -121,7 +122,7 @@ FORMATS = [
         "groundtruth",
         rf"\.ibin{CROPPED}",
         _sniff_truth,
-        _describe_truth,
+        FixedReader(_describe_truth),
         _write_truth,
         has_signature=True,
         writes_columns=True,

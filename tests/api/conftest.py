@@ -10,7 +10,7 @@ def fetched(monkeypatch):
     """Makes a source that has no native handle out of bytes, and lets `load` take it."""
     from checkpoints import Fetched
 
-    monkeypatch.setattr("fastload._dataset.opening.find_sources", lambda source, _: [source])
+    monkeypatch.setattr("fastload._dataset.opening.look_up", lambda source, *_, **__: [source])
     return Fetched
 
 

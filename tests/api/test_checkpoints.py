@@ -197,7 +197,7 @@ def test_shards_that_do_not_belong_together_are_refused(index, tmp_path):
         with pytest.raises(fl.FormatError, match=message):
             fl.load([packed(FIRST), other])
     np.save(tmp_path / "x.npy", np.ones(2))
-    with pytest.raises(fl.FormatError, match="isn't a safetensors file"):
+    with pytest.raises(fl.FormatError, match=r"holds npy data, but .* holds safetensors"):
         fl.load([index, tmp_path / "x.npy"])
     with pytest.raises(fl.FormatError, match="given by its path"):
         fl.load(index.read_bytes())

@@ -16,7 +16,7 @@ import tfrecords as tfr
 import fastload as fl
 from fastload import _cli
 from fastload._api import convert
-from fastload._api import describe as info
+from fastload._formats.readers import sizes as info
 
 COMMANDS = ["info", "verify", "convert", "show"]
 PROGRAM = [sys.executable, "-m", "fastload"]

@@ -150,7 +150,7 @@ SWEPT_ELSEWHERE = {"imagefolder", "llmc", "megatron", "recordio", "safetensors",
 
 def test_every_format_is_swept():
     swept = {case.format for case in CASES.values()} | SWEPT_ELSEWHERE
-    assert swept >= set(fl._formats.FORMATS)
+    assert swept >= set(fl.files.FORMATS)
 
 
 @pytest.mark.parametrize("key", CASES)

@@ -137,13 +137,13 @@ def test_cached_index_does_not_hide_missing_records(tmp_path, cache):
 
 
 @pytest.mark.parametrize("read", [fl.load, fl.open])
-def test_paired_shards_that_are_out_of_step_give_a_warning(tmp_path, read):
+def test_paired_shards_that_are_out_of_step_are_refused(tmp_path, read):
     for k, (images, labels) in enumerate([(2, 2), (3, 5), (5, 3)]):
         write(tmp_path / f"x{k}.fvecs.gz", gzip.compress(vecs(noise((images, 4), "f4"))))
         write(tmp_path / f"y{k}.npy", npy(noise(labels)))
         write(tmp_path / f"z{k}.npy", npy(noise(images)))
     x, y, z = (str(tmp_path / f"{name}*") for name in "xyz")
-    with pytest.warns(fl.DataLossWarning, match=r"y1\.npy.* 5 records.*x1\.fvecs.* 3"):
+    with pytest.raises(fl.FormatError, match=r"y1\.npy.* 5 records.*x1\.fvecs.* 3"):
         read({"x": x, "y": y})
     with warnings.catch_warnings(action="error"):
         read({"x": x, "z": z, "whole": npy(noise(10))})

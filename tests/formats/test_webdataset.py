@@ -374,7 +374,7 @@ def test_command_line(tmp_path, capsys):
 
 
 def test_large_file_is_described_from_a_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastload._api.describe.SMALL", 0)
+    monkeypatch.setattr("fastload._formats.readers.sizes.SMALL", 0)
     facts = fl.files.describe(write(tmp_path / "a.tar", tar(samples(range(30)))))
     assert [field["name"] for field in facts["fields"]] == ["__key__", "jpg", "cls"]
     assert facts["sampled_records"] == 30

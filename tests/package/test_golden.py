@@ -9,7 +9,7 @@ import tfrecords as tfr
 
 import fastload as fl
 from fastload._batching.order import Blocks, permuted
-from fastload._formats import FORMATS
+from fastload._formats.registry import FORMATS
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 HUGE = 2**62 + 12345

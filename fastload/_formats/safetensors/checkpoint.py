@@ -1,14 +1,19 @@
 """The tensors of safetensors files and indexes, merged by name."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from fastload._core.options import Settings
 from fastload._core.schema import Name
-from fastload._core.source import ByteSource
+from fastload._formats.fields import Contents, Facts
+from fastload._formats.format import Files, OpenRequest
+from fastload._formats.readers.fixed import FixedReader
+from fastload._formats.safetensors import files as tensor_files
 from fastload._formats.safetensors.files import Catalog, TensorFile
-from fastload._kernels.executor import for_each
+from fastload._formats.safetensors.header import CODES
 from fastload._tables.fixed import FixedTable
 from fastload._values.errors import FormatError
 
@@ -16,29 +21,15 @@ from fastload._values.errors import FormatError
 class Checkpoint(Mapping[Name, tuple[Sequence[FixedTable], Name]]):
     """Each tensor's tables, which are made only on demand. `load` needs none for most tensors.
 
-    `first` is the catalog of the first source, and `describe` gives the others'. Files that all
-    have the same names are shards of a dataset, which `open` joins end to end.
+    Files that all have the same names are shards of a dataset, which `open` joins end to end.
     """
 
-    def __init__(
-        self,
-        first: Catalog,
-        others: Sequence[ByteSource],
-        describe: Callable[[ByteSource], tuple[object, object, object]],
-        settings: Settings,
-    ) -> None:
-        self.catalogs, self.settings = [first], replace(settings, skip=False, share=0)
-        self.owners: dict[Any, Catalog] = dict.fromkeys(first.names, first)
+    def __init__(self, catalogs: list[Catalog], settings: Settings) -> None:
+        self.catalogs = catalogs
+        self.settings = replace(settings, skip=False, share=0)
+        self.owners: dict[Any, Catalog] = {}
         self.tables: dict[Name, list[FixedTable]] = {}
-        threads = max(1, min(len(others), getattr(first.source, "in_flight", 1)))
-        described = for_each(others, lambda source, _: describe(source)[2], threads)
-        for source, catalog in zip(others, described, strict=True):
-            if not isinstance(catalog, Catalog):
-                raise source.error(
-                    f"it isn't a safetensors file, unlike {first.source.path or 'the first source'}"
-                    ". Files that are joined must agree; does the glob match too much?"
-                )
-            self.catalogs.append(catalog)
+        for catalog in catalogs:
             self.owners |= dict.fromkeys(catalog.names, catalog)
         self.repeats = len(self.owners) != sum(map(len, self.catalogs))
         if self.repeats and any(len(each) != len(self.owners) for each in self.catalogs):
@@ -85,3 +76,41 @@ class Checkpoint(Mapping[Name, tuple[Sequence[FixedTable], Name]]):
 
     def __len__(self) -> int:
         return len(self.owners)
+
+
+class CheckpointReader(FixedReader):
+    def open(self, files: Files, request: OpenRequest) -> Contents:
+        if request.settings.stack:
+            return super().open(files, request)
+        return Contents(Checkpoint(files.headers(Catalog), request.settings))
+
+    def describe(self, file: Files, exact: bool) -> Facts:
+        """The headers tell everything, even of tensors whose dtype can't be read."""
+        fields: list[Facts] = []
+        metadata: dict[str, str] = {}
+        parameters = 0
+        with closing(file.header(0, Catalog)) as catalog:
+            for shard, names in catalog.by_file(catalog.names):
+                metadata |= shard.header.metadata
+                fields += [_tensor_facts(shard, name) for name in names]
+                parameters += sum(prod(shard.header.shapes[shard.numbers[name]]) for name in names)
+        facts: Facts = {"fields": fields, "parameters": parameters, "metadata": metadata}
+        if "" not in catalog.files:
+            facts["shards"] = len(catalog.files)
+            facts["bytes"] = sum(shard.source.size for shard in catalog.files.values())
+        return facts
+
+
+def _tensor_facts(file: TensorFile, name: str) -> Facts:
+    number = file.numbers[name]
+    code, shape = file.header.codes[number], file.header.shapes[number]
+    return {
+        "name": name,
+        "dtype": CODES[code][1] or code,
+        "records": shape[0] if shape else None,
+        "shape": shape[1:],
+        "rank": len(shape),
+    }
+
+
+FORMATS = [each._replace(reader=CheckpointReader(Catalog)) for each in tensor_files.FORMATS]

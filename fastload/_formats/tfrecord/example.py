@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._core.schema import Column, Name
+from fastload._formats.format import WrongGuess
 from fastload._formats.tfrecord import tensor_proto
 from fastload._formats.tfrecord.writer import (
     BYTES,
@@ -37,10 +38,6 @@ from fastload._values.example import Example, Feature
 KIND_NAMES = ("nothing", "bytes", "float", "int64")
 # As `Problem` in features.pxd.
 MALFORMED, MISSING, WRONG_KIND, WRONG_COUNT, WRONG_SIZE = range(1, 6)
-
-
-class WrongGuess(Exception):
-    """A record doesn't fit the schema that the first records suggested."""
 
 
 class _Wanted(NamedTuple):

@@ -15,6 +15,7 @@ import numpy as np
 from fastload._core.schema import Column, Name
 from fastload._core.source import Place
 from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.readers.framed import FramedReader
 from fastload._formats.tfrecord.example import ExampleDecoder
 from fastload._formats.tfrecord.inference import (
     SAMPLE,
@@ -28,7 +29,7 @@ from fastload._kernels import tfrecord as kernel
 from fastload._storage.probe import Probe
 from fastload._storage.tape import Tape
 from fastload._tables.cutting import SKIP_ADVICE
-from fastload._tables.shards import Cells, Decoder, Description, Frames, Problems, Variable
+from fastload._tables.shards import Cells, Decoder, Frames, Problems, Variable
 from fastload._values.arrays import BYTE, DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError, LimitError
 from fastload._values.example import Example
@@ -112,11 +113,11 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if valid else Fit.NO
 
 
-def _describe(decoder: Decoder | None, probe: Probe) -> list[Description]:
+def _describe(decoder: Decoder | None, probe: Probe) -> list[Variable]:
     return [Variable(probe.source, FRAMING, decoder, infer=None if decoder else INFER)]
 
 
-def _describe_declared(decoder: Decoder, probe: Probe) -> list[Description]:
+def _describe_declared(decoder: Decoder, probe: Probe) -> list[Variable]:
     """Other messages would pass for Examples that lack every feature, so look at the first ones."""
     if not USUAL_START.match(probe.head, HEADER) and _sniff(probe) is Fit.CERTAIN:
         first = HEADER + int.from_bytes(probe.head[:8], "little") + FOOTER
@@ -152,7 +153,7 @@ def _write_payloads(file: BinaryIO, batches: Iterable[Batch]) -> None:
 def format_of(example: Example) -> Format:
     decoder = ExampleDecoder(example)
     return TFRECORD._replace(
-        describe=partial(_describe_declared, decoder), write=partial(_write, example)
+        reader=FramedReader(partial(_describe_declared, decoder)), write=partial(_write, example)
     )
 
 
@@ -160,17 +161,18 @@ TFRECORD = Format(
     "tfrecord",
     r"\.(tfrec|tfe|records?\b)|tfrecord|\.tfr$",
     _sniff,
-    partial(_describe, None),
+    FramedReader(partial(_describe, None)),
     partial(_write, None),
     has_signature=True,
     appends=True,
     may_be_empty=True,
     writes_columns=True,
+    undecoded="tfrecord-raw",
 )
 RAW = TFRECORD._replace(
     name="tfrecord-raw",
     names="",
-    describe=partial(_describe, PAYLOADS),
+    reader=FramedReader(partial(_describe, PAYLOADS)),
     write=_write_payloads,
     writes_columns=False,
 )

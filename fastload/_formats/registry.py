@@ -1,0 +1,45 @@
+"""Every format, in the order in which they are asked whether a file is theirs."""
+
+from fastload._formats import (
+    cifar,
+    cifar_pickle,
+    idx,
+    imagefolder,
+    llmc,
+    megatron,
+    npy,
+    npz,
+    recordio,
+    rsv,
+    vecs,
+    vector_bin,
+)
+from fastload._formats.format import Format, Reader
+from fastload._formats.readers.framed import FramedReader
+from fastload._formats.safetensors import checkpoint as safetensors
+from fastload._formats.tfrecord import records as tfrecord
+from fastload._formats.webdataset import samples as webdataset
+
+FORMATS: dict[str, Format] = {
+    each.name: each
+    if isinstance(each.reader, Reader)
+    else each._replace(reader=FramedReader(each.reader))
+    for module in (
+        npy,
+        tfrecord,
+        npz,
+        safetensors,
+        webdataset,
+        recordio,
+        llmc,
+        megatron,
+        idx,
+        rsv,
+        cifar_pickle,
+        cifar,
+        vecs,
+        vector_bin,
+        imagefolder,
+    )
+    for each in module.FORMATS
+}
