@@ -1,10 +1,12 @@
 """A dataset as a lazy dask array."""
 
 import uuid
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from operator import getitem
 from typing import Any
 
 from fastload import Dataset
+from fastload._released import _one_field, _read  # noqa: F401 (stored graphs name these)
 
 try:
     import dask.array
@@ -41,24 +43,18 @@ def to_array(ds: Dataset, *, field: str | None = None, chunks: Chunks = "auto") 
     dtype, shape = ds.schema
     if dtype is bytes or None in shape:
         raise ValueError(f"field {field!r} varies in length, which a dask array can't")
-    by_row = (
-        chunks[0] if isinstance(chunks, tuple) else "auto" if isinstance(chunks, dict) else chunks
-    )
+    by_row: object = chunks
+    if isinstance(chunks, tuple):
+        by_row = chunks[0]
+    elif isinstance(chunks, dict):
+        by_row = "auto"
     sizes = dask.array.core.normalize_chunks((by_row, *shape), (len(ds), *shape), dtype=dtype)
     bounds = [0, *accumulate(sizes[0])]
 
     # The dataset has a key of its own, so that a worker opens it once and not for each task.
     name = f"fastload-{uuid.uuid4().hex}"
     graph: dict[Any, Any] = {f"open-{name}": ds}
-    for k in range(len(bounds) - 1):
-        graph[name, k, *[0] * len(shape)] = (_read, f"open-{name}", bounds[k], bounds[k + 1])
+    for k, (start, stop) in enumerate(pairwise(bounds)):
+        graph[name, k, *[0] * len(shape)] = (getitem, f"open-{name}", slice(start, stop))
     array = dask.array.Array(HighLevelGraph.from_collections(name, graph), name, sizes, dtype)
     return array.rechunk(chunks) if isinstance(chunks, tuple | dict) else array
-
-
-# Pickles of release 0.1.0 have this name.
-_one_field = Dataset._field
-
-
-def _read(ds: Dataset, start: int, stop: int) -> Any:
-    return ds[start:stop]

@@ -1,5 +1,7 @@
 """What the command line does with files and with the cache, as functions."""
 
+# The package gives a `Report` its public name when it is first asked for.
+from fastload import Report as _Report  # noqa: F401
 from fastload._api.cache import cache_info, clear_cache
 from fastload._api.convert import convert
 from fastload._api.describe import FORMATS, describe, find

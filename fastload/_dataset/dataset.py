@@ -1,6 +1,5 @@
 """`Dataset`: records by row number, read from where they lie."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self, SupportsIndex
@@ -15,7 +14,6 @@ from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._core.schema import Name, spell
 from fastload._dataset.arguments import checked_out, with_out
-from fastload._dataset.collation import items_for
 from fastload._dataset.opening import Resolved, open_source
 from fastload._dataset.pickling import as_tuples, from_tuples
 from fastload._storage.cache.cache import Cache
@@ -147,7 +145,14 @@ class Dataset(Readable):
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
         """`[ds[i] for i in indices]`, read in one gather. torch's `DataLoader` calls this."""
-        return items_for(sys._getframe().f_back, self, indices)
+        # A sampler of batches makes each index a list of rows.
+        if not (len(indices) and is_one_row(indices[0])):
+            return [self[index] for index in indices]
+        batch = self.take(indices)  # type: ignore[arg-type]
+        if self._bare:
+            return list(batch)
+        records = zip(*batch.values(), strict=True)
+        return [dict(zip(batch, record, strict=True)) for record in records]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

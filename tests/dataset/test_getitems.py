@@ -59,7 +59,7 @@ def test_batches_are_those_of_single_records(name, collate):
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2])
-def test_default_collation_gets_the_memory_of_the_one_gather(depth, monkeypatch):
+def test_a_batch_is_read_in_one_gather(depth, monkeypatch):
     ds = subset = fl.open(SOURCES["array"])
     gathers, read = [], ds._read
     monkeypatch.setattr(ds, "_read", lambda rows: gathers.append(read(rows)) or gathers[-1])
@@ -67,7 +67,7 @@ def test_default_collation_gets_the_memory_of_the_one_gather(depth, monkeypatch)
         subset = data.Subset(subset, range(6, -1, -1))
     [batch] = data.DataLoader(subset, 7)
     assert batch.tolist() == SOURCES["array"][:: (-1) ** depth].tolist()
-    assert [gather.ctypes.data for gather in gathers] == [batch.data_ptr()]
+    assert [len(gather) for gather in gathers] == [7]
 
 
 def test_a_direct_call_gives_records():
@@ -78,8 +78,10 @@ def test_a_direct_call_gives_records():
         ds.__getitems__([7])
 
 
-def test_a_wrapper_that_forwards_attributes_keeps_its_own_getitem():
+def test_a_wrapper_that_forwards_attributes_can_turn_the_gather_off():
     class Doubled(ByRecord):
+        __getitems__ = None
+
         def __getattr__(self, name):
             return getattr(self.ds, name)
 

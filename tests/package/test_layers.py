@@ -69,8 +69,7 @@ def test_imports_point_only_downward():
                 and HEIGHT.get(part, HEIGHT["__init__"]) > HEIGHT[part_of(path)]
             ):
                 upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
-    # The package's face has to define the class of warning, and says why.
-    assert upward == [f"{Path('_values/warn.py')} imports fastload"]
+    assert upward == []
 
 
 def test_kernels_import_nothing_above_them():
@@ -107,13 +106,3 @@ def test_import_needs_only_numpy_and_the_standard_library():
     packages = {name for name in packages if not re.match("_cython_|cython_runtime$", name)}
     assert packages - {"numpy"} == {"fastload"}
     assert "fastload._cli" not in modules
-
-
-def test_no_module_has_the_name_of_a_retired_one():
-    """The stand-in for old pickles would be imported in its place."""
-    paths = [PACKAGE.joinpath(*name.split(".")) for name in fastload._RETIRED.split()]
-    assert [
-        path
-        for path in paths
-        if path.with_suffix(".py").exists() or (path / "__init__.py").exists()
-    ] == []

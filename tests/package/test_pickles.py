@@ -3,6 +3,10 @@
 import io
 import pickle
 import runpy
+import shutil
+import subprocess
+import sys
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +118,44 @@ def test_new_pickle_names_only_public_things(name, source, protocol):
     value = source(name)
     copy = OnlyPublic(io.BytesIO(pickle.dumps(value, protocol))).load()
     assert plain(copy) == plain(value)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_api.verify", "Report"),
+        ("_data.dataset", "Dataset.take"),
+        ("_data.batches", "Batches.state_dict"),
+        ("_values.ragged", "Ragged.tolist"),
+    ],
+)
+def test_private_names_that_the_second_release_could_write_load(module, name):
+    stored = f"\x80\x04cfastload.{module}\n{name}\n.".encode("latin-1")
+    assert pickle.loads(stored) is attrgetter(name)(fl)
+
+
+@pytest.mark.slow
+def test_released_pickles_load_after_private_modules_are_renamed(tmp_path):
+    package = shutil.copytree(
+        Path(fl.__file__).parent, tmp_path / "fastload", ignore=shutil.ignore_patterns("*.pyc")
+    )
+    for path in package.rglob("*.py"):
+        if path.name != "_released.py":
+            text = path.read_text(encoding="utf8")
+            text = text.replace("_formats.tfrecord", "_formats.tf")
+            path.write_text(text.replace("_values.layout", "_values.shape"), encoding="utf8")
+    (package / "_formats" / "tfrecord").rename(package / "_formats" / "tf")
+    (package / "_values" / "layout.py").rename(package / "_values" / "shape.py")
+    code = (
+        "import pathlib, pickle, sys\n"
+        "for path in sys.argv[1:]: print(pickle.loads(pathlib.Path(path).read_bytes()))\n"
+        "assert 'fastload._formats.tf' in sys.modules"
+    )
+    paths = [GOLDEN / f"{name}.pickle" for name in ("layout", "batches", "batches-sized")]
+    printed = subprocess.check_output([sys.executable, "-c", code, *paths], text=True)
+    assert printed.splitlines()[0] == repr(made("layout"))
+
+
+def test_report_from_a_check_pickles_by_its_public_name():
+    code = "import fastload.files as f; print(type(f.check('sample.npy')).__module__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "fastload"

@@ -45,8 +45,16 @@ def parameters(value):
 
 def test_source_and_type_hints_are_found(public):
     for name, value in public.items():
-        assert re.search(rf"(def|class) {name.rpartition('.')[2]}\b", inspect.getsource(value))
+        # `inspect` looks for a class in its public module, which only imports it.
+        if not inspect.isclass(value):
+            assert re.search(rf"def {name.rpartition('.')[2]}\b", inspect.getsource(value))
         typing.get_type_hints(value)
+
+
+def test_public_objects_give_their_public_module_as_a_plain_string():
+    for name in fl.__all__:
+        if callable(value := getattr(fl, name)):
+            assert (type(value.__module__), value.__module__) == (str, "fastload")
 
 
 def test_no_parameter_is_any(public):
