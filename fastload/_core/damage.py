@@ -19,9 +19,13 @@ class Losses:
     places: int = 0
     problems: list[FormatError] = field(default_factory=list)
 
-    def report(self, error: FormatError, size: int, records: int = 1) -> None:
+    def admit(self, error: FormatError) -> None:
+        """Return only if the damage is to be passed over."""
         if not self.skip:
             raise error
+
+    def report(self, error: FormatError, size: int, records: int = 1) -> None:
+        self.admit(error)
         self.records += records
         self.size += size
         self.places += 1

@@ -31,20 +31,28 @@ class ReadAhead:
 
     def readinto(self, buffer: memoryview) -> int:
         size = max(0, min(len(buffer), self.source.size - self.offset))
-        if size and not (self.data or self.begun):
-            size, self.begun = min(size, SEGMENT - self.offset % SEGMENT), True
-            self.source.read_at(buffer[:size], self.offset)
-        elif size:
+        if not size:
+            return 0
+        if self.data or self.begun:
             if not self.data:
-                # An error ends the threads, so they are put back only if there is none.
-                segments, self.segments = self.segments or _segments(self.source, self.offset), None
-                self.data, self.segments = next(segments), segments
+                self._next_segment()
             size = min(size, len(self.data))
             # numpy lets go of the GIL as it copies, and the threads that fetch are waiting for it.
             np.copyto(np.asarray(buffer[:size]), np.asarray(self.data[:size]))
             self.data = self.data[size:]
+        else:
+            self.begun = True
+            size = min(size, SEGMENT - self.offset % SEGMENT)
+            self.source.read_at(buffer[:size], self.offset)
         self.offset += size
         return size
+
+    def _next_segment(self) -> None:
+        segments = self.segments or _segments(self.source, self.offset)
+        # An error ends the reading ahead, so it is put back only if there is none.
+        self.segments = None
+        self.data = next(segments)
+        self.segments = segments
 
     def fraction(self) -> float:
         return self.offset / max(1, self.source.size)

@@ -143,7 +143,8 @@ class RowSource:
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         """The values in each of these documents. Every field is ragged, and all must agree."""
         rows = listed(rows, 0)[0] if isinstance(rows, Runs) else rows
-        lengths, most = np.empty(len(rows), np.int64), MEASURED_AT_A_TIME // self.record_size() + 1
+        lengths = np.empty(len(rows), np.int64)
+        most = MEASURED_AT_A_TIME // self.record_size() + 1
         for at in range(0, len(rows), most):
             some = rows[at : at + most]
             each = {k: column.lengths for k, column in self._whole(some, context).items()}

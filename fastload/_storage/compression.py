@@ -172,11 +172,13 @@ class _Inflater:
     """Reads every member of a compressed stream to its end, so that each checksum is checked."""
 
     def __init__(self, source: ByteSource, codec: str) -> None:
-        self.source, self.stream, self.codec = source, source.open(), codec
+        self.source, self.codec = source, codec
+        self.stream = source.open()
         self.state, self.bad_data = _decompressor(codec)
         self.buffer = new_buffer(INPUT_SIZE)
         self.pending: bytes | memoryview = b""
-        self.produced, self.at_header = 0, codec == "gzip"
+        self.produced = 0
+        self.at_header = codec == "gzip"
 
     def fraction(self) -> float:
         return self.stream.fraction()
@@ -205,7 +207,8 @@ class _Inflater:
 
     def _gather_header(self) -> None:
         """isal calls a gzip header damaged if it is given one in two pieces."""
-        self.at_header, head = False, bytearray(self.pending)
+        self.at_header = False
+        head = bytearray(self.pending)
         while not _has_gzip_header(head) and len(head) < LONGEST_GZIP_HEADER and self._read_more():
             head += self.pending
         self.pending = memoryview(head)
@@ -232,7 +235,8 @@ class _Inflater:
         while not (rest := bytes(self.pending).lstrip(b"\0")):
             if not self._read_more():
                 return False
-        self.pending, self.state = rest, _decompressor(self.codec)[0]
+        self.pending = rest
+        self.state = _decompressor(self.codec)[0]
         self.at_header = self.codec == "gzip" and not _has_gzip_header(rest)
         return True
 
@@ -240,7 +244,8 @@ class _Inflater:
 def _has_gzip_header(data: bytes | bytearray) -> bool:
     """Whether all of a header is there. Its flags say which optional parts it has (RFC 1952)."""
     checksum, extra, name, comment = 2, 4, 8, 16
-    flags, end = data[3] if len(data) > 3 else 0, 10
+    flags = data[3] if len(data) > 3 else 0
+    end = 10
     if flags & extra:
         end += 2 + int.from_bytes(data[10:12], "little")
     for text in (name, comment):

@@ -22,9 +22,13 @@ class Tape:
     def __init__(self, source: ByteSource, offset: int = 0, chunk: int = CHUNK) -> None:
         self.source = source = source.unpacked or source
         content = source.content
-        self.data, self.offset, self.ended = content or memoryview(b""), 0, content is not None
+        self.data = content or memoryview(b"")
+        self.offset = 0
+        self.ended = content is not None
         if content is None:
-            self.chunk, self.buffers, self.stream = chunk, Recycler(4), source.open()
+            self.chunk = chunk
+            self.buffers = Recycler(4)
+            self.stream = source.open()
         if offset:
             self.skip(offset)
 
@@ -43,7 +47,8 @@ class Tape:
             buffer = self.buffers.allocate((size,), BYTE).data
             buffer[:held] = self.data
             got, self.error = read_fully(self.stream, buffer[held:])
-            self.data, self.ended = buffer[: held + got], held + got < size
+            self.data = buffer[: held + got]
+            self.ended = held + got < size
             if isinstance(self.error, ChangedError | LimitError):
                 raise self.error
         return len(self.data) >= wanted
@@ -65,13 +70,15 @@ class Tape:
         done = 0
         while done < len(buffer) and self.fill(1):
             piece = self.take(len(buffer) - done)
-            buffer[done : done + len(piece)], done = piece, done + len(piece)
+            buffer[done : done + len(piece)] = piece
+            done += len(piece)
         return done
 
     def finish(self) -> int:
         """Go to the end, where a stream's checksum is, and return the bytes passed over."""
         if isinstance(self.source, Seekable) and not self.source.failure:
-            surplus, self.offset = self.source.size - self.offset, self.source.size
+            surplus = self.source.size - self.offset
+            self.offset = self.source.size
             return surplus
         surplus = self.skip(MOST_SURPLUS)
         if self.fill(1):

@@ -8,7 +8,7 @@ import numpy as np
 from fastload._core.damage import Losses
 from fastload._core.source import Place
 from fastload._storage.tape import CHUNK, Tape
-from fastload._tables.shards import Frames, Problems, Variable
+from fastload._tables.shards import Frames, Framing, Problems, Variable
 from fastload._tables.sparse import skimming
 from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.errors import FormatError, LimitError, TruncationError
@@ -24,19 +24,16 @@ def cut(
     With `skims` the records are only to be checked, so the bulk of their bytes may be left unread.
     """
     tape = (skims and skimming(shard)) or Tape(shard.source, shard.offset, chunk)
-    framing, record, needed = shard.framing, 0, 1
+    framing = shard.framing
+    record = 0
+    # The bytes that the next record needs, as `Framing.find` gives them.
+    needed = 1
     while record != shard.count and tape.fill(1):
         place = Place(shard.source, record, tape.offset)
         if needed < 0 and shard.ending:
             shard.ending.finish(tape, place, losses)
             needed = 1
-            continue
-        # A length is checked against the file before it is given any memory.
-        left = None if tape.source.size is None else tape.source.size - tape.offset
-        if needed > limit and (left is None or needed <= left):
-            problem = f"it claims {needed:,} bytes, but the limit is {limit:,} (max_bytes)."
-            raise place.error(problem, LimitError)
-        if needed and (left is None or needed <= left) and tape.fill(needed):
+        elif needed and _has_room(tape, needed, limit, place):
             _distrust(shard, tape)
             room = most if shard.count is None else min(most, shard.count - record)
             bounds = np.empty(min(room, len(tape.data)) + 1, np.int64)
@@ -44,30 +41,47 @@ def cut(
             if count:
                 bounds[0] = 0
                 starts, ends = bounds[:count], bounds[1 : count + 1]
-                data, locate = tape.take(int(ends[-1])), partial(_place, place, starts)
+                data = tape.take(int(ends[-1]))
+                locate = partial(_place, place, starts)
                 yield Frames(data, starts, ends, np.arange(count), locate), tape.fraction()
                 record += count
-            continue
-
-        if needed:
-            present = len(tape.data) if left is None else left
-            problem = f"it needs {needed:,} bytes, but only {present:,} are left. "
-            error = place.error(problem + framing.why_short)
         else:
-            error = place.error(*framing.explain(tape.data))
-        if tape.error and (needed or not isinstance(tape.error, TruncationError)):
-            error = place.error(tape.error._problem)
-        if not losses.skip:
-            raise error
-        framing.recover(tape)
-        losses.report(error, tape.offset - place.offset)
-        record, needed = record + 1, 1
-        if tape.error and not tape.fill(1):
-            return _distrust(shard, tape)
+            error = _bad_record(framing, tape, needed, place)
+            losses.admit(error)
+            framing.recover(tape)
+            losses.report(error, tape.offset - place.offset)
+            record += 1
+            needed = 1
+            if tape.error and not tape.fill(1):
+                return _distrust(shard, tape)
     if shard.ending and record == shard.count and tape.fill(1):
         shard.ending.finish(tape, Place(shard.source, record, tape.offset), losses)
     _check_end(shard, tape, record, losses)
     shard.source.forget()
+
+
+def _has_room(tape: Tape, needed: int, limit: int, place: Place) -> bool:
+    """Read a record's bytes. Its length is checked against the file before it gets any memory."""
+    size = tape.source.size
+    if size is not None and needed > size - tape.offset:
+        return False
+    if needed > limit:
+        problem = f"it claims {needed:,} bytes, but the limit is {limit:,} (max_bytes)."
+        raise place.error(problem, LimitError)
+    return tape.fill(needed)
+
+
+def _bad_record(framing: Framing, tape: Tape, needed: int, place: Place) -> FormatError:
+    """The error for a record that is cut short or, if it needs no more bytes, is damaged."""
+    if tape.error and (needed or not isinstance(tape.error, TruncationError)):
+        return place.error(tape.error._problem)
+    if not needed:
+        return place.error(*framing.explain(tape.data))
+    size = tape.source.size
+    present = len(tape.data) if size is None else size - tape.offset
+    return place.error(
+        f"it needs {needed:,} bytes, but only {present:,} are left. {framing.why_short}"
+    )
 
 
 def _place(first: Place, starts: Int64s, k: int) -> Place:
@@ -82,7 +96,8 @@ def _distrust(shard: Variable, tape: Tape) -> None:
 
 
 def _check_end(shard: Variable, tape: Tape, record: int, losses: Losses) -> None:
-    place, surplus = Place(shard.source, record, tape.offset), tape.finish()
+    place = Place(shard.source, record, tape.offset)
+    surplus = tape.finish()
     _distrust(shard, tape)
     missing = 0 if shard.count is None else shard.count - record
     if tape.error:
@@ -101,7 +116,8 @@ def joined(parts: list[Frames]) -> Frames:
         return parts[0]
     data, starts, ends, ids, places = zip(*parts, strict=True)
     counts = np.array([*map(len, ids)])
-    firsts, shifts = offsets_of(counts), offsets_of(np.array([*map(len, data)]))[:-1].repeat(counts)
+    firsts = offsets_of(counts)
+    shifts = offsets_of(np.array([*map(len, data)]))[:-1].repeat(counts)
 
     def place(number: int) -> Place:
         k = int(firsts.searchsorted(number, "right")) - 1

@@ -80,7 +80,9 @@ class _NotedStarts:
 
 class Grouped(StoredRows):
     def __init__(self, items: FixedTable, index: RunIndex) -> None:
-        self.items, self.runs, self.parents, self.count = items, index, (items,), index.count
+        self.items, self.runs = items, index
+        self.parents = (items,)
+        self.count = index.count
         self.starts = _NotedStarts(index.count)
         self.columns = {name: column._replace(depth=1) for name, column in items.columns.items()}
 
@@ -95,7 +97,8 @@ class Grouped(StoredRows):
             output.result = output.result._replace(depth=0)
         planned = Grouped(self.items.plan(flat), self.runs)
         planned.starts = self.starts
-        planned.outputs, planned.schema = outputs, {each.name: each.result for each in outputs}
+        planned.outputs = outputs
+        planned.schema = {each.name: each.result for each in outputs}
         return planned
 
     def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
@@ -145,7 +148,9 @@ class EachFile:
 
     def __init__(self, table: FixedTable) -> None:
         table.index()
-        self.edges, self.sources, self.count = table.edges(), table.sources, len(table.sources)
+        self.edges = table.edges()
+        self.sources = table.sources
+        self.count = len(table.sources)
 
     def runs(self, rows: Rows) -> Runs:
         numbers = listed(rows, 0)[0]

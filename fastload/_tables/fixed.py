@@ -22,7 +22,7 @@ from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
 from fastload._storage.unpack import unpack
-from fastload._tables import measuring as extent
+from fastload._tables import measuring
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import WIDEST_ROUTE, routes_of
 from fastload._tables.shards import Fixed, Record
@@ -56,9 +56,15 @@ def columns_of(record: Record) -> Schema:
 class FixedTable(StreamingTable):
     """Its shards all have one `Record`."""
 
+    routes: list[Route]
+    # The work on one record, as a number of bytes.
+    weight: int
+
     def __init__(self, shards: list[Fixed], settings: Settings, alone: bool = True) -> None:
-        self.settings, self.losses, self.record = settings, [], shards[0].record
-        self.columns, self.scalar = columns_of(self.record), alone and shards[0].scalar
+        super().__init__([], settings)
+        self.record = shards[0].record
+        self.columns = columns_of(self.record)
+        self.scalar = alone and shards[0].scalar
         # A stream is cut into whole records, which mustn't be empty, huge or spread through it.
         size = self.record.size
         self.needs_seeking = not 0 < size <= WIDEST_ROUTE or self.record.stride != size
@@ -72,10 +78,10 @@ class FixedTable(StreamingTable):
         source, guard, settings = shard.source, shard.record.guard, self.settings
         if not settings.skip:
             if source.size is not None:
-                if guard and not extent.fits(shard, source.size):
+                if guard and not measuring.fits(shard, source.size):
                     # A record whose length differs explains a wrong size better.
-                    extent.survey(shard, STRICT, settings)
-                shard.count = extent.measure(shard, source.size, STRICT)
+                    measuring.survey(shard, STRICT, settings)
+                shard.count = measuring.measure(shard, source.size, STRICT)
             return [shard]
         self.losses.append(losses := Losses(skip=True))
         if not source.repeatable or self.needs_seeking:
@@ -84,10 +90,10 @@ class FixedTable(StreamingTable):
             )
             shard.source = source
         if isinstance(source, Seekable) and not (guard or source.failure or settings.verifying):
-            runs = [(0, extent.measure(shard, source.size, losses))]
+            runs = [(0, measuring.measure(shard, source.size, losses))]
         else:
-            runs = extent.survey(shard, losses, settings)
-        return [extent.part_of(shard, *run) for run in runs]
+            runs = measuring.survey(shard, losses, settings)
+        return [measuring.part_of(shard, *run) for run in runs]
 
     def plan(self, outputs: Sequence[Output]) -> Self:
         table = super().plan(outputs)
@@ -98,17 +104,14 @@ class FixedTable(StreamingTable):
         table.weight = max(1, self.record.size, table.least_size // 2)
         return table
 
-    routes: list[Route]
-    weight: int  # the work on one record, as a number of bytes
-
     def index(self) -> int:
         if self.count is not None:
             return self.count
         for k, shard in enumerate(self.shards):
             if shard.count is None and shard.source.repeatable and not self.needs_seeking:
-                shard.count = extent.survey(shard, STRICT, self.settings)[0][1]
+                shard.count = measuring.survey(shard, STRICT, self.settings)[0][1]
             elif shard.count is None:
-                shard.count = extent.measure(shard, self.seekable(k).size, STRICT)
+                shard.count = measuring.measure(shard, self.seekable(k).size, STRICT)
         starts = self.starts_of([shard.count or 0 for shard in self.shards])
         offsets = np.array([shard.offset for shard in self.shards], np.int64)
         self.records = Locator(starts, offsets, min(self.record.stride, 1 << 62))
@@ -120,15 +123,14 @@ class FixedTable(StreamingTable):
 
     def place(self, row: int) -> Place:
         k, record = self.shard_of(row)
-        return extent.place_of(self.shards[k], record)
+        return measuring.place_of(self.shards[k], record)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         weight = self.weight
         if type(rows) is range:
             apart = abs(rows.step)
-            if isinstance(places, int) and (
-                apart == 1 or apart * self.record.stride <= WIDEST_STEP
-            ):
+            is_dense = apart == 1 or apart * self.record.stride <= WIDEST_STEP
+            if is_dense and isinstance(places, int):
                 weight *= apart
             else:
                 rows = row_array(rows)
@@ -162,11 +164,11 @@ class FixedTable(StreamingTable):
             and type(rows) is not range
             and origins[0].bring_to_hand(rows, routes[0].extent)
         )
-        ranges, failed = self.records.locate(rows, places, not at_hand), []
+        ranges = self.records.locate(rows, places, not at_hand)
+        failed = []
         for route in routes:
-            for failure in gather(
-                [route], targets, *self.fetch(ranges, route, context), context.used
-            ):
+            origins, fetched = self.fetch(ranges, route, context)
+            for failure in gather([route], targets, origins, fetched, context.used):
                 failed.append((failure, task))
         if context.progress:
             context.progress(len(rows) * len(routes) / len(self.routes))
@@ -174,13 +176,16 @@ class FixedTable(StreamingTable):
 
     def _tasks(self, rows: Rows, places: Places, size: int, threads: int) -> Iterator[Task]:
         """Every thread gets as many tasks: some rows each, and some of a huge record's routes."""
-        routes, count = self.routes, threads * ceil(size / (threads * TASK_SIZE))
-        most = ceil(len(rows) / count)
+        routes = self.routes
+        task_count = threads * ceil(size / (threads * TASK_SIZE))
+        most = ceil(len(rows) / task_count)
         if len(routes) > 1 and self.record.stride < self.record.size:
             # In Fortran order each route is read again for each task, so the rows must outweigh it.
             most = max(ROWS_ACROSS_COLUMNS, 4 * routes[0].extent // max(1, self.record.stride))
-        most = min(most, MOST_SCATTERED) if isinstance(rows, np.ndarray) else most
-        step = ceil(len(routes) / ceil(count / ceil(len(rows) / most)))
+        if isinstance(rows, np.ndarray):
+            most = min(most, MOST_SCATTERED)
+        tasks_per_piece = ceil(task_count / ceil(len(rows) / most))
+        step = ceil(len(routes) / tasks_per_piece)
         for some, there in pieces(rows, places, most):
             for first in range(0, len(routes), step):
                 yield some, there, routes[first : first + step]
@@ -194,9 +199,11 @@ class FixedTable(StreamingTable):
         """`row` is the failed one of `shard`, and the read began at row `first` of the result."""
         _, part, index, value = failure
         if not part.kept:
-            return extent.wrong_guard(shard, row, value)
+            return measuring.wrong_guard(shard, row, value)
         output = self.outputs[list(self.schema).index(part.name)]
-        return output.failure(index + first * prod(part.whole), value, extent.place_of(shard, row))
+        return output.failure(
+            index + first * prod(part.whole), value, measuring.place_of(shard, row)
+        )
 
     def spans(self, rows: Rows) -> Spans | None:
         if not self.routes:
@@ -220,7 +227,7 @@ class FixedTable(StreamingTable):
 
     def check_size(self, shard: int, size: int) -> None:
         if not self.settings.skip:
-            extent.measure(self.shards[shard], size, STRICT)
+            measuring.measure(self.shards[shard], size, STRICT)
 
     def streams(self) -> bool:
         return not self.needs_seeking and super().streams()
@@ -232,14 +239,15 @@ class FixedTable(StreamingTable):
 
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
         for k in shards:
-            for first, data, fraction in extent.cut(self.shards[k], STRICT, False):
+            for first, data, fraction in measuring.cut(self.shards[k], STRICT, False):
                 yield (self.shards[k], first, data), k, fraction
 
     def put(self, chunk: Any, builder: Builder, fraction: float, turn: Turn) -> int:
         shard, first, data = chunk
         count = len(data) // self.record.size
         with turn:
-            before, targets = builder.count, builder.reserve(count, fraction)
+            before = builder.count
+            targets = builder.reserve(count, fraction)
         if failures := gather(self.routes, targets, Origin(data), Ranges(0, 0, count, 0)):
             failure = min(failures, key=self._rank)
             raise self._error(failure, before, shard, first + failure[0])

@@ -11,12 +11,13 @@ from fastload._core.conversion import Output
 from fastload._core.damage import STRICT, Losses
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Places, Rows, Targets, listed, pieces
-from fastload._core.schema import Columns
+from fastload._core.schema import Columns, Name
 from fastload._core.source import ByteSource, Place
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME, Turn, for_each
 from fastload._kernels.gather import collect
 from fastload._kernels.locate import Locator
+from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
 from fastload._storage.scanning import scanning
 from fastload._storage.tape import CHUNK
@@ -47,16 +48,22 @@ class VariableTable(StreamingTable):
     decoder: Decoder
     # A record's mean size in the files. `index` sets it.
     mean_size: int
+    # For each output, what `Builder.put` needs.
+    moves: list[tuple[Name, Route, bool]]
 
     def __init__(
         self, sources: list[ByteSource], describe: Callable[[int], Variable], settings: Settings
     ) -> None:
         super().__init__(sources, settings)
-        self._describe, self._shards = describe, dict[int, Variable]()
+        self._describe = describe
+        self._shards: dict[int, Variable] = {}
         first = self.shard(0)
-        self.framing, self.most = first.framing, MOST_RECORDS
+        self.framing = first.framing
+        # The records in a chunk.
+        self.most = MOST_RECORDS
         self.scans: list[Scan] = []
-        self.losses += [Losses(True) for _ in sources] if settings.skip else []
+        if settings.skip:
+            self.losses = [Losses(skip=True) for _ in sources]
         # Whether the scans that a survey left behind list only records that will decode.
         self.surveyed_clean = False
         if first.decoder:
@@ -81,17 +88,17 @@ class VariableTable(StreamingTable):
     def plan(self, outputs: Sequence[Output]) -> Self:
         table = super().plan(outputs)
         table.use(self.decoder.select([output.field for output in outputs]))
-        stored = [table.decoder.stored[output.field] for output in outputs]
-        table.moves, shared = [], dict[Any, Any]()
-        for output, dtype in zip(outputs, stored, strict=True):
+        table.moves = []
+        routes: dict[object, Route] = {}
+        for output in outputs:
+            stored = table.decoder.stored[output.field]
+            copies = output.copies(stored)
             # Columns of one type that are only copied can share a route.
-            key = output.column if (copies := output.copies(dtype)) else output
-            route = shared[key] = shared.get(key) or item_route(output, dtype)
-            table.moves.append((output.name, route, copies))
+            key = output.column if copies else output
+            if key not in routes:
+                routes[key] = item_route(output, stored)
+            table.moves.append((output.name, routes[key], copies))
         return table
-
-    # For each output, what `Builder.put` needs.
-    moves: list[tuple[Any, ...]]
 
     def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
         """Scan every shard: a thread for each, or all threads on the only one."""
@@ -110,7 +117,8 @@ class VariableTable(StreamingTable):
             if not self.scans or (self.settings.skip and not self.surveyed_clean):
                 self.scan(self.decoder if self.settings.skip else None)
             self.losses[:] = [scan.losses for scan in self.scans]
-            offsets, counts = [s.offsets for s in self.scans], [s.count for s in self.scans]
+            offsets = [scan.offsets for scan in self.scans]
+            counts = [scan.count for scan in self.scans]
             self.mean_size = max(1, sum(int(each[-1]) for each in offsets) // max(1, sum(counts)))
             starts = self.starts_of(counts)
             if not self.settings.verifying:
@@ -232,7 +240,8 @@ class VariableTable(StreamingTable):
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
         """A chunk goes on through small files until it is full, since its set-up is the same."""
         # Once the length is fixed, no more records can be left out.
-        skips, limit = self.settings.skip and self.count is None, self.settings.limit
+        skips = self.settings.skip and self.count is None
+        limit = self.settings.limit
         parts: list[Frames] = []
         records = size = 0
         for k in shards:
@@ -242,12 +251,14 @@ class VariableTable(StreamingTable):
                     self.shard(k), losses, self.most, limit, self.chunk
                 ):
                     parts.append(frames)
-                    records, size = records + len(frames.ids), size + len(frames.data)
+                    records += len(frames.ids)
+                    size += len(frames.data)
                     # Losses are tallied by file, and a stream's frames keep a whole buffer alive.
                     whole_file = self.sources[k].content is not None and not skips
                     if not whole_file or 2 * size > self.chunk or 2 * records > self.most:
                         yield (parts, losses), k, fraction
-                        parts, records, size = [], 0, 0
+                        parts = []
+                        records = size = 0
             except Exception:
                 # A fault in the records before this one must be reported first.
                 yield (parts, losses), k, 0

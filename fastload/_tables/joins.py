@@ -38,11 +38,12 @@ class Composite(RowSource):
 
     def only(self, names: Collection[Name]) -> RowSource:
         # A copy keeps its rows, even if they were worked out from a column that is now left out.
-        narrow = copy(self)
-        narrow.parents = tuple(p.only(names) for p in self.parents if p.schema.keys() & names)
-        narrow.schema = {name: column for name, column in self.schema.items() if name in names}
-        narrow.least_size = narrow._tables = None
-        return narrow
+        view = copy(self)
+        view.parents = tuple(p.only(names) for p in self.parents if p.schema.keys() & names)
+        view.schema = {name: column for name, column in self.schema.items() if name in names}
+        view.least_size = None
+        view._tables = None
+        return view
 
     def spelled(self, kind: str, *arguments: object) -> str:
         """A view's spelling: its own part, and then those of its parents."""
@@ -117,7 +118,8 @@ class Chain(Composite):
             starts = [0, *accumulate(parent.index() for parent in self.parents)]
             if starts[-1] >= 2**63:
                 raise ValueError(f"{starts[-1]:,} records are more than an int64 can count")
-            self.locator, self.count = Locator(np.array(starts, np.int64)), starts[-1]
+            self.locator = Locator(np.array(starts, np.int64))
+            self.count = starts[-1]
         return self.count
 
     def _shares(self, rows: Rows, places: Places) -> Iterator[tuple[RowSource, Rows, Int64s]]:
@@ -127,10 +129,13 @@ class Chain(Composite):
         # Here the locator's shards are parents, and its bytes are their rows.
         found = self.locator.locate(rows, places, True)
         parents, starts, counts = found.shards, found.positions, found.counts
+        if not len(parents):
+            return
         bounds = (np.flatnonzero(parents[1:] != parents[:-1]) + 1).tolist()
-        for first, stop in pairwise([0, *bounds, len(parents)] if len(parents) else ()):
+        for first, stop in pairwise([0, *bounds, len(parents)]):
             own = starts[first:stop]
-            own = own if isinstance(counts, int) else Runs(own, counts[first:stop])
+            if not isinstance(counts, int):
+                own = Runs(own, counts[first:stop])
             yield self.parents[parents[first]], own, found.places[first:stop]
 
     def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:

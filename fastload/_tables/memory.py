@@ -38,10 +38,11 @@ def table_of(column: Array | Ragged, settings: Settings) -> "FixedTable | Ragged
 
 class RaggedRows(StoredRows):
     def __init__(self, column: Ragged, output: Output | None = None) -> None:
-        self.column, self.count = column, len(column)
+        self.column = column
+        self.count = len(column)
         self.levels, values, is_bytes = unnest(column)
-        self.data, shape = raw_bytes(values), values.shape[1:]
-        stored = Column(native(values.dtype), shape, len(self.levels), is_bytes)
+        self.data = raw_bytes(values)
+        stored = Column(native(values.dtype), values.shape[1:], len(self.levels), is_bytes)
         self.columns = {None: stored}
         self.output = output or Output(None, None, stored)
         self.schema = {self.output.name: self.output.result}
@@ -86,7 +87,8 @@ class RaggedRows(StoredRows):
         self, levels: list[Int64s], starts: Int64s, lengths: Int64s, context: Context
     ) -> Columns:
         cells = Cells(self.data, levels, starts * self.route.stride, lengths)
-        builder, move = Builder(self.schema, {}, context.budget), (self.output.name, self.route, 0)
+        builder = Builder(self.schema, {}, context.budget)
+        move = (self.output.name, self.route, False)
         if failure := builder.put([move], [cells], len(levels[0]) - 1, None, 1, ANY_TIME):
             raise self.output.failure(failure[2], failure[3], None)
         return builder.finish(Ragged, Strings)

@@ -33,12 +33,14 @@ class PaddedTable(FixedTable):
         return table
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        there = places if isinstance(places, int) else listed(rows, places)[1]
+        there = (
+            slice(places, places + len(rows))
+            if isinstance(places, int)
+            else listed(rows, places)[1]
+        )
         texts = {}
         for name in self.schema:
             halves = targets[name].view(self.halves)
-            halves["padding"][
-                slice(there, there + len(rows)) if isinstance(there, int) else there
-            ] = b""
+            halves["padding"][there] = b""
             texts[name] = halves["text"]
         return super().read(rows, texts, places, context)
