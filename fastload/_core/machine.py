@@ -11,6 +11,12 @@ CGROUPS, OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
 def default_threads() -> int:
+    """The threads for work that mostly moves bytes."""
+    return min(available_cpus(), MOST_THREADS)
+
+
+def available_cpus() -> int:
+    """This process's share of the processors, for work that they bound, such as decoding images."""
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data and getattr(torch_data, "get_worker_info", lambda: None)():
         return 1
@@ -19,7 +25,7 @@ def default_threads() -> int:
     sharing = max(1, int(ranks) if ranks.isdecimal() else 1)
     # The ranks divide all of the job's processors. One that is pinned to some has its part already.
     whole = max(own, _job_cpus()) if sharing > 1 else own
-    return max(1, min(own, min(whole, _cpu_quota()) // sharing, MOST_THREADS))
+    return max(1, min(own, min(whole, _cpu_quota()) // sharing))
 
 
 @cache

@@ -4,7 +4,6 @@ from numpy import empty, int64, zeros
 
 from libc.stdint cimport int32_t, int64_t
 
-from fastload._kernels cimport gil
 
 cdef extern from "c/ramp.h" nogil:
     void fl_choose_ramp()
@@ -52,9 +51,7 @@ cdef int64_t cut_all(Cuts* cuts, int64_t* out, int64_t room) except -1:
     if cuts.count < MANY_ROWS:
         return cut(cuts, out, room)
     with nogil:
-        gil.leave()
         total = cut(cuts, out, room)
-        gil.approach()
     return total
 
 
@@ -112,9 +109,7 @@ def count_up(int32_t[::1] target, const int64_t[::1] counts, const int64_t[::1] 
         number_parts(target, counts, places)
         return
     with nogil:
-        gil.leave()
         number_parts(target, counts, places)
-        gil.approach()
 
 
 cdef int number_parts(int32_t[::1] target, const int64_t[::1] counts,

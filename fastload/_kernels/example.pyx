@@ -9,7 +9,6 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from fastload._kernels cimport gil
 from fastload._kernels.cursor cimport Cursor, cut, left, over
 from fastload._kernels.features cimport (
     BYTES, FINE, MALFORMED, MISSING, NEW_KEY, NO_KIND, NO_ROOM, WRONG_COUNT, WRONG_KIND, WRONG_SIZE,
@@ -295,7 +294,6 @@ cdef class Parser:
         cdef Problem problem
         self.make_room(whole, starts.shape[0])
         with nogil:
-            gil.leave()
             while i < starts.shape[0]:
                 if not cut(whole, starts[i], ends[i], &payload):
                     raise IndexError("a payload lies outside the data")
@@ -317,7 +315,6 @@ cdef class Parser:
                     patience = 0 if replayed else min(2 * patience + 1, 256)
                     i += replayed
                     next_try = i + patience
-            gil.approach()
         cells = [self.cells(&self.columns[k], buffer, i - failed) for k in range(self.count)]
         return cells, listed[:failed].tolist() if failed else []
 

@@ -1,16 +1,18 @@
-"""The one executor: it works through items on threads, and gives the results in order.
+"""The one pool of threads, which works through items and gives the results in order.
 
-It is compiled so that Ctrl-C can't catch it half-way through a step. Between two calls into Python
-nothing else runs, so the GIL is all that guards its state. Its threads last for one call or one
-loop, since a lasting pool would hang in a forked child.
+A `Job` is the items of one call. It borrows a `Worker` whenever it has an item to spare, and the
+worker returns to the pool when it hasn't. Jobs that are nested in one another share a `Quota`.
+Nesting can't deadlock, since a consumer that gets no worker does its own items.
+
+This is compiled so that Ctrl-C can't land half-way through a step, and the GIL is all that guards
+its state. But allocating a container or dropping a reference may run any finalizer, and so let
+other threads in. Neither comes between a check and the change that relies on it.
 """
 
 import atexit
 import os
-from _thread import _local, get_ident, start_new_thread
+from _thread import _local, start_new_thread
 from threading import Thread
-from time import sleep
-from weakref import WeakSet
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -19,45 +21,46 @@ from cpython.pythread cimport (
     PyThread_release_lock, PyThread_type_lock)
 from libc.stdint cimport INT64_MAX, int64_t
 
-from fastload._kernels cimport gil
 from fastload._kernels.system cimport fl_seconds
 
 cdef extern from "pythread.h" nogil:
     int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interrupt)
 
 cdef enum:
-    # A waiting thread looks this often, in microseconds, for a signal or a reason to give up.
-    GLANCE = 50_000
-    # Threads normally end well within this many glances. After them, Ctrl-C ends the wait.
-    PATIENCE = 40
+    # What a thread waits for, when it isn't the turn of an item's number.
+    PROGRESS = -1
     # Whether items are quick is judged anew after this many.
     SAMPLE = 16
-    # What threads wait for, besides the turn of an item's number.
-    AN_ITEM = -1
-    A_RESULT = -2
 
-# Passing the GIL to and fro takes longer than an item of this many seconds does.
+# These are all in seconds. A waiting thread looks this often for a signal or a reason to give up.
+cdef double POLL = 0.05
+# A worker ends when it has been idle for this long.
+cdef double IDLE = 0.5
+# Cancelled items normally end well within this time. After it, Ctrl-C ends the wait for them.
+cdef double GRACE = 2
+# Passing the GIL to and fro takes longer than an item this quick does.
 cdef double QUICK = 50e-6
-# Waiting for the GIL seldom stretches a quick item to this many seconds.
+# Waiting for the GIL seldom stretches a quick item this far.
 cdef double SLOW = 600e-6
 
-cdef object local = _local()
-cdef object running = WeakSet()
-# The crew that each of our threads belongs to, by the thread's number.
-cdef dict employers = {}
+cdef set workers = set()
+cdef list idle = []
+cdef object local = _local()  # `turn` is that of the item which this thread is working on.
+cdef int64_t forks = 0
 cdef bint exiting = False
 
 
-class Abandoned(BaseException):
+class Cancelled(BaseException):
     """Unwinds a thread whose work no longer matters."""
 
 
 @cython.final
-cdef class Bell:
-    """One thread waits for another to ring it, once."""
+cdef class Event:
+    """Wakes one thread. Unlike `threading.Event`, it is safe from Ctrl-C, and `wait` clears it."""
 
     cdef PyThread_type_lock lock
-    cdef bint rung
+    cdef bint is_set
+    cdef int64_t reason
 
     def __cinit__(self):
         self.lock = PyThread_allocate_lock()
@@ -69,109 +72,211 @@ cdef class Bell:
         if self.lock:
             PyThread_free_lock(self.lock)
 
-    cdef void ring(self) noexcept:
-        if not self.rung:
-            self.rung = True
+    cdef void set(self) noexcept:
+        if not self.is_set:
+            self.is_set = True
             PyThread_release_lock(self.lock)
 
-    cdef bint glance(self) noexcept:
-        if not self.rung:
+    cdef void wait(self, double seconds) noexcept:
+        if not self.is_set:
             with nogil:
-                gil.leave()
-                PyThread_acquire_lock_timed(self.lock, GLANCE, 1)
-                gil.approach()
-        return self.rung
+                PyThread_acquire_lock_timed(self.lock, <long long>(seconds * 1e6), 1)
+        PyThread_acquire_lock(self.lock, NOWAIT_LOCK)
+        self.is_set = False
 
 
 @cython.final
+cdef class Worker:
+    """A thread of the pool."""
+
+    cdef Job job  # None while it is idle
+    cdef Event event
+
+    def __cinit__(self):
+        self.event = Event()
+
+    def launch(self):
+        """This runs on a thread of its own, since `Thread.start` waits and isn't Ctrl-C safe."""
+        try:
+            Thread(target=self.run, name="fastload", daemon=True).start()
+        except (RuntimeError, MemoryError):
+            self.give_up()
+
+    cdef int give_up(self) except -1:
+        """The system has no more threads to give, so the job makes do with those that it has."""
+        workers.discard(self)
+        self.job.threads = self.job.borrowed - 1
+        self.job.wake(PROGRESS)
+        return self.job.release_worker()
+
+    def run(self):
+        try:
+            while self.job is not None:
+                self.serve(self.job)
+                self.event.wait(0 if exiting else IDLE)
+        finally:
+            if self in idle:
+                idle.remove(self)
+            workers.discard(self)
+
+    cdef int serve(self, Job job) except -1:
+        try:
+            while job.has_item() and not job.quick:
+                job.do_item(False)
+        finally:
+            self.job = None
+            idle.append(self)
+            job.release_worker()
+        return 0
+
+
+cdef int lend_worker(Job job) except -1:
+    cdef Worker worker
+    if idle:
+        # The last to finish goes first, so that workers which aren't needed time out.
+        worker = idle.pop()
+        worker.job = job
+        worker.event.set()
+        return 0
+    worker = Worker()
+    worker.job = job
+    workers.add(worker)
+    try:
+        start_new_thread(worker.launch, ())
+    except (RuntimeError, MemoryError):
+        worker.give_up()
+    return 0
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Quota:
+    """The workers that a job shares with the jobs nested in it."""
+
+    cdef int size, borrowed
+    cdef list queue  # the jobs that were refused a worker
+
+    def __cinit__(self, int size):
+        self.size = size
+        self.queue = []
+
+
+@cython.final
+@cython.no_gc_clear
 cdef class Turn:
     """`with turn:` runs its block after those of all earlier items. `Turn()` never waits."""
 
-    cdef Crew crew
+    cdef Job job
     cdef int64_t number
-    cdef bint over, taking
+    cdef bint taking  # The item is being taken from the job's iterator.
+    cdef bint done
 
     def __enter__(self):
-        while self.crew is not None and self.crew.turn < self.number:
+        while self.job is not None and self.job.turn < self.number:
+            self.job.wait(self.number)
             self.check()
-            self.crew.wait(self.number)
+            checkpoint()
 
     def __exit__(self, kind, error, traceback):
-        if self.crew is not None and kind is None:
-            self.crew.pass_turn(self.number)
+        if self.job is not None and kind is None:
+            self.job.pass_turn(self.number)
 
     cdef int check(self) except -1:
-        while self is not None and not self.over:
-            if self.crew.end <= self.number:
-                raise Abandoned
-            self = self.crew.outer
+        """Raise if this item, or one that it is nested in, is no longer wanted."""
+        cdef Turn turn = self
+        while turn is not None and not turn.done:
+            if turn.number >= turn.job.end or turn.job.is_orphan():
+                raise Cancelled
+            turn = turn.job.outer
         return 0
 
 
 ANY_TIME = Turn()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=employers.clear)
 
 
-cdef Turn current():
-    """The turn of the item that this thread is working on."""
+cdef Turn current_turn():
     return getattr(local, "turn", None)
 
 
 cpdef checkpoint():
     """Raise if this thread's work has been interrupted, or no longer matters."""
-    cdef Turn turn = current()
+    cdef Turn turn = current_turn()
     PyErr_CheckSignals()
     if turn is not None:
         turn.check()
 
 
+# `Executor.__dealloc__` closes a job, so the collector must leave whole all that `close` touches.
+# Any cycle through these classes also runs through an object that it can clear.
 @cython.final
-cdef class Crew:
-    """What an executor's threads share. They don't refer to the executor, so it can be dropped."""
+@cython.no_gc_clear
+cdef class Job:
+    """What a consumer shares with workers. They don't hold the executor, so it can be dropped."""
 
-    cdef object items, work, process
-    cdef Turn outer              # the item in which this crew was made
-    cdef int64_t taken, delivered, turn, ahead
-    cdef int64_t end             # items from this number on aren't wanted
+    cdef object items, work
+    cdef Turn outer              # the item in which this job was made
+    cdef Job owner               # the job whose iterator made this one, and which it ends with
+    cdef Quota quota
+    cdef int64_t forks
+    cdef int threads, borrowed   # the workers that it may have, and has
+    cdef int running             # items under way, the consumer's included
+    cdef int64_t taken, delivered, ahead
+    cdef int64_t end             # Items from this number on aren't wanted.
     cdef int64_t count           # of all the items, once that is known
-    cdef bint taking             # a thread is advancing `items`
-    cdef bint helped             # the consumer works too
-    cdef bint quick              # the consumer is better off alone
-    cdef int timed
-    cdef double least, total     # seconds, of the items in this sample
-    cdef double slow             # how much of the total was spent on slow items
-    cdef dict results, errors, waiting
-    cdef set passed
-    cdef list inner              # the crews that `items` has made, which end with this one
-    cdef Bell ended
+    cdef int64_t turn            # the first item that hasn't had its turn
+    cdef set passed              # later items that need none
+    cdef dict results, errors
+    cdef list waiters
+    cdef bint taking             # A thread is advancing `items`.
+    cdef bint helps, queued, closed
+    cdef bint quick              # The consumer is better off alone.
+    cdef int sampled
+    cdef double least_time, total_time, slow_time
+
+    def __cinit__(self, items, work, int threads, int64_t ahead, bint helps, bint waits):
+        self.results = {}
+        self.errors = {}
+        self.passed = set()
+        self.waiters = []
+        self.count = len(items) if isinstance(items, (range, list, tuple)) else INT64_MAX
+        self.end = self.count
+        self.items = iter(items)
+        self.work = work
+        self.threads = threads
+        self.ahead = max(1, ahead)
+        self.helps = helps
+        self.forks = forks
+        self.outer = current_turn()
+        if self.outer is not None and self.outer.taking:
+            self.owner = self.outer.job
+        if self.outer is None or waits:
+            self.quota = Quota(threads)
+        else:
+            self.quota = self.outer.job.quota
 
     cdef int wait(self, int64_t reason) except -1:
-        cdef Bell bell = Bell()
-        self.waiting.setdefault(reason, []).append(bell)
-        try:
-            while not bell.glance():
-                checkpoint()
-        finally:
-            bell.rung = True
+        """Sleep until woken for this reason, or until it is time to poll."""
+        if self.forks != forks:
+            raise RuntimeError("this read began before a fork, and can't go on in the child")
+        cdef Event event = Event()
+        event.reason = reason
+        self.waiters.append(event)
+        event.wait(POLL)
+        self.waiters.remove(event)
         return 0
 
-    cdef int wake(self, int64_t reason, bint everyone=True) except -1:
-        cdef list bells = self.waiting.get(reason)
-        cdef Bell bell
-        while bells:
-            bell = bells.pop()
-            if not bell.rung:
-                bell.ring()
-                if not everyone:
-                    return 0
-        self.waiting.pop(reason, None)
+    cdef int wake(self, int64_t reason) except -1:
+        cdef Event event
+        for event in self.waiters:
+            if event.reason == reason:
+                event.set()
         return 0
 
     cdef int end_at(self, int64_t number) except -1:
+        cdef Event event
         self.end = min(self.end, number)
-        for reason in list(self.waiting):
-            self.wake(reason)
+        for event in self.waiters:
+            event.set()
         return 0
 
     cdef int pass_turn(self, int64_t number) except -1:
@@ -182,121 +287,144 @@ cdef class Crew:
             self.turn += 1
         return self.wake(self.turn)
 
+    cdef bint is_orphan(self) noexcept:
+        return self.owner is not None and self.owner.closed
+
     cdef bint has_item(self) noexcept:
-        return not self.taking and self.taken < self.end and (
-            self.taken - self.delivered < self.ahead)
+        if self.taking or self.taken >= self.end:
+            return False
+        return self.taken - self.delivered < self.ahead
 
     cdef int offer_item(self) except -1:
-        if self.has_item():
-            if not self.quick:
-                self.wake(AN_ITEM, False)
-            if self.helped:
-                self.wake(A_RESULT)
+        """Borrow a worker for the next item, or queue for one."""
+        if not self.has_item() or self.quick or self.borrowed >= self.threads or exiting:
+            return 0
+        if self.quota.borrowed < max(self.quota.size, self.threads):
+            self.borrowed += 1
+            self.quota.borrowed += 1
+            lend_worker(self)
+        elif not self.queued:
+            self.queued = True
+            self.quota.queue.append(self)
+        return 0
+
+    cdef int release_worker(self) except -1:
+        cdef list queue = self.quota.queue
+        cdef Py_ssize_t left = len(queue)
+        cdef Job job
+        self.borrowed -= 1
+        self.quota.borrowed -= 1
+        while queue and left:
+            left -= 1
+            job = queue.pop(0)
+            job.queued = False
+            job.offer_item()
         return 0
 
     cdef void time_item(self, double seconds) noexcept:
-        self.least = min(self.least, seconds) if self.timed else seconds
-        self.total, self.timed = self.total + seconds, self.timed + 1
-        self.slow += seconds if seconds > SLOW else 0
-        if self.timed == SAMPLE or self.total > SAMPLE * SLOW:
+        self.least_time = min(self.least_time, seconds) if self.sampled else seconds
+        self.sampled += 1
+        self.total_time += seconds
+        if seconds > SLOW:
+            self.slow_time += seconds
+        if self.sampled == SAMPLE or self.total_time > SAMPLE * SLOW:
             # Waiting for the GIL stretches most items, so the quickest tells their real cost. That
             # doesn't hold for items of mixed sizes, such as a model's biases and its matrices.
-            self.quick = self.helped and self.least < QUICK and 2 * self.slow < self.total
-            self.timed, self.total, self.slow = 0, 0, 0
+            self.quick = (
+                self.helps and self.least_time < QUICK and self.slow_time < self.total_time / 2)
+            self.sampled = 0
+            self.total_time = self.slow_time = 0
 
-    cdef int do_item(self, bint consumer) except -1:
-        cdef Turn turn = Turn.__new__(Turn), outer = current()
-        cdef double start = fl_seconds()
-        turn.crew, turn.number, self.taken, self.taking = self, self.taken, self.taken + 1, True
-        items, work, local.turn, turn.taking = self.items, self.work, turn, True
+    cdef int do_item(self, bint is_consumer) except -1:
+        cdef Turn outer = current_turn()
+        cdef Turn turn = Turn.__new__(Turn)
+        if not self.has_item():
+            return 0  # Allocating let another thread in.
+        turn.job = self
+        turn.number = self.taken
+        self.taken += 1
+        self.running += 1
+        self.taking = turn.taking = True
         try:
-            try:
-                item = next(items, self)
-            finally:
-                self.taking = turn.taking = False
-            if item is self:
-                self.count = min(self.count, turn.number)
-                return self.end_at(turn.number)
-            self.offer_item()
-            self.results[turn.number] = work(item, turn)
-            self.pass_turn(turn.number)
-            self.time_item(fl_seconds() - start)
-        except Abandoned:
+            local.turn = turn
+            self.take_and_work(turn, self.items, self.work)
+        except Cancelled:
             self.end_at(turn.number)
         except BaseException as error:
             # Ctrl-C is for the consumer, and doesn't wait for its turn.
-            if consumer and not isinstance(error, Exception):
+            if is_consumer and not isinstance(error, Exception):
                 raise
-            self.errors[turn.number] = error
+            if not self.closed:
+                self.errors[turn.number] = error
             self.end_at(turn.number + 1)
         finally:
-            local.turn, turn.over = outer, True
-        return self.wake(A_RESULT)
+            turn.done = True
+            self.running -= 1
+            self.wake(PROGRESS)
+            local.turn = outer
+        return 0
 
-    def serve(self, Bell done):
-        employers[get_ident()] = self
+    cdef int take_and_work(self, Turn turn, items, work) except -1:
+        cdef double start = fl_seconds()
         try:
-            while self.taken < self.end:
-                if self.has_item() and not self.quick:
-                    self.do_item(False)
-                else:
-                    self.wait(AN_ITEM)
+            turn.check()
+            item = next(items, self)
         finally:
-            done.ring()
+            self.taking = turn.taking = False
+        if item is self:
+            self.count = min(self.count, turn.number)
+            return self.end_at(turn.number)
+        self.offer_item()
+        if self.helps and self.has_item():
+            self.wake(PROGRESS)
+        result = work(item, turn)
+        if not self.closed:
+            self.results[turn.number] = result
+        self.pass_turn(turn.number)
+        self.time_item(fl_seconds() - start)
+        return 0
 
-    def manage(self, int count):
-        """Start the threads and see them end. `threading` isn't safe where Ctrl-C arrives."""
-        cdef list started = []
-        cdef Bell done
-        employers[get_ident()] = self
-        try:
-            while len(started) < count and self.taken < self.end:
-                done = Bell()
-                thread = Thread(target=self.serve, args=[done], name="fastload", daemon=True)
-                thread.start()
-                started.append((thread, done))
-        except (RuntimeError, MemoryError):
-            pass  # The system has no more threads to give.
-        finally:
-            if not started:
-                self.ended.ring()
-                self.wake(A_RESULT)
-            for thread, done in started:
-                while not done.glance():
-                    pass
-                # `join` would leave a record of this thread, which `threading` doesn't know.
-                while thread.is_alive():
-                    sleep(0)
-                if employers.get(thread.ident) is self:
-                    del employers[thread.ident]
-            del employers[get_ident()]
-            self.ended.ring()
+    cdef object next_result(self):
+        """Raises StopIteration after the last."""
+        while self.delivered not in self.results:
+            checkpoint()
+            if self.delivered in self.results:
+                break  # A signal's handler let a worker in.
+            if self.delivered in self.errors:
+                raise self.errors.pop(self.delivered)
+            if self.delivered >= self.count:
+                raise StopIteration
+            if self.delivered >= self.end:
+                # It mustn't seem to have finished. A thread that outlives the program ends quietly.
+                raise SystemExit if exiting else RuntimeError("the executor was closed")
+            if not self.helps:
+                self.offer_item()
+            if self.has_item() and (self.helps or not self.borrowed):
+                self.do_item(True)
+            else:
+                self.wait(PROGRESS)
+        result = self.results.pop(self.delivered)
+        self.delivered += 1
+        self.offer_item()
+        return result
 
-    cdef bint employs_this_thread(self) except -1:
-        cdef Crew crew = employers.get(get_ident())
-        while crew is not None and crew is not self:
-            crew = None if crew.outer is None else crew.outer.crew
-        return crew is not None
-
-    cdef int stop(self) except -1:
-        cdef int glances = 0
-        if self.process != os.getpid():
-            return 0  # A forked child has none of the threads.
+    cdef int close(self) except -1:
+        """Cancel what is left. This never waits, since a finalizer may be the caller."""
+        self.closed = True
         self.end_at(0)
-        # The collector may stop a crew on one of its own threads, which can't wait for itself.
-        if self.ended is not None and not self.employs_this_thread():
-            while not self.ended.glance():
-                glances += 1
-                if glances > PATIENCE:
-                    PyErr_CheckSignals()
-        while self.inner:
-            (<Crew>self.inner.pop()).stop()
-        if self.outer is not None and self in self.outer.crew.inner:
-            self.outer.crew.inner.remove(self)
-        # An error's traceback refers to the arrays.
+        if self.queued and self in self.quota.queue:
+            self.quota.queue.remove(self)
         self.items = self.work = None
         self.results.clear()
-        self.errors.clear()
+        self.errors.clear()  # An error's traceback refers to the arrays.
+        return 0
+
+    cdef int join(self) except -1:
+        cdef double start = fl_seconds()
+        while self.running and self.forks == forks:
+            self.wait(PROGRESS)
+            if fl_seconds() - start > GRACE:
+                PyErr_CheckSignals()
         return 0
 
 
@@ -306,87 +434,82 @@ cdef class Executor:
     """An iterator over `work(item, turn)` for each of `items`. An error is raised in its turn.
 
     One thread at a time advances `items`, so it may be a generator that reads a stream. Up to
-    `ahead` results are made before they are asked for, on `threads` new threads. If `helps`, a
-    consumer that would only wait works too. An error, the end, `close` or dropping it ends them.
+    `ahead` items are begun before they are asked for. They and the work nested in them share
+    `threads` workers, which count against an outer job's unless the work mostly `waits`. If
+    `helps`, a consumer that would only wait works too. An error, `close` or dropping it cancels the
+    items under way, and doesn't wait for them.
     """
 
-    cdef Crew crew
-    cdef int threads
+    cdef Job job
     cdef object __weakref__
 
-    def __cinit__(self, items, work, int threads, int64_t ahead=INT64_MAX, bint helps=True):
-        cdef Crew crew = Crew.__new__(Crew)
-        crew.items, crew.work, crew.outer, crew.process = iter(items), work, current(), os.getpid()
-        crew.ahead, crew.end, crew.count = max(1, ahead), INT64_MAX, INT64_MAX
-        crew.results, crew.errors, crew.waiting, crew.passed = {}, {}, {}, set()
-        crew.inner = []
-        if crew.outer is not None and crew.outer.taking:
-            crew.outer.crew.inner.append(crew)
-        self.crew, self.threads, crew.helped = crew, threads, helps
+    def __cinit__(self, items, work, threads, ahead=INT64_MAX, helps=True, waits=False):
+        # A consumer that doesn't help relies on having workers of its own.
+        self.job = Job(items, work, threads, ahead, helps, waits or not helps)
 
     def __iter__(self):
         return self
 
     def __next__(self):
         try:
-            return self.deliver(self.crew)
+            return self.job.next_result()
         except BaseException:
-            self.crew.stop()
+            self.job.close()
             raise
 
-    cdef object deliver(self, Crew crew):
-        if self.threads > 0 and crew.ended is None and crew.end:
-            running.add(self)
-            ended = Bell()
-            try:
-                start_new_thread(crew.manage, (self.threads,))
-                crew.ended = ended
-            except RuntimeError:
-                self.threads = 0
-        while crew.delivered not in crew.results:
-            checkpoint()
-            if crew.delivered in crew.errors:
-                raise crew.errors.pop(crew.delivered)
-            if crew.delivered >= crew.count:
-                raise StopIteration
-            if crew.delivered >= crew.end:
-                # It mustn't seem to have finished. A thread that outlives the program ends quietly.
-                raise SystemExit if exiting else RuntimeError("the executor was closed")
-            if crew.has_item() and (crew.helped or crew.ended is None or crew.ended.rung):
-                crew.do_item(True)
-            else:
-                crew.wait(A_RESULT)
-        crew.delivered += 1
-        crew.offer_item()
-        return crew.results.pop(crew.delivered - 1)
-
     def close(self):
-        self.crew.stop()
+        self.job.close()
 
     def __dealloc__(self):
-        if self.crew is not None and self.crew.items is not None:
-            self.crew.stop()
+        if self.job is not None:
+            self.job.close()
 
 
-def for_each(items, work, int threads):
-    """Return `work(item, turn)` for each item. If several fail, the earliest's error is raised."""
+def for_each(items, work, int threads, bint waits=False):
+    """Return `work(item, turn)` for each item. If several fail, the earliest's error is raised.
+
+    Up to `threads` threads work on them, this one included, and none still does when the call
+    ends. Work that mostly `waits` has these to itself, and other work shares an outer job's.
+    """
     cdef list results = []
-    if threads > 1:
-        return list(Executor(items, work, threads - 1))
-    for item in items:
-        checkpoint()
-        results.append(work(item, ANY_TIME))
-    return results
+    if threads <= 1:
+        for item in items:
+            checkpoint()
+            results.append(work(item, ANY_TIME))
+        return results
+    cdef Executor executor = Executor(items, work, threads - 1, waits=waits)
+    try:
+        return list(executor)
+    finally:
+        executor.job.close()
+        executor.job.join()
 
 
-@atexit.register
-def stop_all():
-    """Python would otherwise stop the threads wherever they are."""
+def _reset_after_fork():
+    global forks
+    forks += 1
+    local.turn = None
+    idle.clear()
+    workers.clear()
+
+
+def _end_workers():
+    """Python would otherwise stop the threads wherever they are. Later work is done unaided."""
     global exiting
+    cdef Worker worker
+    cdef Job job
+    cdef Event pause = Event()
     exiting = True
-    for executor in sorted(running, key=is_inner):
-        executor.close()
+    while workers:
+        for worker in list(workers):
+            worker.event.set()
+            job = worker.job
+            if job is not None:
+                job.close()
+        pause.wait(0.001)
+        PyErr_CheckSignals()
 
 
-def is_inner(Executor executor):
-    return executor.crew.outer is not None
+atexit.register(_end_workers)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)

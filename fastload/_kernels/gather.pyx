@@ -9,7 +9,6 @@ from libc.errno cimport ENOMEM
 from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport calloc, free, malloc
 
-from fastload._kernels cimport gil
 from fastload._kernels.locate cimport Ranges, bind, number, ranges_of
 from fastload._kernels.mapping cimport Mapping
 from fastload._kernels.native cimport fl_prefetch
@@ -417,11 +416,9 @@ cdef list run_all(list jobs):
         maps |= (<Job>queue[i]).maps
     guarded = maps and fl_raise_guard()
     with nogil:
-        gil.leave()
         for i in range(count):
             (<Job>queue[i]).outcome = (
                 UNGUARDED if maps and not guarded else (<Job>queue[i]).execute())
-        gil.approach()
     if guarded:
         fl_lower_guard()
     free(queue)

@@ -9,7 +9,6 @@ from libc.stdint cimport int64_t, intptr_t
 from libc.stdlib cimport getenv
 from libc.string cimport memcpy, strcmp
 
-from fastload._kernels cimport gil
 from fastload._kernels.mapping cimport Mapping, mappable, mapped
 from fastload._kernels.system cimport (
     FL_FOLDER, FL_GATHER_HINT, FL_NO_HINT, FL_REGULAR, FL_SCAN_HINT, FL_SHARES_HANDLES,
@@ -89,9 +88,7 @@ cdef class Inode:
             self.encoded = PyUnicode_EncodeFSDefault(location)
         self.path = self.encoded
         with nogil:
-            gil.leave()
             status = fl_stamps_of_path(self.path, &self.stamps)
-            gil.approach()
         if status:
             raise os_error(status, name)
 
@@ -112,10 +109,8 @@ cdef class Inode:
         for _ in range(TRIES):
             descriptor = Descriptor.__new__(Descriptor)
             with nogil:
-                gil.leave()
                 status = fl_open(self.path, hint, &descriptor.handle)
                 same = not status and self.unchanged(descriptor.handle)
-                gil.approach()
             if same:
                 break
             self.confirm()
@@ -299,14 +294,12 @@ cdef int64_t copy(Origin origin, char* into, int64_t size, int64_t offset) excep
         return size
     for _ in range(TRIES):
         with nogil:
-            gil.leave()
             handle = own
             status = fl_open(inode.path, hint_for(True), &handle) if own == -1 else 0
             status = status or fl_read_at(handle, into, size, origin.base + offset)
             same = handle != -1 and inode.unchanged(handle)
             if handle != own:
                 fl_close(handle)
-            gil.approach()
         if same:
             break
         inode.confirm()

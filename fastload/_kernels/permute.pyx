@@ -2,7 +2,6 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from fastload._kernels cimport gil
 from fastload._kernels.feistel cimport ABREAST, Network, arrange, step, walk
 from fastload._kernels.native cimport mix
 
@@ -22,9 +21,7 @@ def permute(int64_t[::1] positions, uint64_t n, key):
         walk_all(&network, positions)
         return
     with nogil:
-        gil.leave()
         walk_all(&network, positions)
-        gil.approach()
 
 
 cdef int walk_all(const Network* network, int64_t[::1] positions) except -1 nogil:

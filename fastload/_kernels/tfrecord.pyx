@@ -3,7 +3,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastload._kernels cimport gil
 from fastload._kernels.cursor cimport Cursor, cut, left, over, take
 from fastload._kernels.native cimport fl_get_u32, fl_get_u64, fl_prefetch, fl_put_u32, fl_put_u64
 
@@ -52,7 +51,6 @@ def find_records(const uint8_t[::1] data, int64_t[::1] ends):
     cdef Cursor frame, rest = over(data)
     cdef int64_t count = 0, size
     with nogil:
-        gil.leave()
         size = frame_size(rest)
         while size and count < ends.shape[0] and take(&rest, size, &frame):
             ends[count] = data.shape[0] - left(&rest)
@@ -60,7 +58,6 @@ def find_records(const uint8_t[::1] data, int64_t[::1] ends):
             # Each header is far from the last, but records tend to be alike in size.
             fl_prefetch(rest.at + min(4 * size, left(&rest)))
             size = frame_size(rest)
-        gil.approach()
     return count, size
 
 
@@ -100,7 +97,6 @@ def open_frames(const uint8_t[::1] data, const int64_t[::1] starts, const int64_
     cdef Cursor frame, whole = over(data)
     cdef int64_t i, size, damaged = 0
     with nogil:
-        gil.leave()
         for i in range(starts.shape[0]):
             size = frame_size(frame) if cut(whole, starts[i], ends[i], &frame) else 0
             if (size and size <= left(&frame)
@@ -110,7 +106,6 @@ def open_frames(const uint8_t[::1] data, const int64_t[::1] starts, const int64_
             else:
                 payload_ends[i] = -1
                 damaged += 1
-        gil.approach()
     return damaged
 
 

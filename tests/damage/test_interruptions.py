@@ -112,6 +112,9 @@ signal.setitimer(signal.ITIMER_PROF, 0.1)
 try:
     load()
 except KeyboardInterrupt:
+    # Work that went on behind the caller's back would count too.
+    for thread in threading.enumerate()[1:]:
+        thread.join(30)
     print((time.process_time() - due) / threads, threading.active_count())
 # Python exits by SIGINT if its last eval was interrupted, as one in a lazy import may have been.
 eval("0")
@@ -176,7 +179,7 @@ def test_ctrl_c_stops_a_load_that_waits_on_a_pipe():
 
 
 AT_ANY_MOMENT = """
-import _thread, faulthandler, random, signal, sys, threading, time, fastload as fl
+import faulthandler, random, signal, sys, threading, time, fastload as fl
 
 path, call = sys.argv[1], eval("lambda: " + sys.argv[2])
 faulthandler.dump_traceback_later(200, exit=True)
@@ -191,7 +194,10 @@ for _ in range(int(sys.argv[3])):
         signal.setitimer(signal.ITIMER_REAL, 0)
     except KeyboardInterrupt as error:
         kept = [*kept[-1:], error]  # Its traceback keeps the interrupted frames alive.
-    assert threading.active_count() == 1 and _thread._count() <= 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+assert call() == start[1]
+while threading.active_count() > 1:
+    time.sleep(0.01)
 print(len(kept))
 """
 

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from handmade import flip, npz, sample, write
+from pool_threads import wait_for_threads_to_end
 from tfrecords import numbered, tfrecord
 
 import fastload as fl
@@ -54,6 +55,7 @@ def test_ten_thousand_loads_leak_nothing(tmp_path, monkeypatch, request):
         return failures
 
     def held():
+        wait_for_threads_to_end()
         gc.collect()  # A failed stream and its error refer to each other.
         # Python's attribute cache keeps a varying few hundred names alive.
         getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()

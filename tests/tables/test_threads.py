@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from handmade import assert_same, cifar, cifar10_columns, flip, noise, npy, take, vecs, write
+from pool_threads import wait_for_threads_to_end
 
 import fastload as fl
 from fastload._kernels.executor import for_each
@@ -71,6 +72,7 @@ def test_callers_may_load_at_once_and_no_thread_is_left_behind(batch):
     with ThreadPoolExecutor(4) as pool:
         for got in pool.map(lambda _: fl.load(path, threads=2), range(4)):
             assert_same(got, columns)
+    wait_for_threads_to_end()
     assert set(threading.enumerate()) <= before
 
 

@@ -1,2 +1,0 @@
-cdef void leave() noexcept nogil
-cdef void approach() noexcept nogil
