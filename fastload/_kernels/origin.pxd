@@ -20,10 +20,12 @@ cdef class Inode:
     cdef readonly str location
     cdef readonly object name
     cdef public Inode original  # of a copy: the file that must be unchanged too
+    cdef public object restore  # of a copy: makes it again, and returns the new Inode
     cdef public object mmap     # as the argument of `open`
     cdef public bint crowded    # it is one of so many files that none is kept open
     cdef object error, head, mapping
     cdef bytes encoded
+    cdef object successors
     cdef const char* path
     cdef fl_stamps stamps
     cdef bint inode_drifts
@@ -35,6 +37,7 @@ cdef class Inode:
     cdef Mapping lend_mapping(self, int64_t small_reads)
     cdef bint unchanged(self, intptr_t handle) noexcept nogil
     cpdef confirm(self)
+    cdef int become(self, Inode other) except -1
     cdef int fail(self, int64_t status) except -1
 
 

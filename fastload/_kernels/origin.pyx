@@ -101,6 +101,11 @@ cdef class Inode:
     def modified(self):
         return self.stamps.modified
 
+    @property
+    def fingerprint(self):
+        """Its size, mtime and ctime. The inode number is left out, because FUSE makes it up."""
+        return self.stamps.size, self.stamps.modified, self.stamps.changed
+
     cdef Descriptor opened(self, int hint):
         """Open it, making sure that no other file has taken its place."""
         cdef Descriptor descriptor = None
@@ -170,6 +175,9 @@ cdef class Inode:
             return
         # What is open or mapped may be another file, and this one may yet be put back.
         self.close()
+        if self.restore is not None:
+            self.become(self.restore())
+            return
         if status:
             error = os_error(status, self.name)
             raise self.changed("was removed") if isinstance(error, FileNotFoundError) else error
@@ -186,6 +194,16 @@ cdef class Inode:
                     raise self.changed("was rewritten")
         self.inode_drifts |= now.inode != was.inode
         self.stamps = now
+
+    cdef int become(self, Inode other) except -1:
+        """Read from now on from another file that has the same content."""
+        if other.stamps.size != self.stamps.size:
+            raise self.changed("changed its size")
+        # Other threads may still be using an earlier path, so none is freed.
+        self.successors = (other, self.successors)
+        self.location, self.path, self.stamps = other.location, other.path, other.stamps
+        self.close()
+        return 0
 
     def changed(self, how):
         what = "the file" if self.original is None else f"its copy at {self.location}"
@@ -303,6 +321,7 @@ cdef int64_t copy(Origin origin, char* into, int64_t size, int64_t offset) excep
         if same:
             break
         inode.confirm()
+        own = -1  # It may be open on a copy that has been replaced.
     if status != size:
         inode.fail(status)
     return size
