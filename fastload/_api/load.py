@@ -1,7 +1,7 @@
 """`load`: a whole source, or some rows of it, into arrays."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from fastload._core.options import Budget, Settings
@@ -12,15 +12,13 @@ from fastload._dataset.arguments import by_field, checked_out, settled_fields, w
 from fastload._dataset.opening import all_sources, open_source, resolve
 from fastload._dataset.planning import Planned
 from fastload._formats.format import WrongGuess
-from fastload._formats.safetensors.checkpoint import Checkpoint
 from fastload._storage.local import Allowance
 from fastload._tables.joins import equal_length
 from fastload._values import types
 from fastload._values.arrays import select_rows
 from fastload._values.errors import FormatError, LimitError, let_go
 from fastload._values.slices import Slices
-from fastload._weights.checkpoints import CheckpointLoad
-from fastload._weights.fieldwise import FieldLoad, is_fieldwise
+from fastload._weights.loading import fieldwise_load
 from fastload._weights.subtensors import forward_for
 from fastload._weights.targets import require_usable
 
@@ -64,7 +62,7 @@ def load(
         `(low, high)`, inclusive, or a dict of them. A stored value outside is a `CheckError`.
     out
         An array or tensor with any strides, or a dict of them, to fill and return. For a
-        checkpoint, its keys choose the tensors unless `fields` does.
+        checkpoint, it must have every stored tensor, unless `fields` chooses some.
     compression
         The codec, or None. By default it is told from the content.
     on_error
@@ -107,13 +105,9 @@ def load(
     def read(guess: bool) -> Any:
         opened = open_source(resolved, format, compression, settings, fields, guess)
         context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
-        if type(opened.fields) is Checkpoint:
-            with closing(opened.fields):
-                tensors = CheckpointLoad(opened, settings, fields, rows, convert, bounds, out)
-                return tensors.run(sources, context, bar)
-        if not plain and is_fieldwise(rows, out):
-            slabs = FieldLoad(opened, settings, fields, rows, convert, bounds, out)
-            return slabs.run(sources, context, bar)
+        if kind := fieldwise_load(opened, rows, out):
+            fieldwise = kind(opened, settings, fields, rows, convert, bounds, out)
+            return fieldwise.run(sources, context, bar)
         if not opened.fields and fields is None:
             return {}
         try:

@@ -1,6 +1,7 @@
 """Loading a checkpoint, whose tensors are read as one list of tasks in file order."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
@@ -9,22 +10,24 @@ from typing import Any
 import numpy as np
 
 from fastload._core.conversion import Output
+from fastload._core.options import Settings
 from fastload._core.rows import Context, pieces
 from fastload._core.schema import Column, Name
-from fastload._core.source import Place
+from fastload._core.source import ByteSource, Place
 from fastload._dataset.arguments import chosen_fields
+from fastload._dataset.planning import Opened
 from fastload._formats.safetensors.checkpoint import Checkpoint
 from fastload._formats.safetensors.files import TensorFile
 from fastload._kernels.executor import for_each
 from fastload._kernels.route import Route
+from fastload._stages.kinds import is_stage
 from fastload._tables.routes import item_route
-from fastload._values.arrays import DType
+from fastload._values.arrays import DType, Int64s
 from fastload._values.convert import Convert
 from fastload._values.floats import is_float
-from fastload._values.image import Image
 from fastload._weights.fieldwise import FieldLoad
-from fastload._weights.subtensors import Slab
-from fastload._weights.tasks import LARGEST_TASK, Errand, Misfit, errands_of, task_size
+from fastload._weights.subtensors import TensorSlice
+from fastload._weights.tasks import LARGEST_TASK, FailedCheck, ReadTask, task_size, tasks_for
 
 
 @dataclass(slots=True)
@@ -35,7 +38,16 @@ class ShardRead:
     names: list[Name] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     routes: list[Route] = field(default_factory=list)
-    slabs: list[Slab] = field(default_factory=list)
+    slices: list[TensorSlice] = field(default_factory=list)
+
+    @property
+    def whole_sizes(self) -> Int64s:
+        header = self.file.header
+        return header.stops[self.numbers] - header.starts[self.numbers]
+
+    @property
+    def size(self) -> int:
+        return int(self.whole_sizes.sum()) + sum(part.size for part in self.slices)
 
 
 class CheckpointLoad(FieldLoad):
@@ -45,6 +57,28 @@ class CheckpointLoad(FieldLoad):
     # The conversion of every float tensor that `converts` doesn't name.
     for_floats: Convert | None = None
 
+    def __init__(self, opened: Opened, settings: Settings, fields: Any, *arguments: Any) -> None:
+        assert isinstance(opened.fields, Checkpoint)
+        self.checkpoint = opened.fields
+        super().__init__(opened, settings, fields, *arguments)
+        if fields is None and len(self.names) < len(self.checkpoint):
+            extra = [name for name in self.checkpoint if name not in self.out]
+            listed = ", ".join(f"{name!r:.200}" for name in extra[:20])
+            listed += ", ..." if len(extra) > 20 else ""
+            raise ValueError(
+                f"out lacks {len(extra):,} of the checkpoint's tensors: {listed}. Is "
+                "the checkpoint quantised, or of a larger model? To leave them out on purpose, "
+                "pass fields=list(out)."
+            )
+
+    def run(self, sources: list[ByteSource], context: Context, bar: Any) -> Any:
+        with closing(self.checkpoint):
+            return super().run(sources, context, bar)
+
+    def _stored(self) -> Mapping[Name, Any]:
+        # A plain dict, since it is asked about each tensor several times.
+        return self.checkpoint.owners
+
     def _chosen(
         self, known: Mapping[Name, Any], fields: Any, out: Any
     ) -> tuple[list[Name], Mapping[Name, Any]]:
@@ -52,18 +86,23 @@ class CheckpointLoad(FieldLoad):
             return super()._chosen(known, fields, out)
         if fields is None:
             return [name for name in out if name in known], out
+        if isinstance(fields, list):
+            # A key of `out` that isn't stored is refused later, unless it is tied to one that is.
+            tied = [name for name in out if name not in known]
+            fields = [name for name in fields if name not in tied] or fields
         return chosen_fields(known, fields), out
 
     def _conversions(self, known: Mapping[Name, Any], convert: Any) -> Mapping[Name, Any]:
-        if not (self.bare or isinstance(convert, Mapping | Image | None)):
-            convert = convert if isinstance(convert, Convert) else Convert(convert)
-            if is_float(convert.dtype):
-                self.for_floats, convert = convert, None
+        if self.bare or isinstance(convert, Mapping | None) or is_stage(convert):
+            return super()._conversions(known, convert)
+        convert = convert if isinstance(convert, Convert) else Convert(convert)
+        if is_float(convert.dtype):
+            self.for_floats = convert
+            return {}
         return super()._conversions(known, convert)
 
     def _plan(self, names: list[Name]) -> None:
-        assert isinstance(self.opened.fields, Checkpoint)
-        self.shards = [self._shard(*pair) for pair in self.opened.fields.by_file(names)]
+        self.shards = [self._shard(file, some) for file, some in self.checkpoint.by_file(names)]
 
     def _convert(self, name: Name, stored: DType) -> Any:
         return self.converts.get(name, self.for_floats if is_float(stored) else None)
@@ -75,30 +114,33 @@ class CheckpointLoad(FieldLoad):
         )
 
     def _shard(self, file: TensorFile, names: list[Any]) -> ShardRead:
-        shard, header, converts, bounds = ShardRead(file), file.header, self.converts, self.bounds
-        # Tensors that are converted alike have one route. What needs a shape gets None.
-        ways: dict[tuple[str, int, int], tuple[DType, Route] | None] = {}
+        shard = ShardRead(file)
+        # Tensors that are converted alike have one route.
+        routes: dict[tuple[str, int, int], tuple[DType, Route] | None] = {}
         for name in names:
-            number, target = file.numbers[name], self.targets.get(name)
-            kind = header.codes[number], id(converts.get(name)), id(bounds.get(name))
-            if kind not in ways:
-                ways[kind] = self._way(file, name)
+            number = file.numbers[name]
+            kind = file.header.codes[number], id(self.converts.get(name)), id(self.bounds.get(name))
+            if kind not in routes:
+                routes[kind] = self._element_route(file, name)
+            target = self.targets.get(name)
             in_memory = self.device is None if target is None else isinstance(target, np.ndarray)
-            flat = in_memory and (target is None or target.flags.c_contiguous)
-            if flat and (way := ways[kind]) and name not in self.rows:
-                self._expect(name, way[0], header.shapes[number])
+            contiguous = in_memory and (target is None or target.flags.c_contiguous)
+            if contiguous and name not in self.rows and (found := routes[kind]):
+                dtype, route = found
+                self._expect(name, dtype, file.header.shapes[number])
                 shard.names.append(name)
                 shard.numbers.append(number)
-                shard.routes.append(way[1])
+                shard.routes.append(route)
             else:
-                slab = self._slab(name, self._convert(name, file.dtype(number)))
-                (shard.slabs if in_memory else self.slabs).append(slab)
+                slices = shard.slices if in_memory else self.slices
+                slices.append(self._slice(name, self._convert(name, file.dtype(number))))
         return shard
 
-    def _way(self, file: TensorFile, name: str) -> tuple[DType, Route] | None:
+    def _element_route(self, file: TensorFile, name: str) -> tuple[DType, Route] | None:
+        """The result's dtype and the route to it, unless the conversion needs the shape."""
         stored = file.dtype(file.numbers[name])
         convert = self._convert(name, stored)
-        if isinstance(convert, Image):
+        if is_stage(convert):
             return None
         if isinstance(convert, Convert) and tuple in (type(convert.mean), type(convert.std)):
             return None
@@ -106,51 +148,56 @@ class CheckpointLoad(FieldLoad):
         return output.dtype, item_route(output, stored)
 
     def _read(self, context: Context, bar: Any) -> None:
-        sizes = [(s.file.header.stops - s.file.header.starts)[s.numbers].sum() for s in self.shards]
-        total = int(sum(sizes)) + sum(slab.size for shard in self.shards for slab in shard.slabs)
-        fetched = [s.file.source.in_flight for s in self.shards if not s.file.source.origin]
-        threads = max(fetched, default=self.settings.threads_for(total))
-        errands = [
-            (shard, errand)
-            for shard in self.shards
-            for errand in sorted(
-                self._errands(shard, task_size(shard.file.source, total, threads), context),
-                key=lambda errand: errand.start,
-            )
-        ]
-        tell = self._progress(bar, sum(errand.size for _, errand in errands))
+        total = sum(shard.size for shard in self.shards)
+        sources = [shard.file.source for shard in self.shards]
+        in_flight = [source.in_flight for source in sources if not source.origin]
+        threads = max(in_flight, default=self.settings.threads_for(total))
+        tasks: list[tuple[ShardRead, ReadTask]] = []
+        for shard in self.shards:
+            step = task_size(shard.file.source, total, threads)
+            own = [
+                *self._whole_tasks(shard, step, context),
+                *self._slice_tasks(shard, step, context),
+            ]
+            tasks += [(shard, task) for task in sorted(own, key=lambda task: task.start)]
+        advance = self._progress(bar, sum(task.size for _, task in tasks))
 
-        def work(task: tuple[ShardRead, Errand], _: object) -> None:
-            for tensor, index, value in task[1].run():
-                raise self._failure(task[0].file, task[0].names[tensor], index, value)
-            tell(task[1].size)
+        def work(item: tuple[ShardRead, ReadTask], _: object) -> None:
+            shard, task = item
+            if failures := task.run():
+                tensor, index, value = failures[0]
+                raise self._failure(shard.file, shard.names[tensor], index, value)
+            advance(task.size)
 
-        for_each(errands, work, max(1, min(threads, len(errands))))
-        self._read_slabs(context, tell)
+        for_each(tasks, work, max(1, min(threads, len(tasks))))
+        self._read_slices(context, advance)
 
-    def _errands(self, shard: ShardRead, step: int, context: Context) -> Iterator[Errand]:
-        file, header = shard.file, shard.file.header
-        starts, stops = header.starts[shard.numbers], header.stops[shard.numbers]
+    def _whole_tasks(self, shard: ShardRead, step: int, context: Context) -> Iterator[ReadTask]:
+        file, sizes = shard.file, shard.whole_sizes
+        starts = file.start + file.header.starts[shard.numbers]
         targets = [self.targets[name] for name in shard.names]
-        starts, sizes = file.start + starts, stops - starts
         # Memory that has been used before is written past the cache, unless it would fit there.
-        streams = context.used and bool(sizes.sum() >= LARGEST_TASK)
-        yield from errands_of(file.source, starts, sizes, shard.routes, targets, step, streams)
-        alone = replace(context, threads=1)
+        bypass_cache = context.used and bool(sizes.sum() >= LARGEST_TASK)
+        return tasks_for(file.source, starts, sizes, shard.routes, targets, step, bypass_cache)
 
-        def read(slab: Slab, rows: Any, places: Any) -> list[Misfit]:
-            slab.source.read(
-                rows, {slab.name: slab.with_rows(self.targets[slab.name])}, places, alone
-            )
+    def _slice_tasks(self, shard: ShardRead, step: int, context: Context) -> Iterator[ReadTask]:
+        file, header = shard.file, shard.file.header
+        on_one_thread = replace(context, threads=1)
+
+        def read(part: TensorSlice, rows: Any, places: Any) -> list[FailedCheck]:
+            target = part.with_rows(self.targets[part.name])
+            part.source.read(rows, {part.name: target}, places, on_one_thread)
             return []
 
-        for slab in (slab for slab in shard.slabs if slab.size):
-            number = file.numbers[str(slab.name)]
+        for part in shard.slices:
+            if not part.size:
+                continue
+            number = file.numbers[str(part.name)]
             start = file.start + int(header.starts[number])
-            stride = int(header.stops[number] - header.starts[number]) // slab.source.index()
-            for rows, places in pieces(slab.rows, 0, max(1, step // stride)):
-                size = len(rows) * slab.column.least_size
-                yield Errand(start, size, partial(read, slab, rows, places))
+            stride = int(header.stops[number] - header.starts[number]) // part.source.index()
+            for rows, places in pieces(part.rows, 0, max(1, step // stride)):
+                size = len(rows) * part.column.least_size
+                yield ReadTask(start, size, partial(read, part, rows, places))
 
     def _failure(self, file: TensorFile, name: Any, index: int, value: float) -> Exception:
         row = index // prod(file.header.shapes[file.numbers[name]][1:])

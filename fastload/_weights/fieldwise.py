@@ -24,15 +24,10 @@ from fastload._dataset.arguments import (
 )
 from fastload._dataset.planning import Opened
 from fastload._values.arrays import DType, Shape
-from fastload._values.tensors import is_on_accelerator, torch_dtype, torch_module
-from fastload._weights.subtensors import Slab, Stage
-from fastload._weights.targets import TORCH_DEVICE, require_usable, target_of, ties
-
-
-def is_fieldwise(rows: Any, out: Any) -> bool:
-    """Whether these arguments rule out reading the same rows of every field into arrays."""
-    values = out.values() if isinstance(out, Mapping) else [out]
-    return isinstance(rows, tuple | Mapping) or any(map(is_on_accelerator, values))
+from fastload._values.tensors import torch_dtype, torch_module
+from fastload._weights.subtensors import StagingBuffer, TensorSlice
+from fastload._weights.targets import TORCH_DEVICE, require_usable, target_of
+from fastload._weights.ties import ties
 
 
 class FieldLoad:
@@ -48,8 +43,9 @@ class FieldLoad:
         bounds: Any,
         out: Any,
     ) -> None:
-        self.opened, self.settings = opened, settings
-        known: Mapping[Name, Any] = getattr(opened.fields, "owners", opened.fields)
+        self.opened = opened
+        self.settings = settings
+        known: Mapping[Name, Any] = self._stored()
         self.names, self.out = self._chosen(known, fields, out)
         self.bare = isinstance(fields, str) or self.names == [None]
         self.bounds = by_field("bounds", bounds, self.names, known)
@@ -62,14 +58,17 @@ class FieldLoad:
         self.tied = ties(self.targets, known.keys() & self.targets.keys())
         require_known("out", [name for name in self.out if name not in self.tied], known)
         if fields is not None:
-            named = set(self.names)
-            self.tied = {name: other for name, other in self.tied.items() if other in named}
+            self.tied = ties(self.targets, set(self.names))
         device = TORCH_DEVICE.get()
         self.device = None if device is None or device.type == "cpu" else device
         # The dtype and shape of each result that the caller hasn't given.
         self.wanted: dict[Name, tuple[DType, Shape]] = {}
         # The fields that are read one after another.
-        self.slabs: list[Slab] = []
+        self.slices: list[TensorSlice] = []
+
+    def _stored(self) -> Mapping[Name, Any]:
+        """A mapping whose keys are the source's fields."""
+        return self.opened.fields
 
     def _chosen(
         self, known: Mapping[Name, Any], fields: Any, out: Any
@@ -82,7 +81,8 @@ class FieldLoad:
         return by_field("convert", convert, self.names, known)
 
     def run(self, sources: list[ByteSource], context: Context, bar: Any) -> Any:
-        for source in (each for each in sources if isinstance(each, Memory)):
+        in_memory = [source for source in sources if isinstance(source, Memory)]
+        for source in in_memory:
             for name, target in self.targets.items():
                 if isinstance(target, np.ndarray):
                     require_apart(name, target, source)
@@ -95,20 +95,22 @@ class FieldLoad:
         return {name: results[name] for name in (*self.names, *self.tied)}
 
     def _plan(self, names: list[Name]) -> None:
-        for name in names if len(names) > 1 else ():
-            for source in self.opened.fields[name][0]:
-                for table in source.tables():
-                    table.make_repeatable()
-        self.slabs = [self._slab(name, self.converts.get(name)) for name in names]
+        if len(names) > 1:
+            # Each field is a pass of its own over the source.
+            for name in names:
+                for source in self.opened.fields[name][0]:
+                    for table in source.tables():
+                        table.make_repeatable()
+        self.slices = [self._slice(name, self.converts.get(name)) for name in names]
 
-    def _slab(self, name: Name, convert: Any) -> Slab:
+    def _slice(self, name: Name, convert: Any) -> TensorSlice:
         rows, bounds = self.rows.get(name), self.bounds.get(name)
-        slab = Slab.of(self.opened, name, rows, convert, bounds, self.settings.threads)
+        part = TensorSlice.of(self.opened, name, rows, convert, bounds, self.settings.threads)
         if name in self.targets:
-            require_dense(name, slab.column)
-        if not slab.column.depth:
-            self._expect(name, slab.column.dtype, slab.shape)
-        return slab
+            require_dense(name, part.column)
+        if not part.column.depth:
+            self._expect(name, part.column.dtype, part.shape)
+        return part
 
     def _expect(self, name: Name, dtype: DType, shape: Shape) -> None:
         if name in self.targets:
@@ -132,23 +134,23 @@ class FieldLoad:
             raise context.budget.error(size, f"numpy can't make that array ({error})") from None
 
     def _read(self, context: Context, bar: Any) -> None:
-        self._read_slabs(context, self._progress(bar, 0))
+        self._read_slices(context, self._progress(bar, 0))
 
     def _progress(self, bar: Any, besides: int) -> Callable[[int], object]:
-        """What to tell of the bytes that are read: those of the slabs, and so many `besides`."""
+        """What counts the bytes that are read: those of the slices, and so many `besides`."""
         if bar is None:
-            return int
+            return lambda size: None
         bar.unit = "B"
-        bar.reset(besides + sum(slab.size for slab in self.slabs))
-        tell: Callable[[int], object] = bar.update
-        return tell
+        bar.reset(besides + sum(part.size for part in self.slices))
+        advance: Callable[[int], object] = bar.update
+        return advance
 
-    def _read_slabs(self, context: Context, tell: Callable[[int], object]) -> None:
-        stage = Stage()
-        for slab in self.slabs:
-            self.targets[slab.name] = slab.read(self.targets.get(slab.name), context, stage)
-            tell(slab.size)
+    def _read_slices(self, context: Context, advance: Callable[[int], object]) -> None:
+        staging = StagingBuffer()
+        for part in self.slices:
+            self.targets[part.name] = part.read(self.targets.get(part.name), context, staging)
+            advance(part.size)
         # The fields of one table have the same losses.
-        tables = (table for slab in self.slabs for table in slab.source.tables())
+        tables = (table for part in self.slices for table in part.source.tables())
         for losses in {id(each): each for table in tables for each in table.losses}.values():
             losses.warn()

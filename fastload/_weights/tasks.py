@@ -7,7 +7,7 @@ one dtype share a route, whatever their shapes, and the plan is a few operations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,15 +30,15 @@ MOST_JOBS = 1024
 MOST_FETCHED = 24 << 20
 
 # A value that failed its check: the tensor's number, the flat index and the value.
-Misfit = tuple[int, int, float]
+FailedCheck = tuple[int, int, float]
 
 
-class Errand(NamedTuple):
+class ReadTask(NamedTuple):
     """A read of about `size` bytes, from `start` of a file on, that any thread can do."""
 
     start: int
     size: int
-    run: Callable[[], Sequence[Misfit]]
+    run: Callable[[], Sequence[FailedCheck]]
 
 
 def task_size(source: Seekable, total: int, threads: int) -> int:
@@ -50,64 +50,73 @@ def task_size(source: Seekable, total: int, threads: int) -> int:
     return max(16, min(size, MOST_FETCHED // threads, source.largest_read - 8))
 
 
-def cut(starts: Int64s, sizes: Int64s, itemsizes: Int64s, step: int) -> Int64s:
+def _chunks(starts: Int64s, sizes: Int64s, itemsizes: Int64s, step: int) -> Int64s:
     """Cut tensors at the first element from each multiple of `step` on.
 
-    Each row of the result is a piece: (tensor, byte position, number of elements, first element).
+    Each row of the result is a chunk: (tensor, byte position, number of elements, first element).
     """
     order = np.argsort(starts, kind="stable")
-    firsts, lasts = starts[order] // step, (starts + sizes)[order] // step
-    tensors, cells = order.repeat(lasts - firsts + 1), expand_runs(firsts, lasts - firsts + 1)
+    first_blocks = starts[order] // step
+    block_counts = (starts + sizes)[order] // step - first_blocks + 1
+    tensors = order.repeat(block_counts)
+    blocks = expand_runs(first_blocks, block_counts)
     starts, sizes, itemsizes = starts[tensors], sizes[tensors], itemsizes[tensors]
-    first, stop = (
-        -(-(at * step - starts).clip(0, sizes) // itemsizes) for at in (cells, cells + 1)
-    )
-    pieces: Int64s = np.stack([tensors, starts + first * itemsizes, stop - first, first], axis=1)
-    return pieces[stop > first]  # type: ignore[no-any-return]
+
+    def elements_before(positions: Int64s) -> Any:
+        return ((positions - starts).clip(0, sizes) + itemsizes - 1) // itemsizes
+
+    first, stop = elements_before(blocks * step), elements_before((blocks + 1) * step)
+    chunks: Int64s = np.stack([tensors, starts + first * itemsizes, stop - first, first], axis=1)
+    return chunks[stop > first]  # type: ignore[no-any-return]
 
 
-def sharing(positions: Int64s, sizes: Int64s) -> Array:
-    """Which pieces, in file order, belong to small tensors that have enough small neighbours."""
-    small, cells = sizes < SMALL_TENSOR, positions // SHARED_READ
-    neighbours = cells[small].searchsorted(cells, "right") - cells[small].searchsorted(cells)
+def _share_reads(positions: Int64s, sizes: Int64s) -> Array:
+    """Which chunks, in file order, belong to small tensors that have enough small neighbours."""
+    small = sizes < SMALL_TENSOR
+    blocks = positions // SHARED_READ
+    neighbours = blocks[small].searchsorted(blocks, "right") - blocks[small].searchsorted(blocks)
     return small & (neighbours >= FEWEST_SHARING)
 
 
-def errands_of(
+def tasks_for(
     source: Seekable,
     starts: Int64s,
     sizes: Int64s,
     routes: list[Route],
     targets: list[Array],
     step: int,
-    streams: bool,
-) -> Iterator[Errand]:
+    bypass_cache: bool,
+) -> Iterator[ReadTask]:
     """The tasks that move one file's tensors, each along its route of elements, to its target."""
     itemsizes = np.array([route.stride for route in routes], np.int64)
-    pieces = cut(starts, sizes, itemsizes, step)
-    tensors, positions, counts, _ = pieces.T
+    chunks = _chunks(starts, sizes, itemsizes, step)
+    tensors, positions, counts, _ = chunks.T
     stops = positions + counts * itemsizes[tensors]
-    shared = sharing(positions, sizes[tensors]) | (source.origin is None)
-    cells = positions // (np.where(shared, SHARED_READ, step) if source.origin else step)
-    opens = np.ones(len(pieces), bool)
-    opens[1:] = (cells[1:] != cells[:-1]) | (shared[1:] != shared[:-1])
-    opens[1:] |= positions[1:] - stops[:-1] > source.widest_gap
+    if source.origin:
+        shared = _share_reads(positions, sizes[tensors])
+        blocks = positions // np.where(shared, SHARED_READ, step)
+    else:
+        shared = np.ones(len(chunks), bool)
+        blocks = positions // step
+    starts_task = np.ones(len(chunks), bool)
+    starts_task[1:] = (blocks[1:] != blocks[:-1]) | (shared[1:] != shared[:-1])
+    starts_task[1:] |= positions[1:] - stops[:-1] > source.widest_gap
 
-    def run(some: Int64s, start: int, size: int, at_once: bool) -> list[Misfit]:
+    def run(some: Int64s, start: int, size: int, buffered: bool) -> list[FailedCheck]:
         origin, base = source.origin, 0
-        if at_once or origin is None:
-            source.read_at(buffer := new_buffer(size), start)
+        if buffered or origin is None:
+            buffer = new_buffer(size)
+            source.read_at(buffer, start)
             origin, base = Origin(buffer), start
-        return [
-            misfit
-            for at in range(0, len(some), MOST_JOBS)
-            for misfit in gather_pieces(
-                routes, targets, origin, base, some[at : at + MOST_JOBS], streams
-            )
-        ]
+        failures: list[FailedCheck] = []
+        for at in range(0, len(some), MOST_JOBS):
+            jobs = some[at : at + MOST_JOBS]
+            failures += gather_pieces(routes, targets, origin, base, jobs, bypass_cache)
+        return failures
 
-    for first, stop in pairwise([*np.flatnonzero(opens).tolist(), len(pieces)]):
-        start, size = int(positions[first]), int(stops[stop - 1] - positions[first])
-        yield Errand(
-            start, size, partial(run, pieces[first:stop], start, size, bool(shared[first]))
+    for first, stop in pairwise([*np.flatnonzero(starts_task).tolist(), len(chunks)]):
+        start = int(positions[first])
+        size = int(stops[stop - 1]) - start
+        yield ReadTask(
+            start, size, partial(run, chunks[first:stop], start, size, bool(shared[first]))
         )

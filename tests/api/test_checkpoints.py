@@ -130,9 +130,9 @@ def test_value_that_fails_is_blamed_on_its_tensor():
     assert caught.value.index == 126
 
 
-def test_out_chooses_the_tensors_unless_fields_does(index):
+def test_fields_chooses_which_tensors_of_out_are_filled(index):
     out = {"w": np.zeros((100, 90), "f4").T, "step": np.array(0), "b": np.zeros(10, "f2")[::-2]}
-    got = fl.load(index, out=out)
+    got = fl.load(index, fields=list(out), out=out)
     assert_equal(out, {name: ALL[name] for name in out})
     assert got.keys() == out.keys() and all(got[name] is out[name] for name in out)
     out = {"b": np.zeros(5, "f2"), "step": np.array(0)}
@@ -152,7 +152,7 @@ def test_out_chooses_the_tensors_unless_fields_does(index):
 def test_bad_out_is_refused_before_anything_is_written(index, extra, message):
     weight = np.zeros((90, 100), "f4")
     with pytest.raises(ValueError, match=message):
-        fl.load(index, out={"w": weight} | extra)
+        fl.load(index, fields=["w", *extra], out={"w": weight} | extra)
     assert not weight.any()
 
 
@@ -161,7 +161,8 @@ def test_arrays_in_out_may_be_tied_or_interleaved_but_not_overlap():
     source = packed({"a": a, "b": b})
     fl.load(source, out={"a": memory[::2], "b": memory[1::2]})
     assert np.array_equal(memory, np.stack([a, b], 1).ravel())
-    got = fl.load(source, out={"part": memory[1:3], "a": memory[:4], "same": memory[:4]})
+    out = {"part": memory[1:3], "a": memory[:4], "same": memory[:4]}
+    got = fl.load(packed({"a": a}), out=out)
     assert_equal(got, {"a": a, "part": a[1:3], "same": a})
     assert_equal(fl.load(source, out={"a": memory[:4], "b": memory[:4]}), {"a": b, "b": b})
     with pytest.raises(ValueError, match="overlap"):
@@ -171,7 +172,7 @@ def test_arrays_in_out_may_be_tied_or_interleaved_but_not_overlap():
             fl.load(source, out={"a": memory[::2], "more": partly_filled})
     own = bytearray(source)
     with pytest.raises(ValueError, match="memory that it is read from"):
-        fl.load(own, out={"a": np.frombuffer(own, "f4", 4)})
+        fl.load(own, fields=["a"], out={"a": np.frombuffer(own, "f4", 4)})
 
 
 def test_folder_without_an_index_is_its_shards(index, tmp_path):

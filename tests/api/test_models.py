@@ -5,7 +5,7 @@ import pytest
 from checkpoints import packed, values
 
 import fastload as fl
-from fastload._weights import subtensors as slabs
+from fastload._weights import subtensors
 
 torch = pytest.importorskip("torch")
 reference = pytest.importorskip("safetensors.torch")
@@ -89,7 +89,7 @@ def far(*shape, dtype=torch.bfloat16):
 
 @pytest.fixture
 def copied(monkeypatch):
-    monkeypatch.setattr(slabs, "STAGE_SIZE", 256)
+    monkeypatch.setattr(subtensors, "STAGING_SIZE", 256)
     monkeypatch.setattr(Far, "copied", [])
     return Far.copied
 

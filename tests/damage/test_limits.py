@@ -262,7 +262,7 @@ CONTAINER_LIMITS = {
     ),
     "safetensors-axes": (
         "a.safetensors",
-        lambda: tensors(b'{"a":{"shape":[' + b"1," * MIB),
+        lambda: tensors(b'{"a":{"dtype":"U8","data_offsets":[0,1],"shape":[%s1]}}' % (b"1," * MIB)),
         LOAD,
         "axes",
     ),

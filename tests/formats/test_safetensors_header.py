@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastload as fl
-from fastload._formats.safetensors import header as safetensors_header
+from fastload._formats.safetensors import strict_json
 from fastload._formats.safetensors.header import (
     CODES,
     code_of,
@@ -69,7 +69,7 @@ def test_header_may_have_no_tensors(header):
     assert parse(header, 0).metadata == {} and listed(parse(header, 0)) == []
 
 
-def test_shortest_entries_all_fit_the_table():
+def test_empty_tensors_keep_their_order():
     names = ["", *map(chr, range(40, 90))]
     tight = json.dumps({name: entry("U8", [0], [0, 0]) for name in names}, separators=(",", ":"))
     assert parse(tight.encode(), 0).names == names
@@ -95,7 +95,7 @@ def test_unknown_keys_of_a_tensor_are_passed_over():
 @pytest.mark.parametrize(
     ("header", "size", "message"),
     [
-        (b"", 0, "not a JSON object"),
+        (b"", 0, "not valid JSON"),
         (b"[]", 0, "not a JSON object"),
         (b"{}\0", 0, "not valid JSON .at byte 2 "),
         (b"{}{}", 0, "not valid JSON"),
@@ -114,8 +114,9 @@ def test_unknown_keys_of_a_tensor_are_passed_over():
         (spelt(r'"U8\u0000"'), 1, "unknown dtype"),
         *[
             (spelt(shape=shape), 1, "shape of tensor 'a' is not")
-            for shape in ["1", "[-1]", "[1.0]", "[1e0]", "[01]", "[true]", "[1,]", "[[1]]", "[1 1]"]
+            for shape in ["1", "[-1]", "[1.0]", "[1e0]", "[-0]", "[true]", "[[1]]", "{}"]
         ],
+        *[(spelt(shape=shape), 1, "not valid JSON") for shape in ["[01]", "[1,]", "[1 1]"]],
         (spelt(shape=f"[{2**64 + 1}]"), 1, "shape of tensor 'a' is not"),
         (text(a=entry(shape=[2**32, 2**32], offsets=[0, 0])), 0, "overflows"),
         (text(a=entry(shape=[0, 2**40, 2**40], offsets=[0, 0])), 0, "overflows"),
@@ -156,10 +157,15 @@ def test_limits_are_exact(monkeypatch):
     for header in nested(33), nested(1_000_000), text(a=entry(shape=[1] * 33)):
         with pytest.raises(fl.LimitError, match="more than 32"):
             parse(header, 1)
-    monkeypatch.setattr(safetensors_header, "LARGEST_HEADER", 4)
+    monkeypatch.setattr(strict_json, "LARGEST_TEXT", 4)
     assert parse(b"{}  ", 0).names == []
     with pytest.raises(fl.LimitError, match="5 bytes"):
         parse(b"{}   ", 0)
+
+
+def test_brackets_and_quotes_in_a_name_are_not_nesting():
+    names = ['"' + "[" * 40, "\\", "{" * 40]
+    assert parse(text(**dict.fromkeys(names, entry("U8", [0], [0, 0]))), 0).names == names
 
 
 def test_message_is_short_and_printable_whatever_the_name():

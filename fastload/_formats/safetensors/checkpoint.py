@@ -9,10 +9,9 @@ from typing import Any
 from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._formats.fields import Contents, Facts
-from fastload._formats.format import Files, OpenRequest
+from fastload._formats.format import Files, Format, OpenRequest
 from fastload._formats.readers.fixed import FixedReader
-from fastload._formats.safetensors import files as tensor_files
-from fastload._formats.safetensors.files import Catalog, TensorFile
+from fastload._formats.safetensors.files import Catalog, TensorFile, sniff, write
 from fastload._formats.safetensors.header import CODES
 from fastload._tables.fixed import FixedTable
 from fastload._values.errors import FormatError
@@ -37,9 +36,11 @@ class Checkpoint(Mapping[Name, tuple[Sequence[FixedTable], Name]]):
 
     def repetition(self) -> FormatError:
         catalog, name = next(
-            (each, name) for each in self.catalogs for name in each.names
+            (each, name)
+            for each in self.catalogs
+            for name in each.names
             if self.owners[name] is not each
-        )  # fmt: skip
+        )
         return self.owners[name].source.error(
             f"tensor {name!r:.200} is also in {catalog.source.path or 'an earlier source'}. "
             "The shards of a checkpoint have different names; does the glob match too much?"
@@ -113,4 +114,14 @@ def _tensor_facts(file: TensorFile, name: str) -> Facts:
     }
 
 
-FORMATS = [each._replace(reader=CheckpointReader(Catalog)) for each in tensor_files.FORMATS]
+FORMATS = [
+    Format(
+        "safetensors",
+        r"\.safetensors$",
+        sniff,
+        CheckpointReader(Catalog),
+        write,
+        has_signature=True,
+        holds_any_arrays=True,
+    )
+]

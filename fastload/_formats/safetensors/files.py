@@ -1,9 +1,10 @@
 """safetensors: named tensors after a JSON header, and checkpoints that have several such files.
 
-`safetensors_header.py` specifies the header and the index. A tensor is a field whose first axis
+`header.py` specifies the header and the index. A tensor is a field whose first axis
 counts its records. Tensors may differ in length, which matters only to `open`.
 """
 
+import codecs
 import errno
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,19 +15,22 @@ from typing import Any, BinaryIO
 from fastload._core.source import ByteSource, Region, Seekable
 from fastload._formats.columns import dense
 from fastload._formats.foreign import failed_download
-from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.format import Batch, Fit
 from fastload._formats.npy import array_record
 from fastload._formats.safetensors import header as headers
+from fastload._formats.safetensors.strict_json import check_size
 from fastload._formats.spill import by_column
 from fastload._kernels.executor import for_each
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Description, Fixed, Unreadable
+from fastload._tables.shards import Fixed, Unreadable
 from fastload._values.arrays import DType
 from fastload._values.errors import FormatError, LimitError
 
 # The high half of any size that is allowed, and the start of the JSON.
 START = re.compile(rb'\0\0\0\0\s*\{\s*["}]')
 KEYS = re.compile(rb'"data_offsets"|"__metadata__"')
+# A comment is no JSON, but a file that starts with one is told so.
+INDEX_STARTS = (b"{", b"//", b"/*", b"#")
 
 
 @contextmanager
@@ -47,9 +51,10 @@ class TensorFile:
             problem = f"no safetensors file starts with {probe.head[:12]!r}."
             raise probe.source.error(f"{problem} It is damaged, or another format.", offset=0)
         with _blaming(probe.source, 0):
-            headers.check_size(size)
+            check_size(size)
         self.source: Seekable = probe.seekable()
-        text, self.start = probe.header(size, "the header", 8), 8 + size
+        self.start = 8 + size
+        text = probe.header(size, "the header", 8)
         with _blaming(self.source, 8):
             self.header = headers.parse(text, self.source.size - self.start)
         self.numbers = dict(zip(self.header.names, range(len(self.header.names)), strict=True))
@@ -62,31 +67,33 @@ class TensorFile:
             raise self.source.error(f"{problem} Leave it out with fields=.") from None
 
     def describe(self, name: str) -> Fixed:
-        k, header = self.numbers[name], self.header
-        shape, start, stop = header.shapes[k], int(header.starts[k]), int(header.stops[k])
+        k = self.numbers[name]
+        shape = self.header.shapes[k]
+        start, stop = int(self.header.starts[k]), int(self.header.stops[k])
         region = Region(self.source, self.start + start, stop - start)
         record = array_record(name, self.dtype(k), shape, False)
         return Fixed(region, record, 0, prod(shape[:1]), scalar=not shape)
 
 
-class Catalog(Sequence[Description]):
+class Catalog(Sequence[Fixed | Unreadable]):
     """The tensors of a file or an index. Shards are opened, and tensors described, on demand."""
 
     def __init__(self, probe: Probe) -> None:
-        self.source, self.limit = probe.source, probe.limit
+        self.source = probe.source
+        self.limit = probe.limit
         self.files: dict[str, TensorFile] = {}
         if _is_index(probe):
             source = probe.seekable()
             with _blaming(source, 0):
-                headers.check_size(source.size)
+                check_size(source.size)
             text = probe.read(source.size)
             with _blaming(source, 0):
                 # The name of the file that holds each tensor.
-                self.homes = headers.parse_index(text)
+                self.weight_map = headers.parse_index(text)
         else:
             self.files[""] = TensorFile(probe)
-            self.homes = dict.fromkeys(self.files[""].header.names, "")
-        self.names = list(self.homes)
+            self.weight_map = dict.fromkeys(self.files[""].header.names, "")
+        self.names = list(self.weight_map)
 
     def by_file(self, names: Collection[str]) -> list[tuple[TensorFile, list[str]]]:
         """These tensors, by the files that hold them. No other file is opened."""
@@ -94,23 +101,23 @@ class Catalog(Sequence[Description]):
             return [(self.files[""], list(names))]
         wanted: dict[str, list[str]] = {}
         for name in names:
-            wanted.setdefault(self.homes[name], []).append(name)
+            wanted.setdefault(self.weight_map[name], []).append(name)
         closed = sorted(wanted.keys() - self.files.keys())
-        threads = max(1, min(len(closed), getattr(self.source, "in_flight", 1)))
-        opened = for_each(closed, lambda home, _: self._open(home), threads)
+        threads = max(1, min(len(closed), self.source.in_flight))
+        opened = for_each(closed, lambda shard, _: self._open(shard), threads)
         self.files.update(zip(closed, opened, strict=True))
-        found = [(self.files[home], wanted[home]) for home in sorted(wanted)]
+        found = [(self.files[shard], wanted[shard]) for shard in sorted(wanted)]
         for file, some in found:
-            for name in (name for name in some if name not in file.numbers):
+            if absent := [name for name in some if name not in file.numbers]:
                 raise file.source.error(
-                    f"it has no tensor {name!r:.200}, though {self.source.path} says so. "
+                    f"it has no tensor {absent[0]!r:.200}, though {self.source.path} says so. "
                     "Are they from different checkpoints?"
                 )
         return found
 
-    def _open(self, home: str) -> TensorFile:
+    def _open(self, shard: str) -> TensorFile:
         try:
-            source = self.source.beside(home)
+            source = self.source.beside(shard)
             # Opening a pipe would wait for ever.
             if source.inode and source.inode.kind != "file":
                 raise source.error("a shard has to be a regular file.")
@@ -120,7 +127,7 @@ class Catalog(Sequence[Description]):
             absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             if not absent and error.errno not in (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL):
                 raise
-            missing = f"the shard {home!r:.200} is missing. Did a download stop early?"
+            missing = f"the shard {shard!r:.200} is missing. Did a download stop early?"
             raise self.source.error(missing) from None
         if problem := failed_download(probe.head):
             raise source.error(problem)
@@ -140,25 +147,27 @@ class Catalog(Sequence[Description]):
         except FormatError as error:
             return Unreadable(name, error)
 
-    def __iter__(self) -> Iterator[Description]:
+    def __iter__(self) -> Iterator[Fixed | Unreadable]:
         """A shard that can't be opened is reported once, and not for each of its tensors."""
         broken: set[str] = set()
-        for number, home in enumerate(self.homes.values()):
-            if home not in broken:
+        for number, shard in enumerate(self.weight_map.values()):
+            if shard not in broken:
                 yield self[number]
-                broken |= set() if home in self.files else {home}
+                if shard not in self.files:
+                    broken.add(shard)
 
 
 def _is_index(probe: Probe) -> bool:
-    head = probe.head
-    marked = b'"weight_map"' in head or probe.name.endswith(".index.json")
-    return marked and head.lstrip().startswith(b"{") and b"\0" not in head[:8]
+    head = probe.head.removeprefix(codecs.BOM_UTF8)
+    if not head.lstrip().startswith(INDEX_STARTS) or b"\0" in head[:8]:
+        return False
+    return b'"weight_map"' in head or probe.name.endswith(".index.json")
 
 
-def _sniff(probe: Probe) -> Fit:
+def sniff(probe: Probe) -> Fit:
     if START.match(probe.head, 4):
         return Fit.CERTAIN if KEYS.search(probe.head) else Fit.LIKELY
-    return Fit.CERTAIN if probe.head[:1] in b"{ \t\r\n" and _is_index(probe) else Fit.NO
+    return Fit.CERTAIN if _is_index(probe) else Fit.NO
 
 
 def _little_endian(batch: Batch) -> Batch:
@@ -168,7 +177,7 @@ def _little_endian(batch: Batch) -> Batch:
     return {n: a if a.dtype.isnative else a.astype(a.dtype.name) for n, a in arrays.items()}
 
 
-def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
+def write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     converted = map(_little_endian, batches)
     with by_column([*converted] if isinstance(batches, list) else converted) as columns:
         kinds = {str(name): (headers.code_of(c[0]), c[1]) for name, c in columns.items()}
@@ -176,16 +185,3 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
         file.write(header)
         for name in order:
             file.writelines(columns[name][2])
-
-
-FORMATS = [
-    Format(
-        "safetensors",
-        r"\.safetensors$",
-        _sniff,
-        Catalog,
-        _write,
-        has_signature=True,
-        holds_any_arrays=True,
-    )
-]

@@ -8,27 +8,23 @@ C order, and they tile the data exactly, in any order.
 An index is a JSON object whose `weight_map` gives the file of each tensor.
 """
 
+import codecs
 import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastload._kernels.safetensors import (
-    COLUMNS,
-    DEEPEST,
-    MOST_AXES,
-    names_and_shapes,
-    scan_header,
-    scan_json,
-)
+from fastload._formats.safetensors.strict_json import Pairs, as_dict, decode, quoted
 from fastload._values.arrays import DType, Int64s, Shape
 from fastload._values.errors import LimitError
 from fastload._values.floats import NARROW_FLOATS, float_dtype, narrow_name
 
-LARGEST_HEADER = 100_000_000
+MOST_AXES = 32
+# With fewer elements than this, a tensor's size in bits fits an int64.
+MOST_ELEMENTS = 1 << 56
+ENTRY_KEYS = ("dtype", "shape", "data_offsets")
 METADATA = "__metadata__"
 # Each code's size in bits, and the name of its dtype if an array can hold it.
 CODES: dict[str, tuple[int, str | None]] = {
@@ -56,25 +52,14 @@ CODES: dict[str, tuple[int, str | None]] = {
     "F4": (4, None),
 }
 _CODE_OF = {name: code for code, (_, name) in CODES.items()}
-_CODES = np.array(list(CODES), object)
-_SPELLINGS = np.array(list(CODES), "S16").view(np.uint8).reshape(-1, 16)
-_BITS = np.array([bits for bits, _ in CODES.values()], np.int64)
-# No entry is shorter, so a header's size bounds the number of its tensors.
-_SHORTEST_ENTRY = len('"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}')
 
-# What the kernel can find, in the order of its numbers from 1.
-PROBLEMS: list[tuple[type[ValueError], str]] = [
-    (ValueError, "the text is not valid JSON"),
-    (LimitError, f"the JSON is nested more than {DEEPEST} deep"),
-    (ValueError, "the header is not a JSON object"),
-    (ValueError, f"{METADATA} must map strings to strings, and appear only once"),
-    (ValueError, "tensor {} needs exactly one each of dtype, shape and data_offsets"),
-    (ValueError, "tensor {} has an unknown dtype"),
-    (ValueError, "the shape of tensor {} is not a list of whole numbers from 0 to 10**18"),
-    (LimitError, f"tensor {{}} has more than {MOST_AXES} axes"),
-    (ValueError, "the shape of tensor {} overflows: its lengths multiply to 2**56 or more"),
-    (ValueError, "the data_offsets of tensor {} are not two whole numbers from 0 to 10**18"),
-]
+
+class TensorEntry(NamedTuple):
+    name: str
+    code: str
+    shape: Shape
+    start: int
+    stop: int
 
 
 class Header(NamedTuple):
@@ -104,44 +89,81 @@ def code_of(dtype: DType) -> str:
     return code
 
 
-def check_size(size: int) -> None:
-    """Refuse a header or an index of `size` bytes, so that it needn't be read first."""
-    if size > LARGEST_HEADER:
-        raise LimitError(f"the JSON has {size:,} bytes, and the limit is {LARGEST_HEADER:,}")
-
-
 def parse(text: bytes, data_size: int | None) -> Header:
     """Validate a header's JSON whole. `data_size` is how many bytes follow it, if that is known."""
-    unescaped = _scannable(text)
-    table = np.empty((len(text) // _SHORTEST_ENTRY + 1, COLUMNS), np.int64)
-    problem, place, name, count, metadata = scan_header(unescaped, _SPELLINGS, table)
-    if problem:
-        raise _error(problem, text, place, unescaped[name].decode())
-    table = table[:count]
-    starts, stops = table[:, -2:].T
-    if (starts[1:] != stops[:-1]).any():
-        table = table[np.lexsort((stops, starts))]
-    types, elements, starts, stops = table[:, -4:].T.copy()
-    names, shapes = names_and_shapes(unescaped, table)
-    if len(set(names)) != count:
-        raise _repeated(names)
-    pairs = _decode(text[metadata]) if metadata.stop else None
-    header = Header(pairs or {}, names, _CODES[types].tolist(), shapes, starts, stops)
-    _check_sizes(header, elements * _BITS[types])
+    pairs = decode(text)
+    if not isinstance(pairs, tuple):
+        raise ValueError("the header is not a JSON object")
+    metadata = _metadata([value for name, value in pairs if name == METADATA])
+    entries = as_dict(pairs)
+    entries.pop(METADATA, None)
+    tensors = [_tensor(name, entry) for name, entry in entries.items()]
+    tensors.sort(key=lambda tensor: (tensor.start, tensor.stop))
+    header = Header(
+        metadata,
+        names=[tensor.name for tensor in tensors],
+        codes=[tensor.code for tensor in tensors],
+        shapes=[tensor.shape for tensor in tensors],
+        starts=np.array([tensor.start for tensor in tensors], np.int64),
+        stops=np.array([tensor.stop for tensor in tensors], np.int64),
+    )
     _check_tiling(header, data_size)
     return header
 
 
-def _check_sizes(header: Header, bits: Int64s) -> None:
-    wrong = (bits & 7 != 0) | (bits >> 3 != header.stops - header.starts)
-    if wrong.any():
-        k = int(wrong.argmax())
-        size = f"{bits[k]:,} bits" if bits[k] & 7 else f"{bits[k] >> 3:,} bytes"
+def _metadata(values: list[Any]) -> dict[str, str]:
+    if values in ([], [None]):
+        return {}
+    if len(values) == 1 and isinstance(values[0], tuple):
+        metadata = as_dict(values[0])
+        if all(isinstance(value, str) for value in metadata.values()):
+            return metadata
+    raise ValueError(f"{METADATA} must map strings to strings, and appear only once")
+
+
+def _tensor(name: str, entry: Pairs) -> TensorEntry:
+    known = [pair for pair in entry if pair[0] in ENTRY_KEYS] if isinstance(entry, tuple) else []
+    values = dict(known)
+    if not len(values) == len(known) == len(ENTRY_KEYS):
         raise ValueError(
-            f"tensor {_quoted(header.names[k])} is {header.codes[k]} of shape {header.shapes[k]}, "
-            f"which takes {size}, but its data_offsets are {header.starts[k]:,} and "
-            f"{header.stops[k]:,}"
+            f"tensor {quoted(name)} needs exactly one each of dtype, shape and data_offsets"
         )
+    code, offsets = values["dtype"], values["data_offsets"]
+    if not (isinstance(code, str) and code in CODES):
+        raise ValueError(f"tensor {quoted(name)} has an unknown dtype, {code!r:.40}")
+    shape = _shape(name, values["shape"])
+    if not (_are_counts(offsets) and len(offsets) == 2):
+        raise ValueError(
+            f"the data_offsets of tensor {quoted(name)} are not two whole numbers from 0 to 10**18"
+        )
+    start, stop = offsets
+    bits = math.prod(shape) * CODES[code][0]
+    if bits != 8 * (stop - start):
+        size = f"{bits:,} bits" if bits % 8 else f"{bits // 8:,} bytes"
+        raise ValueError(
+            f"tensor {quoted(name)} is {code} of shape {shape}, which takes {size}, "
+            f"but its data_offsets are {start:,} and {stop:,}"
+        )
+    return TensorEntry(name, code, shape, start, stop)
+
+
+def _shape(name: str, lengths: Any) -> Shape:
+    if not _are_counts(lengths):
+        raise ValueError(
+            f"the shape of tensor {quoted(name)} is not a list of whole numbers from 0 to 10**18"
+        )
+    if len(lengths) > MOST_AXES:
+        raise LimitError(f"tensor {quoted(name)} has more than {MOST_AXES} axes")
+    # numpy needs the other axes of an empty array to multiply without overflow too.
+    if math.prod(filter(None, lengths)) >= MOST_ELEMENTS:
+        raise ValueError(
+            f"the shape of tensor {quoted(name)} overflows: its lengths multiply to 2**56 or more"
+        )
+    return tuple(lengths)
+
+
+def _are_counts(value: object) -> bool:
+    return isinstance(value, list) and set(map(type, value)) <= {int}
 
 
 def _check_tiling(header: Header, data_size: int | None) -> None:
@@ -150,10 +172,10 @@ def _check_tiling(header: Header, data_size: int | None) -> None:
     if wrong.any():
         k = int(wrong.argmax())
         start, end = header.starts[k], ends[k]
-        where = f"tensor {_quoted(header.names[k])} starts at byte {start:,} of the data"
+        where = f"tensor {quoted(header.names[k])} starts at byte {start:,} of the data"
         if start > end:
             raise ValueError(f"{where}, after a gap of {start - end:,} bytes")
-        other = _quoted(header.names[k - 1])
+        other = quoted(header.names[k - 1])
         raise ValueError(f"{where}, so it overlaps {other}, which ends at byte {end:,}")
     end = int(ends[-1])
     if data_size is not None and data_size < end:
@@ -167,16 +189,15 @@ def _check_tiling(header: Header, data_size: int | None) -> None:
 
 def parse_index(text: bytes) -> dict[str, str]:
     """The file of each tensor of a checkpoint, as a relative path within the index's folder."""
-    problem, place = scan_json(_scannable(text))
-    if problem:
-        raise _error(problem, text, place)
-    index = _decode(text)
-    files = index.get("weight_map") if isinstance(index, dict) else None
-    if not isinstance(files, dict) or not set(map(type, files.values())) <= {str}:
+    # Editors on Windows add the mark.
+    index = decode(text.removeprefix(codecs.BOM_UTF8))
+    pairs = as_dict(index).get("weight_map") if isinstance(index, tuple) else None
+    if not (isinstance(pairs, tuple) and all(isinstance(file, str) for _, file in pairs)):
         raise ValueError("the index has no weight_map from the names of tensors to their files")
+    files = as_dict(pairs)
     for file in dict.fromkeys(files.values()):
         if not _stays_inside(file):
-            raise ValueError(f"the index names {_quoted(file)}, which is not a file in its folder")
+            raise ValueError(f"the index names {quoted(file)}, which is not a file in its folder")
     return files
 
 
@@ -201,7 +222,8 @@ def serialise(
         if not all(isinstance(part, str) for pair in metadata.items() for part in pair):
             raise ValueError("safetensors metadata must map strings to strings")
         entries[METADATA] = dict(metadata)
-    order, stop = sorted(tensors, key=lambda name: -CODES[tensors[name][0]][0]), 0
+    order = sorted(tensors, key=lambda name: -CODES[tensors[name][0]][0])
+    stop = 0
     for name in order:
         if not isinstance(name, str) or name == METADATA:
             raise ValueError(f"a tensor's name is a string other than {METADATA}, not {name!r}")
@@ -212,42 +234,3 @@ def serialise(
     text += b" " * (-len(text) % 8)
     parse(text, stop)  # Nothing is written that could not be read again.
     return len(text).to_bytes(8, "little") + text, order
-
-
-def _scannable(text: bytes) -> bytearray:
-    """A copy for the kernel to unescape, once the text is known to be UTF-8 of a sane size."""
-    check_size(len(text))
-    try:
-        if not text.isascii():
-            text.decode()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"the text is not UTF-8 (at byte {error.start:,} of the JSON)") from None
-    return bytearray(text)
-
-
-def _decode(text: bytes) -> Any:
-    """JSON that the kernel has accepted. Its numbers aren't used, and huge integers are slow."""
-    return json.loads(text.decode(), object_pairs_hook=_unique, parse_int=float)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) != len(pairs):
-        raise _repeated(name for name, _ in pairs)
-    return found
-
-
-def _repeated(names: Iterable[str]) -> ValueError:
-    [(name, count)] = Counter(names).most_common(1)
-    return ValueError(f"the name {_quoted(name)} appears {count:,} times")
-
-
-def _error(problem: int, text: bytes, place: int, name: str = "") -> ValueError:
-    kind, sentence = PROBLEMS[problem - 1]
-    rest = text[place : place + 24].decode(errors="replace")
-    found = f"which goes on with {rest!r}" if rest else "where it ends"
-    return kind(f"{sentence.format(_quoted(name))} (at byte {place:,} of the JSON, {found})")
-
-
-def _quoted(name: str) -> str:
-    return repr(name if len(name) <= 200 else name[:200] + "...")
