@@ -1,28 +1,122 @@
 """Image folders, as torchvision's `ImageFolder` reads them.
 
-The classes are the subfolders, in code-point order. Unlike there, hidden ones don't count. A
-class's images are found at any depth, by their extension in any letter case. They are ordered by
-their folder's path, and then by name. The fields are "image", a file's bytes, and "label".
+The classes are the subfolders, in code-point order. A class's images are found at any depth, and
+are ordered by their folder's path, and then by name. The fields are "image", a file's bytes, and
+"label". Unlike in torchvision, hidden and system entries don't count, and a picture of any
+extension does.
 """
 
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastload._core.options import Settings
 from fastload._core.source import ByteSource
+from fastload._formats.class_names import doubt_about
 from fastload._formats.fields import Contents, fields_of
 from fastload._formats.format import Files, Fit, Format, OpenRequest, Reader
-from fastload._storage.find import Folder, find_sources
+from fastload._storage.disk import Disk, Folder
+from fastload._storage.families import UNFINISHED
+from fastload._storage.find import find_sources
+from fastload._storage.names import PICTURE_SUFFIXES, SYSTEM_ENTRY
 from fastload._tables.files import FolderRows, Listing
-from fastload._values.errors import ChangedError, printable
-from fastload._values.warn import warn
+from fastload._values.errors import ChangedError, FormatError, printable
+from fastload._values.warn import warn_of_loss
 
 NAME = "imagefolder"
-EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+EXTENSIONS = PICTURE_SUFFIXES
+# Files with these are common beside pictures, and aren't worth opening.
+OTHER_EXTENSIONS = (
+    ".txt", ".json", ".xml", ".csv", ".md", ".cls", ".mat", ".npy", ".npz", ".pt", ".tar", ".gz",
+    ".wav", ".flac", ".mp3", ".mp4", ".parquet", ".tfrecord",
+)  # fmt: skip
+PICTURE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0"
+    rb"|....ftyp(avi[fs]|hei[cx]|mif1)|\0\0\0\x0c(jP  |JXL )|P[1-6]\s+[#0-9]",
+    re.DOTALL,
+)
+
+
+class PictureScan:
+    """The pictures in each subfolder of `location`, as paths from there that end in a null."""
+
+    def __init__(self, location: str) -> None:
+        self.location, self.top = location, os.path.realpath(location)
+        self.unfinished: list[str] = []
+        subfolders = sorted(self._classes())
+        self.pictures = dict(zip(subfolders, Disk().map(self._below, subfolders), strict=True))
+
+    def _classes(self) -> Iterator[str]:
+        for name, kind, _ in Disk().entries(self.location):
+            if SYSTEM_ENTRY.fullmatch(name):
+                continue
+            if kind == "folder":
+                yield name
+            elif kind == "broken" and not os.path.splitext(name)[1]:
+                problem = "this link leads nowhere, so a class may be missing. Mend or remove it."
+                raise FormatError(problem, os.path.join(self.location, name))
+
+    def _below(self, subfolder: str) -> str:
+        pieces = []
+        for folder, names in sorted(self._walk(subfolder, (self.top,))):
+            if names:
+                prefix = folder + os.sep
+                pieces.append(prefix + f"\0{prefix}".join(names) + "\0")
+        return "".join(pieces)
+
+    def _walk(self, folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+        """As `os.walk` that follows links, but one that leads back up is not followed for ever."""
+        real = os.path.realpath(os.path.join(self.location, folder))
+        if real in above:
+            return
+        _, folders, files = next(os.walk(real, onerror=_raise))
+        folders, files = self._select(folder, folders, files)
+        yield folder, sorted(files)
+        for name in folders:
+            yield from self._walk(os.path.join(folder, name), (*above, real))
+
+    def _select(
+        self, folder: str, folders: list[str], files: list[str]
+    ) -> tuple[list[str], list[str]]:
+        pictures = [
+            name
+            for name in files
+            if name[0] != "."
+            and (name.lower().endswith(EXTENSIONS) or self._holds_picture(folder, name))
+        ]
+        return [name for name in folders if not SYSTEM_ENTRY.fullmatch(name)], pictures
+
+    def _holds_picture(self, folder: str, name: str) -> bool:
+        path = os.path.join(self.location, folder, name)
+        if name.lower().endswith(OTHER_EXTENSIONS) or SYSTEM_ENTRY.fullmatch(name):
+            return False
+        if (download := UNFINISHED.fullmatch(name)) and download[1].lower().endswith(EXTENSIONS):
+            self.unfinished.append(os.path.join(folder, name))
+            return False
+        if Disk().kind(path) == "special":
+            return False
+        with open(path, "rb", buffering=0) as file:
+            return PICTURE_START.match(file.read(16)) is not None
+
+
+class FirstReleaseScan(PictureScan):
+    """What release 0.2.0 took for the pictures, and so what the rows of its pickles are."""
+
+    EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+
+    def _classes(self) -> Iterator[str]:
+        entries = Disk().entries(self.location)
+        return (each.name for each in entries if each.kind == "folder" and each.name[0] != ".")
+
+    def _select(
+        self, folder: str, folders: list[str], files: list[str]
+    ) -> tuple[list[str], list[str]]:
+        return folders, [name for name in files if name.lower().endswith(self.EXTENSIONS)]
 
 
 class ImageFolder(Folder):
@@ -36,57 +130,40 @@ class ImageFolder(Folder):
         fingerprint: int | None = None,
     ) -> None:
         super().__init__(location, path)
-        with os.scandir(location) as entries:
-            found = sorted(e.name for e in entries if e.is_dir() and not e.name.startswith("."))
-        names = ["".join(self._images_in(name)) for name in found]
-        counts = {name: each.count("\0") for name, each in zip(found, names, strict=True)}
-        self.classes = found if classes is None else list(classes)
-        self.listing = Listing(location, path, names)
-        self.fingerprint = zlib.crc32(self.listing.names)
-        if fingerprint not in (None, self.fingerprint):
-            problem = "images were added, removed or renamed after it was opened. Open it again."
-            raise self.error(problem, kind=ChangedError)
+        scan = self._scan(PictureScan) if fingerprint is None else self._scan_again(fingerprint)
+        self.unfinished = sorted(scan.unfinished)
+        counts = {name: paths.count("\0") for name, paths in scan.pictures.items()}
+        self.classes = list(counts if classes is None else classes)
         labels = {name: label for label, name in enumerate(self.classes)}
-        for name, count in counts.items() if any(counts.values()) else ():
+        if classes is None and (doubt := doubt_about(location, path, counts)):
+            raise self.error(doubt)
+        for name, count in counts.items():
             if count and name not in labels:
                 raise self.error(f"it has images in {name!r}, which is not one of classes.")
-            if not count and classes is None:
-                raise self.error(
-                    f"the class folder {name!r} has no images, and yet would take a label. "
-                    "Remove it, or say which the classes are with classes=."
-                )
-        self.labels = np.array([labels.get(k, -1) for k in found], np.int64).repeat(
+        self.labels = np.array([labels.get(name, -1) for name in counts], np.int64).repeat(
             np.array([*counts.values()], np.int64)
         )
-        if classes is None and len(self.labels):
-            self._warn_of_numbers()
 
-    def _images_in(self, name: str) -> Iterator[str]:
-        """The paths of each folder's images from `location`, each followed by a null."""
-        for folder, names in sorted(self._walk(name, ())):
-            if names:
-                prefix = folder + os.sep
-                yield prefix + f"\0{prefix}".join(names) + "\0"
+    def _scan(self, kind: type[PictureScan]) -> PictureScan:
+        scan = kind(self.location)
+        self.listing = Listing(self.location, self.path, [*scan.pictures.values()])
+        self.fingerprint = zlib.crc32(self.listing.names)
+        return scan
 
-    def _walk(self, folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-        """As `os.walk` that follows links, but one that leads back up is not followed for ever."""
-        real = os.path.realpath(os.path.join(self.location, folder))
-        if real not in above and real != os.path.realpath(self.location):
-            _, folders, files = next(os.walk(real, onerror=_raise))
-            yield folder, sorted([name for name in files if name.lower().endswith(EXTENSIONS)])
-            for name in folders:
-                yield from self._walk(os.path.join(folder, name), (*above, real))
+    def _scan_again(self, fingerprint: int) -> PictureScan:
+        with suppress(PermissionError):
+            scan = self._scan(FirstReleaseScan)
+            if self.fingerprint == fingerprint:
+                return scan
+        scan = self._scan(PictureScan)
+        if self.fingerprint != fingerprint:
+            problem = "images were added, removed or renamed after it was opened. Open it again."
+            raise self.error(problem, kind=ChangedError)
+        return scan
 
-    def _warn_of_numbers(self) -> None:
-        if all(name.isdecimal() for name in self.classes):
-            for label, name in enumerate(self.classes):
-                if int(name) != label:
-                    message = (
-                        f"{self.path}: the class folders are numbers, but labels go by the order "
-                        f"of their names as text, so folder {name} gets label {label}. To choose "
-                        "the labels, list the folders' names in that order as classes=."
-                    )
-                    return warn(message)
+    @property
+    def digest(self) -> bytes:
+        return self.listing.digest(self.labels)
 
 
 def _raise(error: OSError) -> NoReturn:
@@ -134,6 +211,11 @@ def folder_tables(sources: list[ByteSource], settings: Settings) -> list[FolderR
         if tables and folder.classes != tables[0].classes:
             problem = f"its classes are not those of {sources[0].path}. List them all as classes=."
             raise folder.error(problem)
+        for name in folder.unfinished:
+            error = folder.error(f"{name!r} is an unfinished download. Finish it, or remove it.")
+            if not settings.skip:
+                raise error
+            warn_of_loss(str(error))
         sources[k] = folder
         tables.append(FolderRows(folder.listing, folder.labels, folder.classes, settings))
     return tables

@@ -1,13 +1,21 @@
 """From a source and a call's options to byte sources, with the formats' knowledge of files."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from fastload._core.source import ByteSource
 from fastload._formats import imagefolder
+from fastload._formats.detect import format_for, formats_named
+from fastload._formats.format import Fit, Format
+from fastload._formats.registry import FORMATS
+from fastload._storage.compression import codec_of, inflate
 from fastload._storage.find import find_sources
+from fastload._storage.folders import Search
 from fastload._storage.local import Allowance
+from fastload._storage.probe import Probe
 from fastload._values.errors import FormatError
+from fastload._values.warn import warn_of_loss
 
 
 def look_up(
@@ -26,4 +34,36 @@ def look_up(
     """
     if classes is not None or (isinstance(format, str) and format == imagefolder.NAME):
         return imagefolder.image_folders(source, classes)
-    return find_sources(source, allowance)
+    chosen = format_for(format)
+    search = Search(chosen.name if chosen else None, stack=stack)
+    if search.format != "layout":
+        search.recognises = partial(_recognises, chosen)
+    found = find_sources(source, allowance, search)
+    for error in search.problems:
+        if problems is not None:
+            problems.append(error if isinstance(error, FormatError) else FormatError(str(error)))
+        elif skip:
+            warn_of_loss(str(error))
+        else:
+            error.add_note('on_error="skip" reads the files that are there.')
+            raise error
+    return found
+
+
+def _recognises(chosen: Format | None, source: ByteSource) -> bool:
+    """Whether a file is in the chosen format, or in any. A damaged one is known by its name."""
+    formats = [
+        each
+        for each in FORMATS.values()
+        if not chosen or chosen.name in (each.name, each.undecoded)
+    ]
+    probe = Probe(source)
+    if any(each in formats for each in formats_named(probe.name)):
+        return True
+    if codec := codec_of(probe.head, source.path):
+        unpacked = Probe(inflate(source, codec))
+        probe = probe if unpacked.failure else unpacked
+    # Any ZIP archive starts as an npz does, and that includes what torch.save writes.
+    if not probe.head or (probe.head.startswith(b"PK") and b".npy" not in probe.head):
+        return False
+    return any(each.sniff(probe) is not Fit.NO for each in formats)

@@ -1,12 +1,11 @@
-"""The rules for names: braces, `name@N`, natural order, side files and numbered shards.
+"""The rules for names: braces, `name@N`, natural order, side files and splits.
 
 Nothing here looks at a file system, so the same rules serve local folders and buckets.
 """
 
-import os
+import fnmatch
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -17,28 +16,30 @@ MOST_LISTED = 8
 
 NUMBER_RANGE = re.compile(r"([0-9]{1,18})\.\.([0-9]{1,18})(?:\.\.0*([1-9][0-9]{0,17}))?")
 SHARD_COUNT = re.compile(r"(.*[^/\\])@0*([1-9][0-9]{0,17})([._-][^/\\@]*)?", re.DOTALL)
-# Hugging Face may put a hash, which differs from shard to shard, after the count.
-NUMBERED = re.compile(
-    r"(?P<stem>.*[^0-9]|)(?P<number>[0-9]{1,18})-of-(?P<count>[0-9]{1,18})"
-    r"(?P<hash>-[0-9a-f]{8,}\b)?(?P<suffix>[^0-9/\\][^/\\]*|)",
-    re.DOTALL,
-)
-# A name such as val-007.tar, which has no count but says which split it belongs to.
-OF_A_SPLIT = re.compile(
-    r"((?:.*[-_.])?(?:train|training|test|val|valid|validation|dev|eval)[-_.]?)[0-9]+(\.[^0-9].*|)"
-)
-SIDE_FILE = re.compile(
-    r"[._].*|thumbs\.db|desktop\.ini"
-    r"|(readme|licen[cs]e|copying|notice)(\.(html?|rst|pdf)|(?-i:[-_][A-Z][-A-Z0-9.]*))?"
-    r"|(md5|sha[0-9]*|check)sums?"
-    r"|.*\.(json|txt|md|crc|crc32c?|sfv|md5(sum)?|sha[0-9]*(sum)?"
-    r"|part|partial|crdownload|download|incomplete|aria2|tmp|gstmp)",
+WILDCARD = re.compile(r"[*?]|\[.+\]")
+# What file systems, archivers and file browsers leave behind.
+SYSTEM_ENTRY = re.compile(
+    r"\..*|__MACOSX|__pycache__|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information"
+    r"|Thumbs\.db|desktop\.ini",
     re.IGNORECASE | re.DOTALL,
 )
-INDEX_SUFFIXES = (".idx", ".index", ".tfindex", ".lst")
-# What follows the stem in the name of a file that such an index serves.
-INDEXED_SUFFIXES = ("", ".rec", ".tar", ".tfrec", ".tfrecord", ".tfrecords")
-CHECKPOINT_INDEX = ".safetensors.index.json"
+DOWNLOAD_SUFFIXES = "part|partial|filepart|crdownload|download|incomplete|aria2|tmp|gstmp"
+SIDE_FILE = re.compile(
+    rf"{SYSTEM_ENTRY.pattern}|_.*"
+    r"|(readme|licen[cs]e|copying|notice)(\.(html?|rst|pdf)|(?-i:[-_][A-Z][-A-Z0-9.]*))?"
+    r"|(md5|sha[0-9]*|check)sums?"
+    rf"|.*\.(json|txt|md|crc|crc32c?|sfv|md5(sum)?|sha[0-9]*(sum)?|{DOWNLOAD_SUFFIXES})",
+    re.IGNORECASE | re.DOTALL,
+)
+PICTURE_SUFFIXES = (
+    ".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".avif",
+    ".ppm", ".pgm", ".pbm", ".pnm", ".apng", ".heic", ".heif", ".jp2", ".j2k", ".jxl", ".tga",
+    ".pcx", ".ico", ".dib", ".exr", ".qoi",
+)  # fmt: skip
+SPLIT = re.compile(
+    r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|unlabell?ed)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def expand(pattern: str) -> list[str]:
@@ -113,133 +114,24 @@ def natural(path: str) -> tuple[list[Any], str]:
     return pieces, path
 
 
-def is_side_file(path: str) -> bool:
-    """Whether a folder or a bare `*` leaves this file out, whatever lies beside it."""
-    return SIDE_FILE.fullmatch(os.path.basename(path)) is not None
+def matcher(step: str, ignore_case: bool = False) -> Callable[[str], object]:
+    """As in a shell, only a step that starts with a dot matches a hidden name."""
+    visible = "" if step.startswith(".") else r"(?!\.)"
+    flags = re.IGNORECASE if ignore_case else re.NOFLAG
+    return re.compile(visible + fnmatch.translate(step), flags).match
 
 
-def without_companions(
-    paths: Sequence[str], is_megatron: Callable[[str], bool] = lambda _: True
-) -> list[str]:
-    """Keep one name for each data file that comes with an index.
-
-    A Megatron pair goes by its `.idx`. An IDX array has that suffix too, so a caller that can look
-    inside the file says which it is. Any other pair goes by its data file.
-    """
-    present, companions = set(paths), set()
-    for path in paths:
-        if path.endswith(INDEX_SUFFIXES):
-            stem = path.rpartition(".")[0]
-            if path.endswith(".idx") and f"{stem}.bin" in present and is_megatron(path):
-                companions.add(f"{stem}.bin")
-            elif any(stem + suffix in present for suffix in INDEXED_SUFFIXES):
-                companions.add(path)
-    return [path for path in paths if path not in companions]
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(PICTURE_SUFFIXES)
 
 
-def folder_files(
-    paths: Iterable[str], is_megatron: Callable[[str], bool] = lambda _: True
-) -> list[str]:
-    """The files that a folder stands for, in order, given all those that lie directly in it."""
-    paths = sorted(paths, key=natural)
-    visible = [path for path in paths if not os.path.basename(path).startswith(".")]
-    if indexes := [path for path in visible if path.endswith(CHECKPOINT_INDEX)]:
-        _require_one("checkpoints", indexes)
-        return indexes
-    data = without_companions([path for path in paths if not is_side_file(path)], is_megatron)
-    _require_one("sets of shards", dict.fromkeys(filter(None, map(_family, data))))
-    return data
+def without_split(name: str) -> str | None:
+    """What the names of one dataset's splits have in common, or None if this names no split."""
+    rest, count = SPLIT.subn("*", name)
+    return rest.lower() if count else None
 
 
-def _require_one(what: str, patterns: Collection[str]) -> None:
-    if len(patterns) > 1:
-        listed = ", ".join(map(repr, patterns))
-        raise ValueError(f"the folder holds {len(patterns)} {what}; choose one of {listed}")
-
-
-def _family(path: str) -> str | None:
-    """A pattern for the shards that belong with this one."""
-    if "-of-" in path and (match := NUMBERED.fullmatch(path)):
-        return _pattern_of(match)
-    name = os.path.basename(path)
-    match = OF_A_SPLIT.fullmatch(name)
-    return match and f"{path.removesuffix(name)}{match[1]}*{match[2]}"
-
-
-def _pattern_of(shard: re.Match[str]) -> str:
-    return f"{shard['stem']}*-of-*{shard['suffix']}"
-
-
-def shard_problems(
-    paths: Iterable[str], matches: Callable[[str], object] = lambda _: True
-) -> list[str]:
-    """A message for each family of `-K-of-N` names that has a gap, or more than one N.
-
-    `matches` says whether the glob that gave these paths would take a base name. A glob that
-    wouldn't take every number was meant to pick some, and so has no gaps.
-    """
-    families: dict[str, dict[int, dict[int, re.Match[str]]]] = {}
-    anywhere = defaultdict[tuple[str, int], list[int]](list)
-    for path in paths:
-        if "-of-" in path and (match := NUMBERED.fullmatch(path)):
-            counts = families.setdefault(family := _pattern_of(match), {})
-            counts.setdefault(int(match["count"]), {})[int(match["number"])] = match
-            anywhere[os.path.basename(family), int(match["count"])].append(int(match["number"]))
-    # One set may be spread over several folders, such as one on each disk.
-    spread = {key for key, seen in anywhere.items() if len(seen) == len(set(seen)) == key[1]}
-    problems = []
-    for family, counts in families.items():
-        sets = [_ShardSet(count, shards) for count, shards in counts.items()]
-        whole = not sets[0].missing or (os.path.basename(family), sets[0].count) in spread
-        if len(sets) == 1 and whole:
-            continue
-        if not any(each.is_open(matches) for each in sets):
-            continue
-        if len(sets) > 1:
-            listed = "; ".join(_listed(each.paths(), len(each.shards)) for each in sets)
-            problems.append(
-                f"{family} mixes shards of {' and of '.join(map(str, counts))}, so records may "
-                f"come twice. Are some left over from an earlier run? They are {listed}."
-            )
-        else:
-            problems.append(f"{family} {sets[0].gaps()}")
-    return problems
-
-
-class _ShardSet:
-    """The shards of one family that give the same count."""
-
-    def __init__(self, count: int, shards: dict[int, re.Match[str]]) -> None:
-        self.count, self.shards = count, shards
-        # TensorFlow counts from 0 and Hugging Face from 1. Without either end, it could be either.
-        self.first = int(0 not in shards and count in shards)
-        self.ambiguous = 0 not in shards and count not in shards
-        self.numbers = range(self.first, self.first + count)
-        self.missing = count - sum(number in self.numbers for number in shards)
-
-    def name(self, number: int) -> str:
-        model = next(iter(self.shards.values()))
-        digits = min(len(match["number"]) for match in islice(self.shards.values(), 16))
-        name = model["stem"] + str(number).zfill(digits) + model.string[model.end("number") :]
-        return os.path.basename(name)
-
-    def paths(self) -> Iterator[str]:
-        return (os.path.basename(match.string) for match in self.shards.values())
-
-    def is_open(self, matches: Callable[[str], object]) -> bool:
-        # A wildcard stands for whole digits, so the first thousand numbers and the last one tell.
-        last = self.count if self.ambiguous else self.first + self.count - 1
-        return all(matches(self.name(number)) for number in [*self.numbers[:1000], last])
-
-    def gaps(self) -> str:
-        names = (self.name(number) for number in self.numbers if number not in self.shards)
-        doubt = f" If they count from 1, read {self.name(self.count)} for the first."
-        return (
-            f"lacks {self.missing:,} of its {self.count:,} shards: "
-            f"{_listed(names, self.missing)}.{doubt if self.ambiguous else ''}"
-        )
-
-
-def _listed(names: Iterable[str], count: int) -> str:
+def listed(names: Iterable[str], count: int) -> str:
+    """The first few of `count` names, for a message."""
     rest = f" and {count - MOST_LISTED:,} more" if count > MOST_LISTED else ""
     return ", ".join(islice(names, MOST_LISTED)) + rest

@@ -1,16 +1,17 @@
 """Records that are whole files, each with a label."""
 
+import hashlib
 import os
-from collections.abc import Callable, Collection, Sequence
-from copy import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
-from fastload._core.schema import Column, Columns, Name, Schema
+from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
+from fastload._core.schema import Column, Columns
 from fastload._core.source import ByteSource, Place
 from fastload._kernels.executor import for_each
 from fastload._kernels.origin import os_error
@@ -45,14 +46,27 @@ class Listing:
         return os.path.join(self.path, text[:-1])
 
     @lazy
-    def mean_size(self) -> int:
+    def sampled_sizes(self) -> Int64s:
         count = len(self.offsets) - 1
         rows = np.arange(0, count, 1 + count // SAMPLES, dtype=np.int64)
         sizes = np.zeros(len(rows), np.int64)
         # One at a time, so that a file that can't be read is an error only when it is wanted.
         for k in range(len(rows)):
             self.paths.measure(rows[k : k + 1], sizes[k:])
-        return 1 + int(sizes.mean())
+        return sizes
+
+    @lazy
+    def mean_size(self) -> int:
+        return 1 + int(self.sampled_sizes.mean())
+
+    def digest(self, labels: Int64s) -> bytes:
+        """It is the same wherever the folder lies, and on every system."""
+        names = self.names
+        if WIDE_PATHS:
+            text = names.decode("utf-16-le", "surrogatepass").replace(os.sep, "/")
+            names = text.encode("utf-8", "surrogatepass")
+        numbers = np.concatenate([labels, self.sampled_sizes]).astype("<i8")
+        return hashlib.sha256(names + numbers.tobytes()).digest()
 
     def read(self, rows: Int64s, context: Context, threads: int) -> Strings:
         def in_tasks(call: Callable[[Int64s, int], tuple[int, int] | None]) -> None:
@@ -93,7 +107,7 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-16-le", "surrogatepass") if WIDE_PATHS else os.fsencode(text)
 
 
-class FolderRows(RowSource):
+class FolderRows(StoredRows):
     """The fields "image" and "label". `classes` has each label's name."""
 
     def __init__(
@@ -101,13 +115,11 @@ class FolderRows(RowSource):
     ) -> None:
         self.listing, self.classes, self.settings = listing, classes, settings
         self.count, self.labels = len(labels), table_of(labels, settings)
-        self.columns: Schema = {"image": Column(BYTE, (), 1, True), "label": Column(labels.dtype)}
-        self.outputs: Sequence[Output] = ()
+        self.label_array = labels
+        self.columns = {"image": Column(BYTE, (), 1, True), "label": Column(labels.dtype)}
 
-    def plan(self, outputs: Sequence[Output]) -> "FolderRows":
-        planned = copy(self)
-        planned.outputs, planned.least_size = outputs, None
-        planned.schema = {output.name: output.result for output in outputs}
+    def plan(self, outputs: Sequence[Output]) -> Self:
+        planned = super().plan(outputs)
         planned.labels = self.labels.plan(
             [
                 Output(each.name, None, each.column, each.convert, each.bounds)
@@ -117,8 +129,9 @@ class FolderRows(RowSource):
         )
         return planned
 
-    def only(self, names: Collection[Name]) -> RowSource:
-        return self.plan([output for output in self.outputs if output.name in names])
+    @property
+    def digest(self) -> bytes:
+        return self.listing.digest(self.label_array)
 
     def record_size(self) -> int:
         return self.listing.mean_size

@@ -55,7 +55,7 @@ def test_classes_and_files_come_in_torchvisions_order(root):
 
 def test_torchvision_agrees(root):
     datasets = pytest.importorskip("torchvision.datasets")
-    (root / ".ipynb_checkpoints").rename(root / "n9/.hidden")
+    (root / ".ipynb_checkpoints").rename(root / "n9/checkpoints")
     theirs = datasets.ImageFolder(root, loader=lambda path: Path(path).read_bytes())
     assert [tuple(record.values()) for record in fl.open(root)] == list(theirs)
 
@@ -96,17 +96,6 @@ def test_classes_fix_the_labels_of_a_folder_that_lacks_one(root, tmp_path):
 def test_classes_must_be_names_in_an_order(root, classes):
     with pytest.raises(ValueError, match="classes must list"):
         fl.open(root, classes=classes)
-
-
-def test_numbered_classes_warn_if_the_labels_differ(tmp_path, recwarn):
-    names = [*map(str, range(11))]
-    make(tmp_path, [f"{name}/a.png" for name in names[:10]])
-    fl.open(tmp_path)
-    make(tmp_path, ["10/a.png"])
-    assert fl.load(tmp_path, classes=names)["label"].tolist() == [0, 1, 10, *range(2, 10)]
-    assert not recwarn
-    with pytest.warns(UserWarning, match="folder 10 gets label 2"):
-        fl.open(tmp_path)
 
 
 def test_folders_without_images_are_errors(root, tmp_path):

@@ -13,7 +13,7 @@ from handmade import FORMATS, assert_same, join, npy, sample
 import fastload as fl
 from fastload import files
 from fastload._cli import main
-from fastload._storage import names
+from fastload._storage import families, names
 from fastload._storage.find import Folder, find_sources
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -154,18 +154,19 @@ def test_broken_link_is_not_skipped():
 
 @pytest.mark.parametrize("source", ["d", "d/", "d/*", Path("d")])
 def test_side_files_and_subfolders_are_left_out(source):
-    make("d/part-10.npy", "d/part-2.npy", "d/license_plates.npy", "d/sub/a.npy")
+    make("d/license_10.npy", "d/license_2.npy", "d/license_1.npy", "d/sub/a.npy")
     side = "_SUCCESS .part-2.crc ._x Thumbs.db README readme.html LICENSE-MIT info.json a.txt"
-    side += " SHA256SUMS a.npy.md5 b.npy.part b.npy.crdownload part-2.npy.index"
+    side += " SHA256SUMS a.npy.md5 b.zip.part b.zip.crdownload license_2.npy.index"
     make(*(f"d/{name}" for name in side.split()), content=b"text")
     assert fl.load(source).tolist() == [2, 1, 0]
 
 
-def test_file_that_is_neither_side_file_nor_data_is_an_error():
+def test_file_in_no_known_format_is_left_out_of_a_folder_but_not_of_a_star():
     make("d/a.npy")
     make("d/notes.doc", content=b"some text")
+    assert fl.load("d").tolist() == [0]
     with pytest.raises(fl.FormatError, match=r"notes\.doc"):
-        fl.load("d")
+        fl.load("d/*")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="named pipes by path are POSIX only")
@@ -198,7 +199,7 @@ def test_megatron_pair_goes_by_its_index(source):
 
 def test_other_pairs_go_by_their_data_and_idx_arrays_are_data():
     make("d/a.rec", "d/a.idx", "d/a.lst", "d/b.bin", "d/b.idx", "d/c.tfrecord", "d/c.tfrecord.idx")
-    assert found("d") == ["d/a.rec", "d/b.bin", "d/b.idx", "d/c.tfrecord"]
+    assert found("d/*") == ["d/a.rec", "d/b.bin", "d/b.idx", "d/c.tfrecord"]
 
 
 def test_checkpoint_goes_by_its_index():
@@ -225,23 +226,30 @@ def test_folder_of_several_families_lists_a_pattern_for_each(paths, patterns):
     assert len(fl.load("d/*")) == 3
 
 
-@pytest.mark.parametrize("read", [fl.load, fl.open, fl.verify])
 @pytest.mark.parametrize("source", ["d", "d/*", "d/train-*", "*/train-?????-of-00004"])
 @pytest.mark.parametrize(
     ("present", "gap"), [((0, 1, 3), 2), ((0, 1, 2), 3), ((2, 3, 4), 1), ((1, 2, 3), 0)]
 )
-def test_missing_shard_is_named_at_the_callers_line(read, source, present, gap):
+def test_missing_shard_is_an_error_that_names_it(source, present, gap):
     make(*shards(present, 4))
-    with pytest.warns(fl.DataLossWarning, match=f"shards: train-0000{gap}-of-00004") as caught:
-        read(source)
-    assert [each.filename for each in caught] == [__file__]
+    named = f"shards: train-0000{gap}-of-00004"
+    for read in fl.load, fl.open:
+        with pytest.raises(fl.FormatError, match=named):
+            read(source)
+        with pytest.warns(fl.DataLossWarning, match=named) as caught:
+            assert len(read(source, on_error="skip")) == 3
+        assert [each.filename for each in caught] == [__file__]
+    report = fl.verify(source)
+    assert (report.records, [named in str(each) for each in report.problems]) == (3, [True])
 
 
 @pytest.mark.parametrize("source", ["d", "d/train-*"])
-def test_leftovers_of_another_count_are_named(source):
+def test_leftovers_of_another_count_are_an_error_that_names_them(source):
     make(*shards(range(4), 4), *shards([2], 3))
+    with pytest.raises(fl.FormatError, match="train-00002-of-00003"):
+        fl.load(source)
     with pytest.warns(fl.DataLossWarning, match="train-00002-of-00003"):
-        assert len(fl.load(source)) == 5
+        assert len(fl.load(source, on_error="skip")) == 5
 
 
 @pytest.mark.parametrize(
@@ -257,12 +265,12 @@ def test_whole_families_have_no_problems():
     hashed = [f"c/t-{k}-of-2-{k}abcdef0123.npy" for k in (0, 1)]
     spread = [*shards([0], 2, "disk0/u"), *shards([1], 2, "disk1/u")]
     whole = [*shards([0, 1], 2, "a/t"), *shards([1, 2, 3], 3, "b/t"), *hashed, *spread]
-    assert names.shard_problems(whole) == []
-    assert len(names.shard_problems(whole[1:])) == len(names.shard_problems(whole[:-1])) == 1
+    assert families.shard_problems(whole) == []
+    assert len(families.shard_problems(whole[1:])) == len(families.shard_problems(whole[:-1])) == 1
 
 
-def test_huge_count_gives_a_short_warning():
-    [problem] = names.shard_problems(["t-0-of-999999999999"])
+def test_huge_count_gives_a_short_message():
+    [problem] = families.shard_problems(["t-0-of-999999999999"])
     assert problem.endswith("t-8-of-999999999999 and 999,999,999,990 more.")
 
 
@@ -279,9 +287,9 @@ def test_spark_folder_with_an_empty_part(pack, empty):
 
 
 @pytest.mark.parametrize("empty", [np.zeros((0, 2), "i4"), np.array([])])
-@pytest.mark.parametrize("name", ["d/a.npy", "d/z.npy"])
+@pytest.mark.parametrize("name", ["d/0.npy", "d/2.npy"])
 def test_npy_shard_without_records_need_not_agree(empty, name):
-    make("d/m.npy", content=npy(want := np.ones((3, 2), "i4")))
+    make("d/1.npy", content=npy(want := np.ones((3, 2), "i4")))
     make(name, content=npy(empty))
     assert_same(fl.load("d"), want)
     assert_same(fl.open("d")[:], want)
@@ -301,5 +309,14 @@ def test_command_line_takes_the_same_sources(capsys):
     make(*shards([0, 1], 2), *shards([0], 2, "gap/t"), "d/_SUCCESS")
     assert main(["convert", "d/train@2", "d", "d/train-0000{1,0}-of-00002", "out.npy"]) == 0
     assert np.load("out.npy").tolist() == [0, 1, 0, 1, 1, 0]
-    assert main(["info", "gap"]) == 0
-    assert "fastload: warning: gap" in capsys.readouterr().err
+    assert main(["info", "gap"]) == main(["verify", "gap"]) == 1
+    said = capsys.readouterr()
+    assert "t-00001-of-00002" in said.err and "t-00000-of-00002: ok" in said.out
+    assert main(["convert", "gap", "some.npy"]) == 1 and not os.path.exists("some.npy")
+
+
+def test_command_line_checks_each_file_of_a_folder_that_is_several_datasets(capsys):
+    make("d/train.npy", "d/val.npy")
+    assert main(["verify", "d"]) == 0
+    assert capsys.readouterr().out.count(": ok") == 2
+    assert main(["convert", "d", "both.npy"]) != 0

@@ -1,22 +1,19 @@
-"""Which objects a URL names. The rules are those for local files, from names.py."""
+"""Which objects a URL names. A bucket is a file system to the rules that serve disks too."""
 
-import errno
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, NoReturn
 
 from fastload._core.source import ByteSource
 from fastload._kernels.executor import for_each
 from fastload._storage import names
+from fastload._storage.filesystem import Entry, FileSystem, Item, Kind, Result
+from fastload._storage.folders import MEGATRON_MAGIC, Search
 from fastload._storage.remote import is_url
-from fastload._storage.remote.source import IN_FLIGHT, Remote, Url, all_opened, opened
-from fastload._storage.walk import MEGATRON_MAGIC, WILDCARD
-from fastload._values.warn import warn_of_loss
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Found = Sequence[Url | Remote]
+from fastload._storage.remote.source import IN_FLIGHT, Url, opened
+from fastload._storage.walk import PathWalk
 
 
 def with_options(source: Any, options: Mapping[str, Any] | None) -> Any:
@@ -32,94 +29,105 @@ def with_options(source: Any, options: Mapping[str, Any] | None) -> Any:
     return Url(source, dict(options)) if is_url(source) else source
 
 
-def remote_sources(urls: Iterable[str]) -> list[ByteSource]:
-    given: Found = [url if isinstance(url, Url) else Url(url) for url in urls]
-    return all_opened(_replaced(_matches, _replaced(_expanded, given)))
+def remote_sources(urls: Sequence[str], search: Search) -> list[ByteSource]:
+    def found_at(text: str) -> list[ByteSource]:
+        url = text if isinstance(text, Url) else Url(text)
+        if url.on_web:
+            return _side_by_side(_on_web, _expanded(url))
+        return PathWalk(Bucket(url), search).sources(url.parts()[1] or "/")
+
+    return list(chain.from_iterable(_side_by_side(found_at, urls)))
 
 
-def _at_once(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def _side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return for_each(items, lambda item, _: work(item), min(IN_FLIGHT, len(items)))
 
 
-def _replaced(step: Callable[[Url], Found], items: Found) -> list[Url | Remote]:
-    lists = _at_once(lambda each: step(each) if isinstance(each, Url) else [each], items)
-    return [each for some in lists for each in some]
+def _expanded(url: Url) -> list[Url]:
+    """A web server lists nothing, so only braces expand, and `@` is part of a name."""
+    paths = names.expand(url.parts()[1].replace("@", "\0"))
+    return [url.at(path.replace("\0", "@")) for path in dict.fromkeys(paths)]
 
 
-def _expanded(url: Url) -> Found:
-    path = url.parts()[1]
-    if url.on_web:
-        # A web server's `@` is part of a name.
-        paths = [each.replace("\0", "@") for each in names.expand(path.replace("@", "\0"))]
-    elif (paths := names.expand(path)) != [path] or WILDCARD.search(path.replace("*", "")):
-        # An existing key always wins over the pattern that it spells. A star matches itself, so
-        # there the listing tells, without this request.
-        with suppress(FileNotFoundError, PermissionError):
-            return [opened(url)]
-    return [*map(url.at, dict.fromkeys(paths))]
-
-
-def _matches(url: Url) -> Found:
-    path = url.parts()[1]
-    if not url.on_web and WILDCARD.search(path):
-        return _globbed(url)
-    if not url.on_web and (not path or path.endswith("/")):
-        return _in_folder(url) or _missing("The folder holds no data files", url)
+def _on_web(url: Url) -> ByteSource:
     try:
-        return [opened(url)]
+        return opened(url)
     except FileNotFoundError as error:
         missing = error
-    if not url.on_web and (files := _in_folder(url)):
-        return files
     # Megatron names a corpus by what its two files' names have in common.
     with suppress(FileNotFoundError, PermissionError):
-        if (index := opened(url.at(f"{path}.idx"))).head.startswith(MEGATRON_MAGIC):
-            return [index]
+        index = opened(url.at(f"{url.parts()[1]}.idx"))
+        if index.peek(len(MEGATRON_MAGIC))[0] == MEGATRON_MAGIC:
+            return index
     raise missing
 
 
-def _globbed(url: Url) -> Found:
-    listed = url.store.glob(str(url), _at_once)
-    paths = sorted((_path(each.url) for each in listed), key=names.natural)
-    if url.parts()[1] in paths:
-        return [url]
-    last = url.rpartition("/")[2]
-    if last in ("*", "**"):
-        paths = [path for path in paths if not names.is_side_file(path)]
-    found = _chosen(url, paths, names.without_companions, lambda name: fnmatchcase(name, last))
-    return found or _missing("No file matches", url)
+class Bucket(FileSystem):
+    """The bucket that `url` lies in. It remembers each reply, so that nothing is asked twice."""
 
+    def __init__(self, url: Url) -> None:
+        self.url = url
+        self.opened: dict[str, ByteSource] = {}
+        # Each listed object's size and version.
+        self.listed: dict[str, tuple[int, str | None]] = {}
+        # The folders whose entries are all known, by their path with a slash at its end.
+        self.folders: dict[str, list[Entry]] = {}
 
-def _in_folder(url: Url) -> Found:
-    paths = [_path(each.url) for each in url.store.list(str(url), False)]
-    files = [path for path in paths if not path.endswith("/")]
-    found = _chosen(url, files, names.folder_files, lambda _: True)
-    if not found and len(files) < len(paths):
-        pattern = f"{url.name.removesuffix('/')}/**/*"
-        hint = f"The folder has only subfolders; name their files with a glob such as {pattern!r}"
-        raise IsADirectoryError(errno.EISDIR, hint, url.name)
-    return found
+    def kind(self, path: str) -> Kind | None:
+        if path in self.listed:
+            return "file"
+        # A star matches itself, so the listing for the pattern will tell.
+        if "*" in path:
+            return None
+        parent, _, name = path.rpartition("/")
+        if name and f"{parent}/" in self.folders:
+            return "folder" if Entry(name, "folder") in self.folders[f"{parent}/"] else None
+        if name:
+            with suppress(FileNotFoundError):
+                self.open(path)
+                return "file"
+        return "folder" if self.entries(path) else None
 
+    def entries(self, folder: str, start: str = "") -> list[Entry]:
+        folder = folder.removesuffix("/") + "/"
+        if folder in self.folders:
+            return self.folders[folder]
+        found = self._list(folder, start, recursive=False).get(folder, [])
+        if not start:
+            self.folders[folder] = found
+        return found
 
-def _chosen(
-    url: Url,
-    paths: list[str],
-    choose: Callable[[list[str], Callable[[str], bool]], list[str]],
-    matches: Callable[[str], bool],
-) -> Found:
-    """Apply a rule that leaves files out, and warn of missing shards."""
-    present = set(paths)
-    paired = [path for path in paths if path.endswith(".idx") and f"{path[:-4]}.bin" in present]
-    indexes = dict(zip(paired, all_opened([*map(url.at, paired)]), strict=True))
-    paths = choose(paths, lambda path: indexes[path].head.startswith(MEGATRON_MAGIC))
-    for problem in names.shard_problems(paths, matches):
-        warn_of_loss(url.at("").name + problem)
-    return [indexes.get(path) or url.at(path) for path in paths]
+    def prefetch_tree(self, top: str) -> None:
+        top = top.removesuffix("/") + "/"
+        self.folders.update({top: []} | self._list(top, "", recursive=True))
 
+    def _list(self, top: str, start: str, recursive: bool) -> dict[str, list[Entry]]:
+        """The entries of each folder that a listing shows."""
+        folders = defaultdict[str, set[Entry]](set)
+        base = str(self.url.at(top))
+        for each in self.url.store._starting_with(base + start, recursive):
+            *steps, name = each.url[len(base) :].split("/")
+            folder = top
+            for step in steps:
+                folders[folder].add(Entry(step, "folder"))
+                folder += f"{step}/"
+            if name:
+                folders[folder].add(Entry(name, "file"))
+                self.listed[folder + name] = each.size, each.version
+        return {folder: sorted(entries) for folder, entries in folders.items()}
 
-def _path(url: str) -> str:
-    return Url(url).parts()[1]
+    def open(self, path: str) -> ByteSource:
+        if path not in self.opened:
+            url = self.url.at(path)
+            url.expected = self.listed.get(path, url.expected)
+            self.opened[path] = opened(url)
+        return self.opened[path]
 
+    def open_folder(self, path: str, error: IsADirectoryError) -> NoReturn:
+        raise error
 
-def _missing(problem: str, url: Url) -> Found:
-    raise FileNotFoundError(errno.ENOENT, problem, url.name)
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return _side_by_side(work, items)
+
+    def shown(self, path: str) -> str:
+        return self.url.at(path).name

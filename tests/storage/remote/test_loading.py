@@ -12,7 +12,7 @@ from tfrecords import as_lists, flipped, numbered, numbered_columns, tfrecord
 
 import fastload as fl
 from fastload._cli import main
-from fastload._storage.remote.find import remote_sources
+from fastload._storage.find import find_sources
 
 pytest.importorskip("botocore")
 pytestmark = pytest.mark.slow
@@ -151,11 +151,11 @@ def test_what_is_missing_is_named(bucket, name):
         fl.load(f"s3://b/{name}")
 
 
-def test_gap_in_numbered_shards_warns_and_subfolders_suggest_a_glob(bucket):
+def test_gap_in_numbered_shards_is_an_error_and_subfolders_suggest_a_glob(bucket):
     save_numbers(bucket, "d/t-0-of-3.npy", "d/t-2-of-3.npy")
     for source in "s3://b/d", "s3://b/d/t-*":
-        with pytest.warns(fl.DataLossWarning, match=r"s3://b/d/t-.* lacks 1 .* t-1-of-3\.npy"):
-            assert fl.load(source).tolist() == [0, 1]
+        with pytest.raises(fl.FormatError, match=r"s3://b/d/t-.* lacks 1 .* t-1-of-3\.npy"):
+            fl.load(source)
     with pytest.raises(IsADirectoryError, match=r"s3://b/\*\*/\*"):
         fl.load("s3://b/")
 
@@ -169,7 +169,7 @@ def test_local_and_remote_files_mix(rows, bucket):
 def test_beside_finds_a_neighbour(server, bucket):
     save_numbers(bucket, "d/a.npy", "d/b c.npy")
     for url in "s3://b/d/a.npy", f"{server.url}/b/d/a.npy?x=a/b":
-        [source] = remote_sources([url])
+        [source] = find_sources(url)
         assert source.beside("b c.npy").read(999, 0) == (bucket / "d/b c.npy").read_bytes()
         with pytest.raises(FileNotFoundError):
             source.beside("c.npy")
