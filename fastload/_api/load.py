@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, take
 from fastload._core.schema import Columns
+from fastload._core.source import ByteSource
 from fastload._core.stage import StageContext
 from fastload._dataset.arguments import by_field, checked_out, settled_fields, with_out
-from fastload._dataset.opening import all_sources, open_source, resolve
-from fastload._dataset.planning import Planned
+from fastload._dataset.opening import Resolved, all_sources, open_source, resolve
+from fastload._dataset.planning import Opened, Planned
 from fastload._formats.format import WrongGuess
 from fastload._storage.local import Allowance
 from fastload._tables.joins import equal_length
@@ -89,53 +91,30 @@ def load(
            [0., 1.]], dtype=float32)
     """
     settings = Settings.of(threads, on_error, max_bytes)
-    settings.share, settings.stack = _least_share(rows, convert, out), stack
+    settings.share = _least_share(rows, convert, out)
+    settings.stack = bool(stack)
     resolved = resolve(
         source,
         Allowance(),
         format=format,
         classes=classes,
         storage_options=storage_options,
-        stack=bool(stack),
+        stack=settings.stack,
         skip=settings.skip,
     )
-    sources, bar = all_sources(resolved), _progress_bar() if progress else None
-    plain, fields = rows is out is None, None if fields is None else settled_fields(fields)
-
-    def read(guess: bool) -> Any:
-        opened = open_source(resolved, format, compression, settings, fields, guess)
-        context = Context(Budget(settings.limit, sources[0].path), used=out is not None)
-        if kind := fieldwise_load(opened, rows, out):
-            fieldwise = kind(opened, settings, fields, rows, convert, bounds, out)
-            return fieldwise.run(sources, context, bar)
-        if not opened.fields and fields is None:
-            return {}
-        try:
-            planned = opened.plan(fields, convert, bounds, settings)
-        except ValueError:
-            if opened.guessed:
-                raise WrongGuess from None
-            raise
-        context.images = StageContext(may_shrink=True) if settings.skip and out is None else None
-        for part in planned.parts if convert is not None or isinstance(resolved, dict) else ():
-            for name in part.schema.keys() - by_field("out", out, planned.names, planned.names):
-                require_usable(name, part.schema[name].dtype)
-        if rows is None:
-            columns = _whole(planned, out, context, bar, isinstance(resolved, dict))
-        else:
-            columns = _some(planned, rows, out, context, bar)
-        if settings.skip:
-            planned.warn_of_losses()
-            columns = context.images.without_lost(columns) if context.images else columns
-        result = columns[planned.names[0]] if planned.bare else columns
-        return result if out is None else with_out(result, out)
-
+    sources = all_sources(resolved)
+    fields = settled_fields(fields)
+    bar = _progress_bar() if progress else None
+    call = _Load(resolved, sources, settings, fields, rows, convert, bounds, out, bar)
     try:
         # A wrong guess means a second read, which a pipe doesn't allow.
-        if plain and not settings.skip and all(s.repeatable for s in sources):
+        reads_all = rows is None and out is None and not settings.skip
+        if reads_all and all(each.repeatable for each in sources):
             with suppress(WrongGuess):
-                return read(guess=True)
-        return read(guess=False)
+                return call.read(
+                    open_source(resolved, format, compression, settings, fields, guess=True)
+                )
+        return call.read(open_source(resolved, format, compression, settings, fields))
     except FormatError as error:
         let_go(error)
         raise
@@ -149,8 +128,66 @@ def load(
             bar.close()
 
 
+@dataclass(slots=True)
+class _Load:
+    """One call's arguments. They are used twice if a guessed schema proves wrong."""
+
+    resolved: Resolved
+    sources: list[ByteSource]
+    settings: Settings
+    fields: Any
+    rows: Any
+    convert: Any
+    bounds: Any
+    out: Any
+    bar: Any
+
+    def read(self, opened: Opened) -> Any:
+        budget = Budget(self.settings.limit, self.sources[0].path)
+        context = Context(budget, used=self.out is not None)
+        if kind := fieldwise_load(opened, self.rows, self.out):
+            fieldwise = kind(
+                opened, self.settings, self.fields, self.rows, self.convert, self.bounds, self.out
+            )
+            return fieldwise.run(self.sources, context, self.bar)
+        if not opened.fields and self.fields is None:
+            return {}
+        planned = self._plan(opened)
+        columns = self._columns(planned, context)
+        result = columns[planned.names[0]] if planned.bare else columns
+        return result if self.out is None else with_out(result, self.out)
+
+    def _plan(self, opened: Opened) -> Planned:
+        try:
+            planned = opened.plan(self.fields, self.convert, self.bounds, self.settings)
+        except ValueError:
+            if opened.guessed:
+                raise WrongGuess from None
+            raise
+        # Only a conversion, or a checkpoint among columns, can give a dtype that numpy lacks.
+        if self.convert is not None or isinstance(self.resolved, dict):
+            given = by_field("out", self.out, planned.names, planned.names)
+            for part in planned.parts:
+                for name in part.schema.keys() - given:
+                    require_usable(name, part.schema[name].dtype)
+        return planned
+
+    def _columns(self, planned: Planned, context: Context) -> Columns:
+        if self.settings.skip and self.out is None:
+            context.images = StageContext(may_shrink=True)
+        if self.rows is None:
+            aligned = isinstance(self.resolved, dict)
+            columns = _whole(planned, self.out, context, self.bar, aligned)
+        else:
+            columns = _some(planned, self.rows, self.out, context, self.bar)
+        if self.settings.skip:
+            planned.warn_of_losses()
+        return context.images.without_lost(columns) if context.images else columns
+
+
 def _whole(planned: Planned, out: Any, context: Context, bar: Any, aligned: bool) -> Columns:
-    parts, arrays = planned.parts, {}
+    parts = planned.parts
+    arrays = {}
     if out is not None:
         if not any(table.streams() for part in parts for table in part.tables()):
             for part in parts:

@@ -55,7 +55,8 @@ def open(
     10 30 [90  0]
     """
     settings = Settings.of(threads, on_error)
-    settings.cache, settings.stack = Cache(cache_dir), bool(stack)
+    settings.cache = Cache(cache_dir)
+    settings.stack = bool(stack)
     resolved = resolve(
         source,
         arrays=True,
@@ -69,7 +70,8 @@ def open(
         if each.inode and mmap is not None:
             each.inode.mmap = bool(mmap)
     # A pickle repeats this call, so it mustn't follow later changes to the caller's dicts.
-    fields, (format, convert, bounds) = settled_fields(fields), deepcopy((format, convert, bounds))
+    fields = settled_fields(fields)
+    format, convert, bounds = deepcopy((format, convert, bounds))
     try:
         ds = opened_dataset(
             resolved, format, compression, settings, fields, convert, bounds, warn=True

@@ -19,6 +19,7 @@ from fastload._storage.compression import (
     split_suffix,
 )
 from fastload._values import types
+from fastload._values.exact import exact_array
 from fastload._values.layout import Layout
 from fastload._values.ragged import Ragged, as_strings, unnest
 from fastload._values.tensors import array_of
@@ -73,9 +74,11 @@ def save(
     if chosen.write is None:
         raise ValueError(f"fastload reads {chosen.name} but doesn't write it")
 
-    batches: Iterable[Batch] = (
-        [_batch(data)] if _is_one_batch(data) else _alike(map(_batch, cast(Iterable[object], data)))
-    )
+    batches: Iterable[Batch]
+    if _is_one_batch(data):
+        batches = [_batch(data)]
+    else:
+        batches = _alike(map(_batch, cast(Iterable[object], data)))
     if not chosen.holds_any_arrays:
         batches = _sliced(batches, _header_fields(format))
     codec = named_codec if compression == "auto" else compression
@@ -86,14 +89,11 @@ def save(
 
 
 def _write_pair(chosen: Format, batches: Iterable[Batch], path: str, codec: str | None) -> None:
-    """Both files are complete before either is renamed."""
     assert chosen.pair and chosen.write
     if codec:
         raise ValueError(f"{chosen.name} can't be compressed")
-    first, second = chosen.pair(path)
-    with replacing(second) as index, replacing(first) as data:
-        index.writelines(chosen.write(data, batches))
-        index.flush()
+    with chosen.pair(path) as (first, second):
+        second.writelines(chosen.write(first, batches))
 
 
 def _write(
@@ -146,10 +146,7 @@ def _column(column: Any) -> Any:
         return column
     if isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str):
         return as_strings(column)
-    try:
-        array = array_of(column.cpu()) if hasattr(column, "detach") else np.asarray(column)
-    except ValueError as error:
-        raise ValueError("rows of different lengths need a Ragged(values, offsets)") from error
+    array = array_of(column.cpu()) if hasattr(column, "detach") else exact_array(column)
     if array.dtype.hasobject:
         raise ValueError("Python objects can't be saved; use arrays, Ragged or Strings")
     return array
@@ -159,7 +156,8 @@ def _alike(batches: Iterable[Batch]) -> Iterator[Batch]:
     first = None
     for number, batch in enumerate(batches):
         kinds = {name: signature_of(column) for name, column in batch.items()}
-        if kinds != (first := first or kinds):
+        first = first or kinds
+        if kinds != first:
             raise ValueError(
                 f"batch {number} differs from the first in its fields, dtypes or shapes"
             )

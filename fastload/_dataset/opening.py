@@ -1,6 +1,6 @@
 """From a user's source to the row sources of its fields: looking it up, and asking its format."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -17,12 +17,13 @@ from fastload._formats.fields import Fields, Group, Wanted, fields_of
 from fastload._formats.format import OpenRequest
 from fastload._formats.lookup import look_up
 from fastload._kernels.origin import heed_environment
+from fastload._storage.cache.cache import Cache
 from fastload._storage.compression import check_choice
 from fastload._storage.local import Allowance
 from fastload._storage.remote.find import with_options
-from fastload._tables.distant import for_sources
 from fastload._tables.memory import table_of
 from fastload._values.errors import FormatError
+from fastload._values.exact import exact_array
 from fastload._values.ragged import Ragged
 
 # A source of more files than this keeps none open, which leaves descriptors for the others.
@@ -70,7 +71,7 @@ def resolve(
             for name, each in source.items()
         }
     if arrays and isinstance(source, np.ndarray | Ragged):
-        return source
+        return source if isinstance(source, Ragged) else exact_array(source)
     return look_up(
         source,
         format,
@@ -136,7 +137,7 @@ def _wanted(fields: Any) -> Wanted:
 def _open_files(
     sources: list[ByteSource], format: Any, compression: str | None, request: OpenRequest
 ) -> Opened:
-    settings = request.settings = for_sources(request.settings, sources)
+    settings = request.settings = _with_cache(request.settings, sources)
     chosen = format_for(format)
     if len(sources) > 1 and not settings.stack:
         sources = without_blanks(sources, chosen, compression)
@@ -150,6 +151,17 @@ def _open_files(
         raise ValueError(f"stack=True needs records of a fixed size, which {name} lacks")
     found = reader.open(files, request)
     return Opened(found.fields, found.inferred or format or name, found.guessed, found.images)
+
+
+def _with_cache(settings: Settings, sources: list[ByteSource]) -> Settings:
+    """Remote files get a cache even in `load`, since scanning one again means fetching it again."""
+    if max([each.in_flight for each in sources]) == 1:
+        return settings
+    cache = settings.cache or Cache()
+    for each in sources:
+        each.use_cache(cache)
+    cache.pins = True
+    return replace(settings, cache=cache)
 
 
 def _open_columns(
@@ -174,31 +186,40 @@ def _open_columns(
             )
         fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         formats[name] = one.format
-    _require_pairs(source, fields)
+    if not settings.stack:
+        _require_pairs(source, fields)
     return Opened(fields, formats if any(formats.values()) else None)
 
 
 def _require_pairs(sources: Mapping[str, Resolved], fields: Fields) -> None:
     """Columns with as many files as each other are meant to pair up, file by file."""
-    firsts: dict[int, tuple[str, list[ByteSource]]] = {}
+    firsts: dict[int, str] = {}
     for name, files in sources.items():
         if not isinstance(files, list) or len(files) < 2:
             continue
-        first, partners = firsts.setdefault(len(files), (name, files))
+        first = firsts.setdefault(len(files), name)
         if first == name:
             continue
-        own, other = (list(_records_by_file(fields[each][0])) for each in (name, first))
-        if own != other and sum(own) == sum(other) and len(own) == len(other) == len(files):
-            k = next(k for k in range(len(own)) if own[k] != other[k])
-            raise files[k].error(
-                f"as file {k} of {name!r} it has {own[k]:,} records, but "
-                f"{partners[k].path or f'file {k}'} of {first!r} has {other[k]:,}. The totals "
-                "agree, so the files probably sort differently: list them in matching order. If "
-                "the columns were only cut at different places, load them one at a time."
-            )
+        own, other = _filled_files(fields[name][0]), _filled_files(fields[first][0])
+        if sum(count for _, count in own) != sum(count for _, count in other):
+            continue  # That is refused later, with both totals.
+        for (file, count), (partner, expected) in zip(own, other, strict=True):
+            if count != expected:
+                raise file.error(
+                    f"this file of {name!r} has {count:,} records, but "
+                    f"{partner.path or 'its partner'} of {first!r} has {expected:,}. The totals "
+                    "agree, so the files probably sort differently: list them in matching order. "
+                    "If the columns were only cut at different places, load each alone."
+                )
 
 
-def _records_by_file(group: Group) -> Iterator[int]:
+def _filled_files(group: Group) -> list[tuple[ByteSource, int]]:
+    """The files that have records, each with their number."""
+    found: list[tuple[ByteSource, int]] = []
     for rows in group:
-        rows.index()
-        yield from np.diff(rows.edges()).tolist()
+        count = rows.index()
+        # Documents are counted by the table that indexes them, which comes after their items.
+        tables = [table for table in rows.tables() if table.index() == count]
+        if tables:
+            found += zip(tables[-1].sources, np.diff(tables[-1].edges()).tolist(), strict=False)
+    return [(file, count) for file, count in found if count]

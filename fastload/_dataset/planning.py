@@ -6,11 +6,11 @@ from typing import Any
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import RowSource
+from fastload._core.rows import RowSource, StoredRows
 from fastload._core.schema import Name, label, spell
 from fastload._core.source import ByteSource
 from fastload._dataset.arguments import by_field, chosen_fields
-from fastload._formats.fields import Fields, Group, StoredRows
+from fastload._formats.fields import Fields, Group
 from fastload._formats.format import disagreement
 from fastload._stages.kinds import is_stage, with_stages
 from fastload._tables.joins import Beside, Chain

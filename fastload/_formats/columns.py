@@ -55,7 +55,7 @@ def signature_of(column: Any) -> tuple[Any, ...]:
 
 
 def cast(values: Array, dtype: DType, name: Name) -> Array:
-    """`values` as `dtype`. Floats may be rounded; nothing may wrap, overflow or be cut."""
+    """`values` as `dtype`. Floats may be rounded; no other value may change."""
     if native(values.dtype) == native(dtype):
         return values.astype(dtype, copy=False)
     problem = f"{label(name)} is {values.dtype}, and can't be stored as {native(dtype)}"
@@ -65,7 +65,8 @@ def cast(values: Array, dtype: DType, name: Name) -> Array:
         if stored is None or dtype.kind != values.dtype.kind or _differs(stored, values):
             raise ValueError(problem)
         return stored
-    table, context = table_of(values, Settings(threads=1)), Context(Budget(Settings().limit))
+    table = table_of(values, Settings(threads=1))
+    context = Context(Budget(Settings().limit))
     planned = table.plan([Output(name, None, table.columns[None], dtype)])
     try:
         converted: Array = planned.load({}, context)[name]
@@ -73,7 +74,16 @@ def cast(values: Array, dtype: DType, name: Name) -> Array:
         raise ValueError(f"{problem}: it holds {error.value}") from None
     if dtype.kind == "f" and np.isinf(converted).sum() != np.isinf(values).sum():
         raise ValueError(f"{problem}: some values are too large")
+    if values.dtype.kind in "iu" and dtype.kind == "f" and _rounds(converted, values):
+        raise ValueError(f"{problem}: some of the integers would be rounded")
     return converted.astype(dtype, copy=False)
+
+
+def _rounds(floats: Array, integers: Array) -> bool:
+    # The greatest integers round up to a float that is out of their own range.
+    if float(floats.max(initial=0)) > np.iinfo(integers.dtype).max:
+        return True
+    return not np.array_equal(floats.astype(integers.dtype), integers)
 
 
 def _differs(stored: Array, values: Array) -> bool:
@@ -85,7 +95,8 @@ def write_array(
     file: BinaryIO, batches: Iterable[Batch], dtype: DType, header: Callable[[int], bytes]
 ) -> None:
     """One unnamed array in C order, after a `header(count)` whose size doesn't vary."""
-    file.write(header(count := 0))
+    count = 0
+    file.write(header(count))
     for batch in batches:
         values = np.atleast_1d(dense(batch))
         file.write(raw_bytes(cast(values, dtype, None)).data)

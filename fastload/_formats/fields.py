@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 from fastload._core.conversion import Output
 from fastload._core.damage import Losses
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, take
+from fastload._core.rows import Context, StoredRows, take
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._values.errors import FormatError
 
-StoredRows = Any
 # Row sources that hold the same fields, end to end. There are several if files store them
 # differently, or if a reader makes one for each file.
 Group = Sequence[StoredRows]

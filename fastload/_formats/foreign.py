@@ -19,6 +19,11 @@ SIGNATURES = [
         "an Arrow stream",
         "pyarrow.ipc.open_stream reads it, and so does Hugging Face's datasets.",
     ),
+    (
+        rb"TNTIDX\0\0\x01\0{7}",
+        "an index in fairseq's older format, TNTIDX",
+        "Write the corpus again with `fairseq-preprocess --dataset-impl mmap`.",
+    ),
     (rb"MATLAB 5\.0 MAT-file", "a MATLAB file", "scipy.io.loadmat reads it."),
     (rb"(?:.{512})?\x89HDF\r\n\x1a\n", "an HDF5 file", "h5py reads it."),
     (rb"SQLite format 3\0", "an SQLite database", "Python's sqlite3 reads it."),

@@ -4,6 +4,7 @@ docs/architecture.md shows how to add one.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -58,8 +59,8 @@ class Format(NamedTuple):
     may_be_empty: bool = False
     # Whether columns may differ in length, so that batches can't be cut up.
     holds_any_arrays: bool = False
-    # For a format of two files: their paths, given either. `write` then yields the second's bytes.
-    pair: Callable[[str], tuple[str, str]] | None = None
+    # For a format of two files: opens both for writing. `write` then yields the second's bytes.
+    pair: Callable[[str], AbstractContextManager[tuple[BinaryIO, BinaryIO]]] | None = None
     # Whether `write` takes named columns of one length, and not just one unnamed array.
     writes_columns: bool = False
     # For a format whose datasets are whole folders: whether this folder is one.
@@ -150,7 +151,7 @@ class Files:
 
     def _useful_threads(self) -> int:
         """The work on a small local file is Python's, and threads would fight over the GIL."""
-        in_flight = max([getattr(source, "in_flight", 1) for source in self.sources])
+        in_flight = max([source.in_flight for source in self.sources])
         if in_flight > 1:
             return in_flight
         least = SMALL_FILE if self.codec else SMALL_JOB

@@ -15,7 +15,6 @@ Multimodal corpora add a byte for each sequence. A record is a sequence. Opening
 of the table; an entry is checked against its neighbour when it is read.
 """
 
-import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +29,15 @@ from fastload._core.rows import Context, Rows, Runs, listed, take
 from fastload._core.source import ByteSource, Derived, Place, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
+from fastload._formats.foreign import by_signature
 from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
+from fastload._formats.megatron_pair import (
+    MAGIC,
+    follow_note,
+    names_beside,
+    names_of,
+    replacing_pair,
+)
 from fastload._formats.npy import array_record
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
@@ -42,14 +49,20 @@ from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
 from fastload._values.ragged import unnest
 
-MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")
 FAIRSEQ_HEADER = HEADER.size - 8
 DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
 # fairseq has these besides.
 DTYPES |= {9: "<u4", 10: "<u8"}
-# Forks disagree about the width of these, so it is taken from the offsets.
-FLOATS = (6, 7)
+# Forks disagree about these codes, and DeepSpeed's are unsigned. The offsets tell the width.
+OTHER_DTYPES = {6: ("<f4", "<u2"), 7: ("<f8", "<f2"), 8: ("<u8",)}
+DEEPSPEED_UINT32 = np.dtype("<u4")
+# Read as float32, the integers below this are all positive and under 1e-19.
+LARGEST_ID = 1 << 29
+SAMPLE_SIZE = 1 << 16
+OLD_MAGIC = b"TNTIDX\0\0\1"  # with the first byte of its version
+# Their places in what `names_of` returns.
+BIN, IDX = 0, 1
 LENGTH, OFFSET = np.dtype("<i4"), np.dtype("<i8")
 # Checking an entry takes about 80 bytes, which can be more than its tokens do.
 MOST_CHECKED = 1 << 15
@@ -63,7 +76,7 @@ class _Entries(NamedTuple):
     start: int
 
     def column(self, dtype: DType) -> Fixed:
-        offset = self.start + LENGTH.itemsize * self.count * (dtype == OFFSET)
+        offset = self.start if dtype == LENGTH else self.start + LENGTH.itemsize * self.count
         record = array_record(None, dtype, (), False)
         return Fixed(self.source, record, offset, self.count, allows_surplus=True)
 
@@ -74,38 +87,34 @@ class _Entries(NamedTuple):
         return struct.unpack("<iq", length + offset)
 
 
-def names_of(path: str) -> tuple[str, str]:
-    """The .bin and the .idx, from either name or the bare prefix."""
-    prefix = path[:-4] if path.endswith((".bin", ".idx")) else path
-    return f"{prefix}.bin", f"{prefix}.idx"
-
-
 def _other(source: ByteSource, which: int) -> Seekable:
-    name = names_of(os.path.basename(source.path or "").partition("?")[0])[which]
-    return unpack(source.beside(name))
+    return unpack(source.beside(names_beside(source)[which]))
 
 
 def _sniff(probe: Probe) -> Fit:
     if probe.head.startswith(MAGIC):
         return Fit.CERTAIN
     try:
-        beside = probe.name.endswith(".bin") and _other(probe.source, 1).read(len(MAGIC), 0)
+        beside = probe.name.endswith(".bin") and _other(probe.source, IDX).read(len(MAGIC), 0)
     except (OSError, ValueError):
         return Fit.NO
     # Not certain, so that a Layout can still read the bare tokens.
-    return Fit.LIKELY if beside == MAGIC else Fit.NO
+    return Fit.LIKELY if beside in (MAGIC, OLD_MAGIC) else Fit.NO
 
 
 def _describe(probe: Probe) -> Documents:
     if isinstance(probe.source, Derived) and not isinstance(probe.source, Seekable):
         raise probe.source.error("a Megatron corpus can't be read compressed. Unpack both files.")
     is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
-    entries, code = _read_header(probe if is_index else Probe(_partner(probe.source, 1)))
-    tokens = _partner(probe.source, 0) if is_index else probe.seekable()
+    index = probe if is_index else Probe(_partner(probe.source, IDX))
+    unrenamed, new_index = follow_note(index.source, index.head) or (None, None)
+    entries, code = _read_header(Probe(new_index) if new_index else index)
+    if unrenamed:
+        tokens = unpack(unrenamed)
+    else:
+        tokens = _partner(probe.source, BIN) if is_index else probe.seekable()
     length, offset = entries.entry(entries.count - 1) if entries.count else (0, 0)
-    dtype = np.dtype(DTYPES[code])
-    if code in FLOATS and tokens.size:
-        dtype = np.dtype(f"<f{_float_width(entries, tokens, dtype.itemsize)}")
+    dtype = _dtype(code, entries, tokens)
     end = offset + length * dtype.itemsize
     if end != tokens.size or min(length, offset) < 0 or (entries.count and entries.entry(0)[1]):
         cause = "One of them is truncated or damaged, or they are from different runs."
@@ -127,6 +136,8 @@ def _partner(source: ByteSource, which: int) -> Seekable:
 def _read_header(probe: Probe) -> tuple[_Entries, int]:
     header = probe.header(FAIRSEQ_HEADER, "the header")
     magic, version, code, count, _ = HEADER.unpack(header + bytes(8))
+    if magic != MAGIC and (problem := by_signature(probe.head)):
+        raise probe.source.error(problem, offset=0)
     if magic != MAGIC or version != 1 or code not in DTYPES:
         raise probe.source.error(
             f"a Megatron index starts with {MAGIC!r}, version 1 and a type from 1 to 10, not with "
@@ -142,17 +153,37 @@ def _read_header(probe: Probe) -> tuple[_Entries, int]:
         return _Entries(source, count, FAIRSEQ_HEADER), code
     raise source.error(
         f"an index of {count:,} sequences takes {size:,} bytes, but {source.size:,} are there. It "
-        f"is truncated or damaged, so {names_of(source.path or 'NAME')[0]} can't be divided."
+        f"is truncated or damaged, so {names_of(source.path or 'NAME')[BIN]} can't be divided."
     )
 
 
-def _float_width(entries: _Entries, tokens: Seekable, usual: int) -> int:
+def _dtype(code: int, entries: _Entries, tokens: Seekable) -> DType:
+    dtype = np.dtype(DTYPES[code])
+    if code in OTHER_DTYPES:
+        width = _width(entries, tokens)
+        others = map(np.dtype, OTHER_DTYPES[code])
+        dtype = next((each for each in others if each.itemsize == width), dtype)
+    if code == 7 and dtype.itemsize == 4 and _holds_ids(tokens):
+        return DEEPSPEED_UINT32
+    return dtype
+
+
+def _width(entries: _Entries, tokens: Seekable) -> float | None:
     """The width that makes the last sequence that has values end with the file."""
-    for row in range(entries.count - 1, max(-1, entries.count - 1000), -1):
+    for row in reversed(range(entries.count)[-1000:]):
         length, offset = entries.entry(row)
         if length:
-            return next((n for n in (2, 4, 8) if offset + n * length == tokens.size), usual)
-    return usual
+            return (tokens.size - offset) / length
+    return None
+
+
+def _holds_ids(tokens: Seekable) -> bool:
+    """Whether these are uint32 and not float32. Zeros are the same in both, so they don't tell."""
+    for offset in range(0, tokens.size, SAMPLE_SIZE):
+        data = tokens.read(SAMPLE_SIZE, offset)
+        if largest := np.frombuffer(data, DEEPSPEED_UINT32, len(data) // 4).max(initial=0):
+            return bool(largest < LARGEST_ID)
+    return False
 
 
 class _Index:
@@ -269,5 +300,5 @@ def _sequences(batch: Batch) -> tuple[Any, Int64s]:
 
 
 FORMATS = [
-    Format("megatron", "", _sniff, _CorpusReader(), _write, has_signature=True, pair=names_of)
+    Format("megatron", "", _sniff, _CorpusReader(), _write, has_signature=True, pair=replacing_pair)
 ]

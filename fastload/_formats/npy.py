@@ -2,8 +2,8 @@
 
 The magic `\\x93NUMPY`, two version bytes, and the header's length (uint16 in version 1, uint32 in 2
 and 3). The header is a Python dict literal with `descr`, `fortran_order` and `shape`, in Latin-1
-(UTF-8 in version 3). The data follows at once. Bytes after it are ignored, with a warning if they
-are another array.
+(UTF-8 in version 3). The data follows at once. Bytes after it are ignored, as numpy does, but a
+second array there is an error.
 """
 
 import re

@@ -13,7 +13,6 @@ from fastload._storage.tape import Tape
 from fastload._tables.shards import Fixed
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, TruncationError
-from fastload._values.warn import warn_of_loss
 
 SKIP_ADVICE = 'on_error="skip" reads the whole records.'
 
@@ -54,7 +53,7 @@ def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) ->
                 raise error
             losses.report(error, present - expected, 0)
         elif present > expected and shard.sequel and shard.source.repeatable:
-            _warn_of_sequel(shard, Tape(shard.source, shard.offset + expected))
+            _refuse_sequel(shard, Tape(shard.source, shard.offset + expected))
         return shard.count
 
     whole, spare = divmod(present, each)
@@ -76,13 +75,12 @@ def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) ->
     return whole
 
 
-def _warn_of_sequel(shard: Fixed, rest: Tape) -> None:
-    # A shard may be measured again, and one look is enough.
-    sequel, shard.sequel = shard.sequel, b""
-    if rest.fill(len(sequel)) and rest.data[: len(sequel)] == sequel:
-        warn_of_loss(
-            f"{shard.source.path or 'the input'}: another array starts at byte {rest.offset:,}, "
-            "and only the first is read. Call np.load again on one open file to get the rest."
+def _refuse_sequel(shard: Fixed, rest: Tape) -> None:
+    if rest.fill(len(shard.sequel)) and rest.data[: len(shard.sequel)] == shard.sequel:
+        raise shard.source.error(
+            "another array starts here, as when np.save is called twice on one open file. Call "
+            "np.load on one open file until it ends, and save each array in a file of its own.",
+            offset=rest.offset,
         )
 
 
@@ -102,7 +100,7 @@ def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, me
         yield row, tape.take(count * each), tape.fraction()
         row += count
     if shard.sequel and row == shard.count and not verifying:
-        _warn_of_sequel(shard, tape)
+        _refuse_sequel(shard, tape)
     spare = tape.finish()
     if tape.error:
         error = place_of(shard, row).error(tape.error._problem)

@@ -51,7 +51,7 @@ class Fixed:
     allows_surplus: bool = False
     scalar: bool = False  # one record, which is loaded without a record axis
     first: int = 0  # the number of its first record in the file
-    sequel: bytes = b""  # how a surplus starts if it is a second file, which gets a warning
+    sequel: bytes = b""  # how a surplus starts if it is a second file, which is an error
 
 
 class Frames(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastload._values.arrays import as_dtype, whole_number
+from fastload._values.exact import fitted
 from fastload._values.ragged import as_strings
 
 
@@ -50,7 +51,8 @@ class Feature:
         variable = lengths[:1] == (None,)
         if None in lengths[1:] or -1 in lengths:
             raise ValueError(f"a shape has lengths, the first of which may be None; not {shape!r}")
-        item = tuple(whole_number("a feature's length", n, 1) for n in lengths[variable:])
+        fixed = lengths[1:] if variable else lengths
+        item = tuple(whole_number("a feature's length", n, 1) for n in fixed)
         if dtype is bytes:
             if raw or len(lengths) > 1:
                 raise ValueError("a bytes feature has at most one axis, and can't be raw")
@@ -81,9 +83,7 @@ def _default(value: Any, dtype: Any, item: tuple[int, ...], variable: bool, raw:
     given = np.frombuffer(value, dtype) if raw and isinstance(value, bytes) else np.asarray(value)
     if given.dtype.kind not in "biuf":
         raise ValueError(f"the default {value!r} is not a number")
-    with np.errstate(all="ignore"):
-        if dtype.kind != "f" and (given.astype(dtype) != given).any():
-            raise ValueError(f"the default {value!r} doesn't fit {dtype}")
+    fitted("the default", given.tolist(), dtype)
     if given.ndim and (given.size % np.prod(item) if variable else given.size != np.prod(item)):
         raise ValueError(f"a default of {given.size} values doesn't fit the shape {item}")
     return tuple(given.ravel().tolist()) if given.ndim else given.item()

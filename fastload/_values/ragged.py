@@ -21,6 +21,7 @@ from fastload._values.arrays import (
     select_rows,
     whole_number,
 )
+from fastload._values.exact import exact_array, fitted
 from fastload._values.runs import expand_runs, put_runs, take_runs
 
 
@@ -48,8 +49,8 @@ class Ragged:
     offsets: Int64s
 
     def __init__(self, values: "ArrayLike | Ragged", offsets: ArrayLike) -> None:
-        values = values if isinstance(values, Ragged) else np.asarray(values)
-        offsets = np.asarray(offsets)
+        values = values if isinstance(values, Ragged) else exact_array(values)
+        offsets = exact_array(offsets)
         if isinstance(values, np.ndarray) and (values.ndim == 0 or values.dtype.hasobject):
             raise ValueError("values must be a Ragged, or an array with an axis and no objects")
         if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or not offsets.size:
@@ -92,11 +93,13 @@ class Ragged:
         return self._of_runs(self.offsets[numbers], self.offsets[numbers + 1])
 
     def _of_runs(self, starts: Int64s, ends: Int64s) -> Self:
-        lengths, values = ends - starts, self.values
+        values = self.values
+        lengths = ends - starts
         offsets = offsets_of(lengths)
         if isinstance(values, Ragged):
             return self._trusted(values[expand_runs(starts, lengths)], offsets)
-        size, total = values.itemsize * prod(values.shape[1:]), int(offsets[-1])
+        size = values.itemsize * prod(values.shape[1:])
+        total = int(offsets[-1])
         taken = take_runs(raw_bytes(values), starts * size, lengths * size, total * size)
         return self._trusted(np.ndarray((total, *values.shape[1:]), values.dtype, taken), offsets)
 
@@ -133,7 +136,7 @@ class Ragged:
         Parameters
         ----------
         fill
-            The value that fills a row up.
+            The value that fills a row up. One that the dtype can't hold is a `ValueError`.
         length
             The length of every row; by default that of the longest.
 
@@ -145,12 +148,13 @@ class Ragged:
         """
         longest = int(self.lengths.max(initial=0))
         length = longest if length is None else whole_number("length", length)
-        rows, starts = self, self.offsets[:-1]
+        rows = self
         if length < longest:
+            starts = self.offsets[:-1]
             rows = self._of_runs(starts, np.minimum(self.offsets[1:], starts + length))
         values = rows.values.padded(fill) if isinstance(rows.values, Ragged) else rows.values
         result = np.empty((len(self), length, *values.shape[1:]), values.dtype)
-        result[...] = fill
+        result[...] = fitted("fill", fill, values.dtype)
         size = values.itemsize * prod(values.shape[1:])
         targets = np.arange(len(self), dtype=np.int64) * (length * size)
         put_runs(raw_bytes(result), targets, raw_bytes(values), rows.offsets * size)
@@ -271,5 +275,6 @@ def unnest(column: Array | Ragged) -> tuple[list[Int64s], Array, bool]:
     levels, is_bytes = [], False
     while isinstance(column, Ragged):
         levels.append(column.offsets)
-        column, is_bytes = column.values, isinstance(column, Strings)
+        is_bytes = isinstance(column, Strings)
+        column = column.values
     return levels, column, is_bytes

@@ -86,14 +86,12 @@ def test_pickle_cannot_choose_a_codec_or_multiply_a_string():
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("rows", [None, [4, 1]])
 @pytest.mark.parametrize("count", [5, 5000])
-def test_second_array_in_a_file_gives_one_warning(tmp_path, pack, rows, count):
+def test_second_array_in_a_file_is_refused(tmp_path, pack, rows, count):
     first = noise(count, "f4")
     path = write(tmp_path / "a.npy", pack(npy(first) + npy(noise(3))))
-    with pytest.warns(fl.DataLossWarning, match=f"a.npy.*{len(npy(first)):,}") as caught:
-        assert_same(fl.load(path, rows=rows), first[rows or slice(None)])
-    assert len(caught) == 1
-    with warnings.catch_warnings(action="error"):
-        fl.load(pack(npy(first) + bytes(200)), rows=rows)
+    with pytest.raises(fl.FormatError, match=f"a.npy.*{len(npy(first)):,}.*another array"):
+        fl.load(path, rows=rows)
+    assert_same(fl.load(pack(npy(first) + bytes(200)), rows=rows), first[rows or slice(None)])
 
 
 def test_numpy_scalars_in_a_header_are_understood():

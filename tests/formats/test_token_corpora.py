@@ -245,3 +245,28 @@ def test_packed_rows_are_read_without_the_index(tmp_path):
     os.truncate(tmp_path / "c.idx", 0)
     assert head[:]["tokens"].tolist() == [[5, 6], [7, 100]]
     assert tail[:]["tokens"].tolist() == [[1, 2, 3, 4], [0, 9, 5, 6]]
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(6, "<u2"), (7, "<u4"), (8, "<u8")])
+@pytest.mark.parametrize("zeros", [0, 50_000])
+def test_deepspeeds_codes_give_unsigned_tokens(tmp_path, code, dtype, zeros):
+    documents = [[0] * zeros, *DOCUMENTS, [50_256]]
+    got = fl.load(corpus(tmp_path / "a", documents, dtype, code))
+    assert (got.values.dtype, got.tolist()) == (np.dtype(dtype), documents)
+
+
+@pytest.mark.parametrize("name", ["a.idx", "a.bin"])
+@pytest.mark.parametrize("format", [None, "megatron"])
+def test_older_index_of_fairseq_is_named(tmp_path, name, format):
+    write(tmp_path / "a.bin", np.int32([5, 6, 7]).tobytes())
+    write(tmp_path / "a.idx", b"TNTIDX\0\0" + struct.pack("<10Q", 1, 4, 4, 1, 1, 0, 1, 0, 3, 3))
+    with pytest.raises(fl.FormatError, match=r"fairseq.*--dataset-impl mmap"):
+        fl.load(tmp_path / name, format=format)
+
+
+def test_paired_corpora_must_agree_file_by_file(tmp_path):
+    tokens = [corpus(tmp_path / f"tokens{n}", [[1, 2]] * n) for n in (2, 3)]
+    masks = [corpus(tmp_path / f"masks{n}", [[1, 1]] * n) for n in (2, 3)]
+    assert len(fl.load({"tokens": tokens, "masks": masks})["masks"]) == 5
+    with pytest.raises(fl.FormatError, match=r"masks3.* 3 records.*tokens2"):
+        fl.load({"tokens": tokens, "masks": masks[::-1]})
