@@ -1,7 +1,6 @@
 """Batches as torch tensors, split among the ranks of `torch.distributed`."""
 
 import copy
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
 from fastload._api.torch_load import load
+from fastload._batching.processes import process_group, sign_of_several_ranks
 from fastload._values.types import BatchesOptions
 
 try:
@@ -54,10 +54,8 @@ class Loader(Batches):
     tensor([0., 1.], dtype=torch.float64)
     """
 
-    # Whichever of rank and world_size the caller gave, or None if that leaves nothing to look up.
-    _given: dict[str, int] | None = None
-    # What the process group last said. It still holds after the group has been destroyed.
-    _group: dict[str, Any] | None = None
+    # The rank and the world size that the process group last had. They outlast the group.
+    _group: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -68,31 +66,45 @@ class Loader(Batches):
         device: "torch.device | str | int | None" = None,
         **batches_options: Unpack[BatchesOptions],
     ) -> None:
-        options: dict[str, Any] = dict(batches_options)
-        given = {k: each for k, each in options.items() if k in ("rank", "world_size")}
-        if len(given) < 2 and given.get("world_size") != 1:
-            self._given, self._group = given, _process_group()
-        super().__init__(ds, batch_size, **((self._group or {}) | options))
+        super().__init__(ds, batch_size, **batches_options)
         self._device = None if device is None else torch.device(device)
         self._pin_memory = pin_memory and _can_pin()
         if pin_memory and not self._pin_memory:
             warnings.warn("pin_memory does nothing without a GPU that supports it", stacklevel=2)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy may wake up on another rank, or alone.
-        return super().__getstate__() | {"_group": None}
+        return super().__getstate__() | {"device": self._device, "pin_memory": self._pin_memory}
 
-    def _find_ranks(self) -> None:
-        if self._given is None:
-            return
-        self._group = _process_group() or self._group
-        if not self._group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Releases 0.1.0 and 0.2.0 pickled the attributes themselves.
+        prefix = "" if "version" in state else "_"
+        self._device = state[f"{prefix}device"]
+        self._pin_memory = state[f"{prefix}pin_memory"]
+
+    def _check_ranks(self) -> None:
+        # Until there is a process group, what the caller left out can't be known.
+        if process_group() or self._has_own_ranks():
+            self._ranks()
+
+    def _has_own_ranks(self) -> bool:
+        rank, world_size = self._options.rank, self._options.world_size
+        return world_size == 1 or (rank is not None and world_size is not None)
+
+    def _ranks(self) -> tuple[int, int]:
+        if self._has_own_ranks():
+            return super()._ranks()
+        self._group = process_group() or self._group
+        if not self._group and (sign := sign_of_several_ranks()):
             raise ValueError(
-                "WORLD_SIZE is set but there is no process group, so every rank would get the same "
-                "records. Use the loader only once torch.distributed.init_process_group or your "
-                "trainer has made one, or pass rank and world_size."
+                f"{sign} but there is no process group, so every rank would get the same records. "
+                "Use the loader only once torch.distributed.init_process_group or your trainer "
+                "has made one, or pass rank and world_size."
             )
-        self._set_ranks(**((self._group or {"rank": 0, "world_size": 1}) | self._given))
+        rank, world_size = self._group or (0, 1)
+        if self._options.rank is not None:
+            rank = self._options.rank
+        return self._checked_ranks(rank, self._options.world_size or world_size)
 
     @property
     def sampler(self) -> SimpleNamespace:
@@ -114,7 +126,7 @@ class Loader(Batches):
         >>> Loader(fl.open(np.arange(4)), 2).batch_sampler.batch_size
         2
         """
-        return SimpleNamespace(batch_size=self._step // self._world_size)
+        return SimpleNamespace(batch_size=self._options.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         device, pinned = self._device, self._pin_memory
@@ -127,7 +139,7 @@ class Loader(Batches):
         return (_tensors(batch, change) for batch in super().__iter__())
 
     def _thread_work(self) -> Callable[[Any, np.random.Generator], object] | None:
-        transform = self._transform
+        transform = self._options.transform
         if not self._pin_memory:
             return transform
         # The current device belongs to a thread too, and a new thread would wake device 0.
@@ -145,12 +157,6 @@ def _can_pin() -> bool:
     # Apple's GPUs share the computer's memory, and torch refuses to pin for them.
     accelerator = torch.accelerator
     return bool(accelerator.is_available() and accelerator.current_accelerator().type != "mps")
-
-
-def _process_group() -> dict[str, int] | None:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return None
-    return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
 
 
 def _tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Any:

@@ -2,45 +2,69 @@
 
 import inspect
 import os
-import re
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from fastload._batching import mistakes
-from fastload._batching.bundles import batches_of, bundled, most_steps
-from fastload._batching.padding import marked
-from fastload._batching.readable import Readable
-from fastload._batching.readahead import Fetched, read_ahead
+from fastload._batching import processes
+from fastload._batching.padding import VALID
+from fastload._batching.pipeline import Made, Pipeline, Transform
+from fastload._batching.readahead import read_ahead, read_uncounted
 from fastload._batching.schedules import BlockShuffle, GlobalShuffle, InOrder, run_length
-from fastload._batching.unscanned import UnscannedEpoch
-from fastload._core.machine import default_threads
+from fastload._batching.state import STATE_VERSION, dataset_state, require_match
+from fastload._core.machine import available_cpus, default_threads
+from fastload._core.options import Settings
+from fastload._core.rows import RowSource
 from fastload._core.schedule import Schedule
-from fastload._core.stage import ImageContext
-from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
-from fastload._values.arrays import row_array, whole_number
+from fastload._stages.staged import has_stages
+from fastload._values.arrays import whole_number
 from fastload._values.lazy import lazy
 from fastload._values.types import Shuffle
-from fastload._values.warn import warn
+from fastload._views import Packed, Windows
+from fastload._views.epochs import in_epoch
 
-Transform = Callable[[Any, np.random.Generator], object]
+PICKLE_VERSION = 1
+# What a state calls each kind of shuffle.
+SHUFFLE_NAMES: dict[Shuffle, str] = {False: "none", True: "global", "blocks": "blocks"}
 
-STATE_VERSION = 1
-# What an epoch with no steps left gives in place of a batch.
-NO_BATCH = object()
-MODES = {False: "none", True: "global", "blocks": "blocks"}
-# What a state must have in common with the batches that load it, and what that means.
-MUST_MATCH = {
-    "version": "",
-    "shuffle": "",
-    "fingerprint": " (the dataset's length and field names)",
-    "view": " (a digest of the sizes, weights and seeds of the dataset's windows and other views)",
-    "world_size": "",
-}
+
+class Batchable(Protocol):
+    """What `Batches` needs of `Dataset`, which lies in a higher layer."""
+
+    _settings: Settings
+    _bare: bool
+    _path: str | None
+    _closed: bool
+
+    @property
+    def _source(self) -> RowSource: ...
+
+    @property
+    def _unscanned(self) -> RowSource | None: ...
+
+    def __len__(self) -> int: ...
+
+    def _require_open(self) -> None: ...
+
+
+class Options(NamedTuple):
+    """The arguments of `Batches`. Pickles hold these names."""
+
+    batch_size: int
+    shuffle: Shuffle
+    drop_last: bool | None
+    pad_last: bool
+    rank: int | None
+    world_size: int | None
+    transform: Transform | None
+    prefetch: int
+
+
+class Bookmark(NamedTuple):
+    epoch: int
+    # None is the epoch's end.
+    position: int | None = 0
 
 
 class Batches:
@@ -48,8 +72,8 @@ class Batches:
 
     A step takes the next `batch_size * world_size` positions of the epoch's order, and splits them
     among the ranks. A loop takes its epoch when it is asked for its first batch, and delivering the
-    last batch advances `epoch`. A loop that stops early leaves the position for `state_dict`, and
-    the next loop restarts that epoch.
+    last batch advances `epoch`. A loop that stops early leaves the position for `state_dict`. The
+    next loop then takes the next epoch if there is a shuffle, and otherwise starts again.
 
     Parameters
     ----------
@@ -65,108 +89,173 @@ class Batches:
     (2, [0, 1, 2, 3], 1)
     """
 
-    # These have defaults here because the pickles of release 0.1.0 lack them.
-    _pad_last = False
-    # Whether nothing has happened since `load_state_dict`.
-    _just_loaded = False
-    # The loops that have begun this epoch.
-    _attempts = 0
-    _warned: tuple[str, ...] = ()
+    _recycler: Recycler | None = None
 
     def __init__(
         self,
-        ds: Readable,
+        ds: Batchable,
         batch_size: int,
         *,
         shuffle: Shuffle = False,
         seed: int = 0,
         drop_last: bool | None = None,
         pad_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         transform: Transform | None = None,
         prefetch: int = 2,
     ) -> None:
-        if not isinstance(ds, Readable):
+        if not hasattr(ds, "_require_open"):
             kind = type(ds).__name__
             raise TypeError(f"ds must be a fastload Dataset, which fl.open makes, not {kind}")
-        if shuffle not in tuple(MODES):
+        if shuffle not in tuple(SHUFFLE_NAMES):
             raise ValueError(f'shuffle is False, True or "blocks", not {shuffle!r}')
         if drop_last and pad_last:
             raise ValueError("give drop_last=True or pad_last=True, but not both")
         if transform is not None and not _takes_two(transform):
             raise ValueError("transform must be a function of (batch, rng)")
         ds._require_open()
-        self._dataset, self._mode, self._transform = ds, MODES[shuffle], transform
-        self._seed, self._prefetch = _word("seed", seed), whole_number("prefetch", prefetch)
-        self._drop_last = False if pad_last else drop_last
-        self._pad_last = bool(pad_last)
-        self._reader = marked(ds) if pad_last else ds
-        self._recycler: Recycler | None = None
-        self._move_to(0, 0)
-        # A step is this many records over all the ranks, of which there is one so far.
-        self._step, self._world_size = whole_number("batch_size", batch_size, 1), 1
-        self._set_ranks(rank, world_size)
-        if self._mode == "blocks" and mistakes.has_overlapping_windows(ds._source):
-            warn(mistakes.BLOCKS_OF_OVERLAPS)
+        if pad_last and not ds._bare and VALID in ds._source.schema:
+            raise ValueError(f'pad_last adds a field "{VALID}", but the dataset already has one')
+        self._dataset = ds
+        self._options = Options(
+            whole_number("batch_size", batch_size, 1),
+            shuffle if isinstance(shuffle, str) else bool(shuffle),
+            None if drop_last is None else bool(drop_last),
+            bool(pad_last),
+            None if rank is None else whole_number("rank", rank),
+            None if world_size is None else whole_number("world_size", world_size, 1),
+            transform,
+            whole_number("prefetch", prefetch),
+        )
+        self._seed = _word("seed", seed)
+        # The schedule's part of the state that was loaded.
+        self._schedule_state: dict[str, object] = {}
+        # The epoch, if any, that began under a release whose states have version 1, and so keeps
+        # that release's records and order.
+        self._version_1_epoch: int | None = None
+        # Whether nothing has happened since `load_state_dict`.
+        self._just_loaded = False
+        self._move_to(Bookmark(0))
+        self._check_ranks()
 
-    def _set_ranks(self, rank: int, world_size: int) -> None:
-        rank, world_size = whole_number("rank", rank), whole_number("world_size", world_size, 1)
+    def _move_to(self, bookmark: Bookmark) -> None:
+        # These differ once a loop has delivered a batch, until it has delivered the last.
+        self._delivered = self._next_start = bookmark
+        # Only the newest loop moves them.
+        self._loop: object = None
+
+    def _check_ranks(self) -> None:
+        self._ranks()
+
+    def _ranks(self) -> tuple[int, int]:
+        """The rank and the world size. They are looked up anew, since a copy may be elsewhere."""
+        rank, world_size = self._options.rank, self._options.world_size
+        unsaid = world_size is None or (rank is None and world_size > 1)
+        if unsaid and (sign := processes.sign_of_several_ranks()):
+            raise ValueError(
+                f"{sign}, so every rank would get the same records. Pass rank and world_size, or "
+                "use fastload.torch.Loader, which finds them. Pass world_size=1 if this process "
+                "is to read every record."
+            )
+        return self._checked_ranks(rank or 0, world_size or 1)
+
+    def _checked_ranks(self, rank: int, world_size: int) -> tuple[int, int]:
         if rank >= world_size:
             raise ValueError(f"rank {rank} doesn't exist in a world_size of {world_size}")
-        if self._drop_last is None and world_size > 1:
+        if world_size > 1 and self._options.drop_last is None and not self._options.pad_last:
             raise ValueError(
                 "with several ranks the last batch may be empty, so drop_last must be given: "
                 "True to train, or False to evaluate every record once. pad_last=True fills it."
             )
-        if world_size != self._world_size and self._mode == "blocks":
-            if self._resuming:
-                raise ValueError(
-                    f"the state's world_size is {self._world_size}, but ours is {world_size}"
-                )
-            vars(self).pop("_run_length", None)
-        self._step = self._step // self._world_size * world_size
-        self._rank, self._world_size = rank, world_size
+        return rank, world_size
 
-    def _find_ranks(self) -> None:
-        """Called whenever the ranks are about to matter, for a subclass that learns them late."""
+    def _new_schedule(self, ranks: tuple[int, int], version_1: bool) -> Schedule:
+        options, length = self._options, len(self._dataset)
+        sizes = (length, options.batch_size, *ranks, bool(options.drop_last), options.pad_last)
+        if options.shuffle == "blocks" and (version_1 or not self._rows_overlap):
+            return BlockShuffle(*sizes, run_length(length, self._record_size, ranks[1]))
+        return GlobalShuffle(*sizes) if options.shuffle else InOrder(*sizes)
+
+    def _schedule(self, epoch: int, ranks: tuple[int, int]) -> Schedule:
+        schedule = self._new_schedule(ranks, epoch == self._version_1_epoch)
+        if not self._schedule_state:
+            return schedule
+        position = self._next_start.position or 0
+        try:
+            return schedule.resumed(self._schedule_state | {"position": position})
+        except ValueError:
+            # The ranks are not those that the state was loaded under. An epoch's start can differ.
+            if position:
+                raise
+            return schedule
+
+    def _state_ranks(self) -> tuple[int, int]:
+        """Only a block shuffle's state depends on the ranks, which may not be known yet."""
+        return self._ranks() if self._options.shuffle == "blocks" else (0, 1)
 
     @lazy
-    def _length(self) -> int:
-        # Counting may mean reading the files, so it waits until the number is needed.
-        return len(self._dataset)
+    def _record_size(self) -> int:
+        return self._dataset._source.record_size()
 
     @lazy
-    def _run_length(self) -> int:
-        return run_length(self._length, self._dataset._source.record_size(), self._world_size)
+    def _rows_overlap(self) -> bool:
+        """Whether neighbouring rows are mostly the same values, so that runs of them hardly mix."""
+        views = [v for v in self._dataset._source.lineage() if isinstance(v, Windows | Packed)]
+        return any(view.size > 2 * view.step for view in views)
 
     @lazy
-    def _spelling(self) -> str:
-        return self._dataset._source.spelling()
+    def _dataset_state(self) -> dict[str, str]:
+        return dataset_state(self._dataset._source, self._threads())
+
+    def _threads(self) -> int:
+        dataset = self._dataset
+        staged = has_stages(dataset._unscanned or dataset._source)
+        # Decoding needs processors, where plain reads soon run out of memory bandwidth.
+        return dataset._settings.threads or (available_cpus() if staged else default_threads())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recycler": None, "_loop": None, "_reader": None}
+        return {
+            "version": PICKLE_VERSION,
+            "dataset": self._dataset,
+            "options": self._options._asdict(),
+            "seed": self._seed,
+            "delivered": tuple(self._delivered),
+            "next_start": tuple(self._next_start),
+            "just_loaded": self._just_loaded,
+            "schedule": self._schedule_state,
+            "version_1_epoch": self._version_1_epoch,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _recycler=None)
-        self._reader = marked(self._dataset) if self._pad_last else self._dataset
+        if "version" not in state:
+            state = _migrated(state)
+        if state["version"] != PICKLE_VERSION:
+            raise ValueError("these batches were pickled by a later version of fastload")
+        self._dataset = state["dataset"]
+        self._options = Options(**state["options"])
+        self._seed = state["seed"]
+        self._move_to(Bookmark(*state["delivered"]))
+        self._next_start = Bookmark(*state["next_start"])
+        self._just_loaded = state["just_loaded"]
+        self._schedule_state = state["schedule"]
+        self._version_1_epoch = state["version_1_epoch"]
 
     def __len__(self) -> int:
-        self._find_ranks()
-        return self._schedule().count(self._seed, self._epoch)
+        return self._schedule(self.epoch, self._ranks()).count(self._seed, self.epoch)
 
     @property
     def epoch(self) -> int:
-        """The epoch that is under way, or that the next loop will run.
+        """The epoch that has been begun and not finished, or else that of the next loop.
 
         >>> batches = fl.open(np.arange(4)).batches(2)
         >>> batches.epoch, len(list(batches)), batches.epoch
         (0, 2, 1)
         """
-        return self._epoch
+        return self._delivered.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Move to the start of `epoch`. For the current epoch it does nothing, so a resume holds.
+        """Make the next loop run `epoch`. A position that was loaded in that epoch holds.
 
         A state that was saved after the last batch of epoch e says e + 1. If the first call after
         loading it is `set_epoch(e)`, the caller is resuming inside e, and so that loop is empty.
@@ -184,10 +273,12 @@ class Batches:
         7
         """
         epoch = _word("epoch", epoch)
-        finished = self._just_loaded and (self._epoch, self._position) == (epoch + 1, 0)
+        finished = self._just_loaded and self._delivered == (epoch + 1, 0)
         self._just_loaded = False
-        if epoch != self._epoch:
-            self._move_to(epoch, self._length if finished else 0)
+        if epoch != self._delivered.epoch:
+            self._move_to(Bookmark(epoch, None if finished else 0))
+        elif epoch != self._next_start.epoch:
+            self._next_start = Bookmark(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON value that says what has been delivered. It is the same on every rank.
@@ -197,21 +288,18 @@ class Batches:
         >>> batches.state_dict()["position"]
         2
         """
-        names = "\0".join(sorted(name or "" for name in self._dataset._source.schema))
-        finished = self._position == self._length > 0
-        state = {
-            "version": STATE_VERSION,
+        epoch, position = self._delivered
+        if position is None:
+            epoch, position = epoch + 1, 0
+        return {
+            "version": 1 if epoch == self._version_1_epoch else STATE_VERSION,
             "seed": self._seed,
-            "shuffle": self._mode,
-            "epoch": self._epoch + finished,
-            "position": 0 if finished else self._position,
-            "fingerprint": f"{self._length}:{_digest(names)}",
+            "shuffle": SHUFFLE_NAMES[self._options.shuffle],
+            "epoch": epoch,
+            "position": position,
+            **self._dataset_state,
+            **self._schedule(epoch, self._state_ranks()).state(),
         }
-        if self._spelling:
-            state["view"] = _digest(self._spelling)
-        if self._mode == "blocks":
-            self._find_ranks()
-        return state | self._schedule().state()
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next loop continue from `state`, under any batch size and world size.
@@ -233,140 +321,136 @@ class Batches:
         """
         if not isinstance(state, Mapping):
             raise ValueError(f"the state must be what state_dict returned, not {state!r:.60}")
-        own = self.state_dict()
-        if "view" not in state and set(re.findall(r"(\w+)\(", self._spelling)) == {"windows"}:
-            del own["view"]  # Release 0.1.0 had windows, and its states don't mention them.
-        for key, hint in MUST_MATCH.items():
-            if state.get(key) != own.get(key):
-                raise ValueError(
-                    f"the state's {key}{hint} is {state.get(key)!r}, but ours is {own.get(key)!r}"
-                )
+        own = {"shuffle": SHUFFLE_NAMES[self._options.shuffle], **self._dataset_state}
+        require_match(state, own, self._dataset._source)
         seed, epoch, position = (
             _word(f"the state's {key}", state.get(key)) for key in ("seed", "epoch", "position")
         )
-        if position > self._length or (self._mode == "blocks" and position % self._world_size):
-            raise ValueError(f"the state's position, {position}, doesn't exist in this dataset")
-        if self._mode == "blocks":
-            self._run_length = whole_number("the state's run_length", state.get("run_length"), 1)
-        self._move_to(epoch, position)
-        self._seed, self._just_loaded = seed, True
-
-    def _move_to(self, epoch: int, position: int) -> None:
-        self._epoch, self._position, self._resuming = epoch, position, position > 0
-        self._attempts = 0
-        # Only the newest loop moves the position.
-        self._loop: object = None
+        version_1 = state["version"] == 1
+        schedule = self._new_schedule(self._state_ranks(), version_1).resumed(state)
+        self._seed = seed
+        self._schedule_state = schedule.state()
+        self._version_1_epoch = epoch if version_1 else None
+        self._just_loaded = True
+        self._move_to(Bookmark(epoch, position))
 
     def __iter__(self) -> Iterator[Any]:
         self._dataset._require_open()
         return self._deliver()
 
-    def _begin(self) -> object:
-        """Start a loop, and return what tells it from the others."""
-        self._dataset._require_open()
-        self._find_ranks()
-        if self._attempts >= 2 and self._mode != "none":
-            self._warn_once(mistakes.SAME_EPOCH)
-        if self._world_size == 1 and mistakes.among_several_workers():
-            self._warn_once(mistakes.SAME_IN_EACH_WORKER)
-        self._position = self._position if self._resuming else 0
-        self._loop, self._just_loaded, self._attempts = object(), False, self._attempts + 1
-        return self._loop
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned += (message,)
-            warn(message)
-
-    def _schedule(self) -> Schedule:
-        sizes = (self._length, self._step // self._world_size, self._rank, self._world_size)
-        ending = (bool(self._drop_last), self._pad_last)
-        if self._mode == "blocks":
-            return BlockShuffle(*sizes, *ending, self._run_length)
-        kind = GlobalShuffle if self._mode == "global" else InOrder
-        return kind(*sizes, *ending)
-
     def _deliver(self) -> Iterator[Any]:
         # This runs at the first `next`, since trainers call `iter` before they set the epoch.
-        loop, dataset = self._begin(), self._dataset
-        seed, epoch = self._seed, self._epoch
-        position: int | None = self._position
+        dataset = self._dataset
+        dataset._require_open()
+        processes.refuse_dataloader_worker()
+        ranks = self._ranks()
+        self._move_to(self._next_start)
+        self._just_loaded = False
+        loop = self._loop = object()
+        seed = self._seed
+        epoch, position = self._delivered
+        # Where another loop starts if this one stops early.
+        after_break: Bookmark | None = Bookmark(epoch + 1 if self._options.shuffle else epoch)
         while position is not None:
-            # A forked child has no prefetch threads, so it starts its own.
+            # A forked child has none of the threads, so it starts the rest of the epoch anew.
             process = os.getpid()
-            made = self._prefetched(seed, epoch, position)
-            batches = chain.from_iterable(made)
-            try:
-                while position is not None and process == os.getpid():
+            with closing(self._made(seed, epoch, position, ranks)) as made:
+                for step, batch in made:
+                    position = step.following
+                    if self._loop is loop and position is None:
+                        self._move_to(Bookmark(epoch + 1))
+                    elif self._loop is loop:
+                        self._delivered = Bookmark(epoch, position)
+                        if after_break:
+                            self._next_start, after_break = after_break, None
+                    yield batch
+                    del batch
+                    if position is None or process != os.getpid():
+                        break
                     if dataset._closed:
                         dataset._require_open()
-                    position, batch = next(batches, (None, NO_BATCH))
-                    if self._loop is loop and position is not None:
-                        self._position, self._resuming = position, False
-                    elif self._loop is loop:
-                        self._move_to(epoch + 1, 0)
-                    if batch is not NO_BATCH:
-                        yield batch
-                    del batch
-            finally:
-                made.close()
+                else:
+                    position = None
+        if self._loop is loop:
+            self._move_to(Bookmark(epoch + 1))
 
-    def _unscanned(self, position: int) -> UnscannedEpoch | None:
-        """A way through this epoch that needs no index, if there is none yet."""
-        table, bare = self._dataset._unscanned, self._dataset._bare
-        if not table or table.count is not None or self._mode != "none":
-            return None
-        options = (self._step, bool(self._drop_last), self._rank, self._world_size)
-        return None if position or self._pad_last else UnscannedEpoch(table, bare, *options)
-
-    def _prefetched(self, seed: int, epoch: int, position: int) -> Executor:
-        """The batches from `position` on, made on threads a bundle at a time."""
-        threads, depth = self._dataset._settings.threads or default_threads(), self._prefetch
-        if self._transform and depth > 1:
-            depth = max(depth, threads)  # Each thread needs a batch to work on.
-        recycler = self._recycler = self._recycler or Recycler(depth + 2)
-        steps: Iterator[Fetched]
-        if unscanned := self._unscanned(position):
-            read, steps = unscanned.read, unscanned.steps()
+    def _made(
+        self, seed: int, epoch: int, position: int, ranks: tuple[int, int]
+    ) -> Generator[Made]:
+        """The steps from `position` on, each with its batch."""
+        dataset, options = self._dataset, self._options
+        settings = dataset._settings
+        threads = self._threads()
+        if source := self._uncounted(position):
+            in_order = InOrder(0, options.batch_size, *ranks, bool(options.drop_last))
+            steps = read_uncounted(source, in_order, position)
         else:
-            read, planned = self._reader._read, self._schedule().steps(seed, epoch, position)
-            steps = read_ahead(self._dataset._source, planned, threaded=depth > 0)
-        transform = self._thread_work()
+            mix_epoch = 0 if epoch == self._version_1_epoch else epoch
+            source = in_epoch(dataset._source, mix_epoch, settings)
+            planned = self._schedule(epoch, ranks).steps(seed, epoch, position)
+            steps = read_ahead(source, planned, threaded=options.prefetch > 0, threads=threads)
+        pipeline = Pipeline(
+            source=source,
+            settings=settings,
+            path=dataset._path,
+            bare=dataset._bare,
+            batch_size=options.batch_size,
+            pad_last=options.pad_last,
+            transform=self._thread_work(),
+            prefetch=options.prefetch,
+            threads=threads,
+            seed=seed,
+            epoch=epoch,
+        )
+        # Each loop leaves its memory to the next.
+        pipeline.recycler = self._recycler = self._recycler or Recycler(pipeline.depth + 2)
+        return pipeline.batches(steps)
 
-        # A transform is the work that threads should share, and without them nothing is read ahead.
-        alone = transform or not depth or unscanned
-        most = 1 if alone else most_steps(self._reader._source, self._step // self._world_size)
-
-        def make(fetched: Fetched) -> Any:
-            (position, rows, _, _, filler), held = fetched
-            if filler is not None:
-                rows = np.concatenate([row_array(rows), filler + self._length])
-            images = ImageContext(seed, epoch, rows, image_threads, may_shrink=True)
-            batch = read(rows, None, 1, recycler, held, images)
-            if not transform:
-                return batch
-            # Words of a fixed width, since numpy would let a large seed run into the epoch.
-            key = np.array([seed, epoch, position], "<u8").view("<u4")
-            return transform(batch, np.random.default_rng(key))
-
-        # A consumer that would only wait makes a batch instead. That takes the place of a thread,
-        # and saves putting the consumer to sleep and waking it for every batch.
-        helps = threads > 1 and not transform
-        workers = min(threads - helps, depth)
-        # The threads that make no batch of their own share in rendering the images of these.
-        image_threads = -(-threads // (workers + helps)) if workers else 1
-        # With one to spare, a thread goes on to the next batch without waiting to be woken.
-        ahead = depth + (workers + helps > 1)
-        bundles = bundled(steps, most)
-        return Executor(bundles, lambda bundle, _: batches_of(bundle, make), workers, ahead, helps)
+    def _uncounted(self, position: int) -> RowSource | None:
+        """The records, if they have no index yet and this epoch can do without one."""
+        source, options = self._dataset._unscanned, self._options
+        if not source or source.count is not None:
+            return None
+        return None if options.shuffle or options.pad_last or position else source
 
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""
-        return self._transform
+        return self._options.transform
 
 
-def _digest(text: str) -> str:
-    return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
+def _migrated(old: dict[str, Any]) -> dict[str, Any]:
+    """A pickle of release 0.1.0 or 0.2.0, which held the attributes, in today's form."""
+    world_size, epoch, position = old["_world_size"], old["_epoch"], old["_position"]
+    ranks = {"rank": old["_rank"], "world_size": world_size}
+    # A loader that looked its ranks up noted which of them it had been given.
+    if old.get("_given") is not None:
+        ranks = {name: old["_given"].get(name) for name in ranks}
+    shuffle = next(each for each, name in SHUFFLE_NAMES.items() if name == old["_mode"])
+    options = Options(
+        batch_size=old["_step"] // world_size,
+        shuffle=shuffle,
+        drop_last=old["_drop_last"],
+        pad_last=old.get("_pad_last", False),
+        transform=old["_transform"],
+        prefetch=old["_prefetch"],
+        **ranks,
+    )
+    schedule = {}
+    if shuffle == "blocks" and "_run_length" in old:
+        schedule = {"run_length": old["_run_length"], "world_size": world_size}
+    finished = position > 0 and position == old.get("_length")
+    delivered = (epoch, None if finished else position)
+    return {
+        "version": PICKLE_VERSION,
+        "dataset": old["_dataset"],
+        "options": options._asdict(),
+        "seed": old["_seed"],
+        "delivered": delivered,
+        "next_start": delivered if old["_resuming"] else (epoch, 0),
+        "just_loaded": old.get("_just_loaded", False),
+        "schedule": schedule,
+        "version_1_epoch": epoch + 1 if finished else epoch,
+    }
 
 
 def _word(name: str, value: Any) -> int:

@@ -10,27 +10,24 @@ from typing import Any
 import numpy as np
 
 from fastload._batching.readahead import Fetched
-from fastload._core.rows import RowSource
 from fastload._core.schedule import Step
-from fastload._stages.image.stage import Rendered
 
 # A bundle has no more steps than this, and no more than about this many bytes.
 MOST_STEPS = 32
 BUNDLE_SIZE = 2 << 20
 
 
-def most_steps(source: RowSource, batch_size: int) -> int:
-    # Rendering is the work that threads should share, and a bad image makes its batch shorter.
-    if any(isinstance(each, Rendered) for each in source.lineage()):
-        return 1
-    size = batch_size * max(1, source.record_size(), source.new_bytes(1, {}))
-    return min(max(1, BUNDLE_SIZE // size), MOST_STEPS)
+def most_steps(batch_bytes: int) -> int:
+    return min(max(1, BUNDLE_SIZE // batch_bytes), MOST_STEPS)
 
 
-def bundled(steps: Iterable[Fetched], most: int) -> Iterator[list[Fetched]]:
-    """Bundles start with one step and double, so that the first batch doesn't wait for others."""
+def bundled(steps: Iterable[Fetched], most: int, at_once: int = 1) -> Iterator[list[Fetched]]:
+    """Bundles start with one step, and double each time that `at_once` of them have been given.
+
+    So the first batch doesn't wait for others, and even a short epoch has work for every thread.
+    """
     bundle: list[Fetched] = []
-    length = 1
+    length, given = 1, 0
     try:
         for step in steps:
             if bundle and not _continues(bundle[-1], step):
@@ -39,7 +36,10 @@ def bundled(steps: Iterable[Fetched], most: int) -> Iterator[list[Fetched]]:
             bundle.append(step)
             if len(bundle) == length:
                 yield bundle
-                bundle, length = [], min(2 * length, most)
+                bundle = []
+                given += 1
+                if given >= at_once:
+                    length, given = min(2 * length, most), 0
     except Exception:
         # The batches that lie before a fault come first.
         if bundle:
@@ -58,12 +58,9 @@ def _continues(last: Fetched, fetched: Fetched) -> bool:
     return not isinstance(before.rows, range) and not isinstance(step.rows, range)
 
 
-def batches_of(
-    bundle: list[Fetched], make: Callable[[Fetched], Any]
-) -> Iterable[tuple[int | None, Any]]:
-    """For each step of the bundle, the position that follows it and what `make` gives."""
-    followings = [step.following for step, _ in bundle]
-    return zip(followings, _made(bundle, make), strict=True)
+def batches_of(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterable[tuple[Step, Any]]:
+    """Each step of the bundle, with what `make` gives for it."""
+    return zip([step for step, _ in bundle], _made(bundle, make), strict=True)
 
 
 def _made(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterable[Any]:

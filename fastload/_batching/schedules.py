@@ -43,6 +43,11 @@ class FixedSize(Schedule):
     def count(self, seed: int, epoch: int) -> int:
         return len(self._starts(0))
 
+    def resumed(self, state: Mapping[str, object]) -> Schedule:
+        if whole_number("the state's position", state.get("position")) > self.length:
+            raise _no_such_position(state)
+        return self
+
     def _unpadded(self, seed: int, epoch: int, starts: range) -> Iterator[Step]:
         raise NotImplementedError
 
@@ -114,13 +119,14 @@ class BlockShuffle(FixedSize):
         return {"run_length": self.run_length, "world_size": self.world_size}
 
     def resumed(self, state: Mapping[str, object]) -> Schedule:
+        super().resumed(state)
         world_size, position = state.get("world_size"), state.get("position")
         if world_size != self.world_size:
             raise ValueError(
                 f"the state's world_size is {world_size!r}, but ours is {self.world_size}"
             )
         if whole_number("the state's position", position) % self.world_size:
-            raise ValueError(f"the state's position, {position}, doesn't exist in this dataset")
+            raise _no_such_position(state)
         run_length = whole_number("the state's run_length", state.get("run_length"), 1)
         return replace(self, run_length=run_length)
 
@@ -158,6 +164,10 @@ class BlockWindow:
     def following(self) -> "BlockWindow | None":
         number = self.number + 1
         return BlockWindow(self.blocks, number) if self.blocks.window(number) else None
+
+
+def _no_such_position(state: Mapping[str, object]) -> ValueError:
+    return ValueError(f"the state's position, {state['position']}, doesn't exist in this dataset")
 
 
 def run_length(length: int, record_size: int, world_size: int) -> int:

@@ -309,8 +309,8 @@ class Dataset(Readable):
         seed: int = 0,
         drop_last: bool | None = None,
         pad_last: bool = False,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         transform: Callable[[Any, np.random.Generator], object] | None = None,
         prefetch: int = 2,
     ) -> Batches:
@@ -331,11 +331,13 @@ class Dataset(Readable):
             Whether to fill the last step with records from the epoch's start, in place of
             `drop_last`. Every batch then has a bool field "valid" that marks the real ones.
         rank, world_size
-            Which part of each step to give, and how many parts there are.
+            Which part of each step to give, and how many parts there are. A single process needs
+            neither. Under a launcher of several, such as torchrun, they must be given.
         transform
             `transform(batch, rng)` runs on the prefetch threads, with a reproducible `rng`.
         prefetch
-            How many batches, or bundles of small ones, are prepared ahead. 0 uses no threads.
+            How many batches are made ahead, which bounds the memory. Small ones are made ahead on
+            all of the dataset's `threads`. 0 uses no threads.
 
         Examples
         --------

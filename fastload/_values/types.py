@@ -76,7 +76,7 @@ class BatchesOptions(TypedDict, total=False):
     seed: int
     drop_last: bool | None
     pad_last: bool
-    rank: int
-    world_size: int
+    rank: int | None
+    world_size: int | None
     transform: Callable[[Any, Any], object] | None
     prefetch: int

@@ -47,14 +47,14 @@ class Renamed(RowSource):
 class RowNumbers(RowSource):
     """A column whose record is its own row number. `numbered` puts it beside the others."""
 
-    def __init__(self, name: str, count: int) -> None:
-        self.name, self.count = name, count
+    def __init__(self, name: str, count: int, first: int = 0) -> None:
+        self.name, self.count, self.first = name, count, first
         self.schema = {name: Column(np.dtype(np.int64))}
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         rows, places = listed(rows, places)
         there = slice(places, places + len(rows)) if isinstance(places, int) else places
-        targets[self.name][there] = rows
+        targets[self.name][there] = rows + self.first if self.first else rows
         return {}
 
     def only(self, names: Collection[Name]) -> RowSource:

@@ -1,6 +1,7 @@
 """Views of several datasets: end to end, or mixed by weight."""
 
 from collections.abc import Sequence
+from copy import copy
 from fractions import Fraction
 from itertools import accumulate
 
@@ -21,8 +22,11 @@ MIX = int.from_bytes(b"mix")
 class Concat(Chain):
     """Datasets end to end. A plain `Chain` is the files of one dataset, and has no spelling."""
 
-    def __init__(self, parents: Sequence[RowSource]) -> None:
+    def __init__(self, parents: Sequence[RowSource], spelling: str | None = None) -> None:
+        """Nested joins that have been flattened keep the `spelling` that they had."""
         super().__init__(parents)
+        if spelling is not None:
+            self._spelling = spelling
         self.index()
 
     @lazy
@@ -36,6 +40,9 @@ class Concat(Chain):
 class Mix(Mapped):
     """Each record is one of a `Concat` of the sources, which all have records and a weight."""
 
+    # Where row 0 stands in the endless sequence.
+    first = 0
+
     def __init__(
         self,
         sources: Sequence[RowSource],
@@ -48,13 +55,24 @@ class Mix(Mapped):
         super().__init__(concat, length)
         self.starts, self.forks, self.seed = concat.locator.starts, forks_of(weights), seed
 
+    def in_epoch(self, epoch: int) -> "Mix":
+        """The stretch of the sequence that this epoch takes."""
+        later = copy(self)
+        later.first = first_row(epoch, self.index())
+        return later
+
     def rows_for(self, rows: Int64s) -> Int64s:
-        rows = rows.copy()
+        rows = rows + self.first
         draw(rows, self.starts, self.forks, None if self.seed is None else (MIX, self.seed))
         return rows
 
     def spelling(self) -> str:
         return self.spelled("mix", self.count, self.seed, self.forks.astype(">u8").tobytes().hex())
+
+
+def first_row(epoch: int, length: int) -> int:
+    """Where an epoch starts in an endless sequence, which begins again before int64 overflows."""
+    return epoch % (2**63 // length) * length if length else 0
 
 
 def forks_of(weights: Sequence[Fraction]) -> NDArray[np.uint64]:

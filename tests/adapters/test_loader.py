@@ -7,7 +7,6 @@ import multiprocessing
 import pickle
 import threading
 import types
-import warnings
 
 import numpy as np
 import pytest
@@ -162,7 +161,8 @@ def test_pinning_is_done_by_the_prefetch_threads_for_the_consumers_device(monkey
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
     assert lists(make(4, pin_memory=True)) == [[0, -1], [-2, -3]]
     assert delivered({"x": np.ones(1)}, pin_memory=True)["x"].tolist() == [-1]
-    assert calls == [("fastload", 3)] * 3
+    # The first batch of each loop is made by the consumer.
+    assert calls == [("MainThread", 3), ("fastload", 3), ("MainThread", 3)]
 
 
 def test_pinning_without_an_accelerator_warns(monkeypatch):
@@ -171,24 +171,26 @@ def test_pinning_without_an_accelerator_warns(monkeypatch):
         assert lists(make(2, pin_memory=True)) == [[0, 1]]
 
 
-class CountsWarnings(torch.utils.data.IterableDataset):
-    def __init__(self, split):
-        self.split = split
-
+class Wrapped(torch.utils.data.IterableDataset):
     def __iter__(self):
-        worker = torch.utils.data.get_worker_info()
-        ranks = {"rank": worker.id, "world_size": worker.num_workers} if self.split else {}
-        batches = fl.open(np.arange(4)).batches(2, drop_last=True, **ranks)
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            list(batches), list(batches)
-        yield sum("DataLoader workers" in str(each.message) for each in caught)
+        return iter(fl.open(np.arange(4)).batches(2))
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader will")
-@pytest.mark.parametrize(
-    ("workers", "split", "want"), [(2, False, [1, 1]), (2, True, [0, 0]), (1, False, [0])]
-)
-def test_one_rank_in_several_dataloader_workers_warns(workers, split, want):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_batches_in_a_dataloader_worker_are_refused(workers):
     options = {"num_workers": workers, "multiprocessing_context": "fork", "timeout": 120}
-    assert list(torch.utils.data.DataLoader(CountsWarnings(split), None, **options)) == want
+    with pytest.raises(ValueError, match="can't run in a DataLoader worker"):
+        list(torch.utils.data.DataLoader(Wrapped(), None, **options))
+
+
+def test_batches_in_a_dataloader_without_workers_run():
+    assert lists(torch.utils.data.DataLoader(Wrapped(), None)) == [[0, 1], [2, 3]]
+
+
+def test_loader_under_srun_needs_a_process_group(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    loader = Loader(fl.open(np.arange(4)), 2, drop_last=True)
+    with pytest.raises(ValueError, match="no process group"):
+        list(loader)

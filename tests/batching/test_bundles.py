@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 
 import fastload as fl
+from fastload._batching import pipeline
 from fastload._batching.bundles import BUNDLE_SIZE, MOST_STEPS, bundled
-from fastload._batching.readable import Readable
 from fastload._core.schedule import Step
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The number of rows in each read."""
-    counts, read = [], Readable._read
+    counts, read = [], pipeline.take
 
-    def counting(self, rows, *arguments):
+    def counting(source, rows, *arguments):
         counts.append(len(rows))
-        return read(self, rows, *arguments)
+        return read(source, rows, *arguments)
 
-    monkeypatch.setattr(Readable, "_read", counting)
+    monkeypatch.setattr(pipeline, "take", counting)
     return counts
 
 

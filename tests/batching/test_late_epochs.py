@@ -3,7 +3,6 @@
 import json
 import pickle
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -133,47 +132,12 @@ def test_transforms_run_on_every_thread_that_is_allowed():
     together = threading.Barrier(5, timeout=60)
 
     def meet(batch, rng):
-        together.wait()
+        if batch[0]:  # The first batch is transformed alone.
+            together.wait()
         return batch
 
-    batches = fl.open(np.arange(10), threads=5).batches(1, transform=meet)
-    assert rows(batches) == list(range(10))
-
-
-def test_third_start_of_a_shuffled_epoch_warns_once_at_the_callers_line():
-    batches, counts = make(), []
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(5):
-            next(iter(batches))
-            counts.append(len(caught))
-    assert counts == [0, 0, 1, 1, 1]
-    assert "set_epoch" in str(caught[0].message) and caught[0].filename == __file__
-
-
-@pytest.mark.filterwarnings("error")
-def test_stopping_early_is_quiet_when_the_epoch_moves_or_nothing_is_shuffled():
-    shuffled, finished, in_order = make(), make(), make(False)
-    for number in range(4):
-        shuffled.set_epoch(number)
-        assert rows([next(iter(shuffled))]) == epoch(number)[:4]
-        assert rows([next(iter(finished))]) == rows(finished)[:4]
-        assert rows([next(iter(in_order))]) == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize(
-    ("step", "shuffle", "count"),
-    [(1, "blocks", 1), (64, "blocks", 1), (128, "blocks", 0), (129, "blocks", 0), (1, True, 0)],
-)
-def test_block_shuffle_of_overlapping_windows_warns(step, shuffle, count):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        list(fl.open(np.arange(400)).windows(129, step).batches(100, shuffle=shuffle))
-    assert ["overlap" in str(each.message) for each in caught] == [True] * count
-
-
-def test_block_shuffle_of_overlapping_packed_rows_warns():
-    documents = fl.open(fl.Ragged(np.arange(40), [0, 15, 40]))
-    with pytest.warns(UserWarning, match="overlap"):
-        documents.pack(8, step=2).batches(2, shuffle="blocks")
+    batches = fl.open(np.arange(11), threads=5).batches(1, transform=meet)
+    assert rows(batches) == list(range(11))
 
 
 def test_only_windows_take_a_state_that_names_no_view():

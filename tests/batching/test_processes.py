@@ -76,11 +76,11 @@ def test_program_exits_while_batches_wait_for_a_block_shuffles_windows(run):
         import time
         from fastload._batching import readahead as steps, schedules
 
-        def slowly(*arguments, read=steps.hold):
+        def slowly(*arguments, read=steps.prefetch):
             time.sleep(0.1)
             return read(*arguments)
 
-        steps.hold = slowly
+        steps.prefetch = slowly
         ds = fl.open(np.arange(6400), threads=1)
         schedules.RUN_SIZE = 8 * 50  # A batch then takes four windows.
         alive = iter(ds.batches(3200, shuffle="blocks"))
@@ -95,7 +95,7 @@ def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
         import gc, itertools, threading, time
         from fastload._batching import readahead as steps, schedules
 
-        def collecting(*arguments, read=steps.hold):
+        def collecting(*arguments, read=steps.prefetch):
             if next(numbers) == 2:
                 dropped.wait()
                 time.sleep(0.1)  # so that a worker is waiting for this window
@@ -105,7 +105,7 @@ def test_iterator_that_is_collected_on_the_thread_that_reads_windows_ends(run):
 
         gc.disable()
         numbers = itertools.count()
-        steps.hold, dropped, collected = collecting, threading.Event(), threading.Event()
+        steps.prefetch, dropped, collected = collecting, threading.Event(), threading.Event()
         cycle = [iter(fl.open(np.arange(6400), threads=1).batches(1600, shuffle="blocks"))]
         cycle.append(cycle)
         next(cycle[0])

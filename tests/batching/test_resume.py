@@ -116,7 +116,7 @@ def test_transform_draws_the_same_numbers_after_a_resume():
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_resume_on_moved_files_does_not_read_what_came_before(tmp_path, shuffle, pack):
+def test_resume_does_not_read_what_came_before(tmp_path, shuffle, pack):
     (path,) = write_shards(tmp_path, [60])
     options = {"format": fl.Example({"id": fl.Feature("int64")}), "fields": "id"}
     with fl.open(path, **options) as ds:
@@ -127,7 +127,9 @@ def test_resume_on_moved_files_does_not_read_what_came_before(tmp_path, shuffle,
     moved = tmp_path / "moved.tfrecord"
     moved.write_bytes(pack(flipped(data, *(data.index(b"r%d\n" % i) for i in done))))
     with fl.open(moved, **options) as ds:
-        assert run(*resume(batches.state_dict(), ds.batches(10, shuffle=shuffle))) == order[30:]
+        state = batches.state_dict()
+        del state["files"]  # The damage would be noticed.
+        assert run(*resume(state, ds.batches(10, shuffle=shuffle))) == order[30:]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,9 @@ def plain(value):
     if isinstance(value, fl.Dataset):
         return value.schema, value.format, plain(value[:])
     if isinstance(value, fl.Batches):
-        return value.state_dict(), [plain(batch) for batch in value], value.state_dict()
+        # An epoch that began under a release keeps the version that its states had there.
+        before = value.state_dict() | {"version": None}
+        return before, [plain(batch) for batch in value], value.state_dict()
     if isinstance(value, dict):
         return as_lists(value)
     if isinstance(value, np.ndarray | fl.Ragged):

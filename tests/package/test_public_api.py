@@ -9,8 +9,8 @@ import fastload as fl
 
 PINNED = {
     "fastload": """
-Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=0,
-    world_size=1, transform=None, prefetch=2)
+Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=None,
+    world_size=None, transform=None, prefetch=2)
 Batches.__iter__()
 Batches.__len__()
 Batches.epoch
@@ -25,8 +25,8 @@ Dataset.__enter__()
 Dataset.__getitem__(key)
 Dataset.__iter__()
 Dataset.__len__()
-Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=0,
-    world_size=1, transform=None, prefetch=2)
+Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=None,
+    world_size=None, transform=None, prefetch=2)
 Dataset.classes
 Dataset.close()
 Dataset.format

@@ -1,0 +1,46 @@
+"""A dataset as a later epoch sees it, in which each mix has gone on along its endless sequence."""
+
+from copy import copy
+from itertools import count
+
+from fastload._core.options import Settings
+from fastload._core.rows import RowSource
+from fastload._views.fields import RowNumbers
+from fastload._views.joined import Concat, Mix, first_row
+from fastload._views.mapped import Picked, Sliced
+from fastload._views.packed import Packed
+
+
+def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
+    """A source of the same length and schema. It is `source` itself if that has no mix to move."""
+    # A selection names particular records, and they stay the same.
+    if epoch == 0 or isinstance(source, Picked | Sliced):
+        return source
+    if isinstance(source, Mix):
+        return source.in_epoch(epoch)
+    parents = [in_epoch(parent, epoch, settings) for parent in source.parents]
+    if parents == list(source.parents):
+        return source
+    if isinstance(source, Packed):
+        return _packed(source, parents[0], epoch, settings)
+    moved = copy(source)
+    moved.parents = tuple(_counted_on(parent, epoch) for parent in parents)
+    return moved
+
+
+def _counted_on(source: RowSource, epoch: int) -> RowSource:
+    """Row numbers beside a mix go on with it, since the first epoch's belong to other records."""
+    if not isinstance(source, RowNumbers):
+        return source
+    return RowNumbers(source.name, source.index(), first_row(epoch, source.index()))
+
+
+def _packed(first: Packed, documents: RowSource, epoch: int, settings: Settings) -> Packed:
+    """As many rows as the first epoch has. If its documents make fewer, later ones follow them."""
+    later = count(epoch + 1)
+    packed = Packed(documents, first.size, first.step, settings)
+    while packed.index() < first.index():
+        documents = Concat([documents, in_epoch(first.parents[0], next(later), settings)])
+        packed = Packed(documents, first.size, first.step, settings)
+    packed.count = first.count
+    return packed
