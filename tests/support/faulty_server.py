@@ -30,6 +30,7 @@ FAULTS = {
     "short": "closes the connection after half of the body",
     "stall": "goes silent after half of the body",
     "pause": "waits for `pause` seconds after half of the body",
+    "half range": "answers with the first half of the range, and says so",
     "wrong range": "starts one byte before the range",
     "ignore ranges": "answers 200 with everything",
     "chunked": "ignores ranges, and sends chunks with no length",
@@ -37,6 +38,7 @@ FAULTS = {
     "ignore if-match": "serves a replaced object",
     "weak etag": "gives a weak ETag, which never matches",
     "no etag": "gives only Last-Modified",
+    "no version": "gives neither an ETag nor Last-Modified",
     "expired token": "answers as S3 does, quoting the token",
 }
 
@@ -69,6 +71,7 @@ class FaultyServer(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.folder, self.latency, self.pause, self.page = Path(folder), latency, 0.1, 1000
         self.faults, self.always = [], None
+        self.tunnel_port = None  # Where a proxy's tunnels lead, if not to the port that is asked.
         self.requests, self.bytes_sent, self.connections = [], 0, 0
         self.lock, self.stopping, self.sockets = threading.Lock(), threading.Event(), set()
 
@@ -118,11 +121,14 @@ class _Handler(BaseHTTPRequestHandler):
             with contextlib.ExitStack() as self.files:
                 self.send(*self.answer(request, fault), fault)
 
+    do_HEAD = do_GET
+
     def do_CONNECT(self):
         """Act as a proxy's tunnel, to this machine only."""
         self.server.requests.append(Request(self.path, {}))
         self.close_connection = True
-        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+        port = self.server.tunnel_port or int(self.path.rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port)) as far:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             other = {far: self.connection, self.connection: far}
             while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
@@ -150,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
         size, tag = stat.st_size, ("W/" if fault == "weak etag" else "") + _etag(stat)
         headers = {"Last-Modified": self.date_time_string(stat.st_mtime)}
         headers |= {} if fault == "no etag" else {"ETag": tag}
+        if fault == "no version":
+            headers = {}
         matches = "if-match" not in asked or (asked["if-match"] == tag and tag[0] == '"')
         if not matches and fault != "ignore if-match":
             return 412, {}, b""
@@ -159,6 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
         start, stop = int(span[1]) - (fault == "wrong range"), min(int(span[2]) + 1, size)
         if start >= size:
             return 416, {"Content-Range": f"bytes */{size}"}, b""
+        if fault == "half range":
+            stop -= (stop - start) // 2
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
         return 206, headers, range(start, stop)
 
@@ -198,6 +208,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, text in headers.items():
             self.send_header(name, text)
         self.end_headers()
+        if self.command == "HEAD":
+            return
         broken = fault in ("reset", "short", "stall")
         self.close_connection |= broken or fault == "no length"
         half = len(body) // 2 if broken or fault == "pause" else len(body)

@@ -1,8 +1,10 @@
 """Objects behind URLs: list them, and read ranges of them into the caller's memory."""
 
+import importlib
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from fastload._storage.remote.secrets import public_name
@@ -20,7 +22,7 @@ __all__ = [
 
 # A scheme has two letters or more, so that a Windows drive is not one.
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
-_SETTING = re.compile(r"AWS_.*|SSL_CERT_.*|.*_PROXY", re.IGNORECASE)
+_SETTING = re.compile(r"AWS_.*|HF_.*|SSL_CERT_.*|.*_PROXY", re.IGNORECASE)
 _stores: dict[str, ObjectStore] = {}
 
 
@@ -39,19 +41,46 @@ def store_for(url: str, storage_options: Mapping[str, Any] | None = None) -> Obj
     environment = [(name, os.environ.get(name)) for name in os.environ if _SETTING.fullmatch(name)]
     key = repr((scheme, sorted(options.items()), sorted(environment)))
     if key not in _stores:
-        # These bring in ssl and http.client, which a program that reads only files shouldn't load.
+        _stores.setdefault(key, _new_store(scheme, options))
+    return _stores[key]
+
+
+def _new_store(scheme: str, options: dict[str, Any]) -> ObjectStore:
+    # Each kind brings in packages that a program which reads only files shouldn't load, or need.
+    if scheme in ("http", "https"):
+        _require(scheme, "urllib3")
         from fastload._storage.remote.http import HttpStore
-        from fastload._storage.remote.other import FsspecStore
+
+        return HttpStore(scheme, options)
+    if scheme == "s3":
+        _require(scheme, "urllib3", "botocore.session")
         from fastload._storage.remote.s3 import S3Store
 
-        kind = {"http": HttpStore, "https": HttpStore, "s3": S3Store}.get(scheme, FsspecStore)
-        _stores.setdefault(key, kind(scheme, options))
-    return _stores[key]
+        return S3Store(scheme, options)
+    if scheme == "hf":
+        _require(scheme, "urllib3", "huggingface_hub")
+        from fastload._storage.remote.hub import HubStore
+
+        return HubStore(scheme, options)
+    _require(scheme, "fsspec")
+    from fastload._storage.remote.filesystems import FsspecStore, GoogleStore
+
+    kind = GoogleStore if scheme in ("gs", "gcs") else FsspecStore
+    return kind(scheme, options)
+
+
+def _require(scheme: str, *modules: str) -> None:
+    for module in modules:
+        with suppress(ImportError):
+            importlib.import_module(module)
+            continue
+        package = module.partition(".")[0]
+        raise ImportError(f"{scheme}:// needs {package}: pip install {package}")
 
 
 def _after_fork() -> None:
     for store in _stores.values():
-        store.reset()
+        store.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -105,7 +105,7 @@ class Bucket(FileSystem):
         """The entries of each folder that a listing shows."""
         folders = defaultdict[str, set[Entry]](set)
         base = str(self.url.at(top))
-        for each in self.url.store._starting_with(base + start, recursive):
+        for each in self.url.store.list(base + start, recursive):
             *steps, name = each.url[len(base) :].split("/")
             folder = top
             for step in steps:

@@ -1,254 +1,184 @@
-"""Objects on a web server: redirects, statuses, ranges and versions."""
+"""Objects on a web server: ranges and versions."""
 
 import re
-import string
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
-from typing import Any, ClassVar
-from urllib.parse import SplitResult, quote, urljoin, urlsplit
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any
 
-from fastload._storage.remote.connections import Connections, login, origin
+from fastload._storage.remote.client import Client, Redirect, parse
+from fastload._storage.remote.connections import PIECE, Reply
 from fastload._storage.remote.store import (
     Listing,
     ObjectStore,
     RangesIgnored,
     RemoteObject,
-    require,
+    check_options,
 )
-from fastload._storage.remote.waiting import Attempts, Setback
-from fastload._storage.remote.wire import Reply
+from fastload._storage.remote.waiting import RequestError, Retries
 from fastload._values.errors import printable
 
-# A whole object is handed on in pieces of this size. A read that gets as far has its retries back.
-PIECE = 1 << 18
-MOST_REDIRECTS = 10
-
-_HEADER = re.compile(r"(?!(range|if-match|host|accept-encoding)\n)[\w-]+\n[ -~]*", re.I | re.A)
-_KINDS: dict[int, type[OSError]] = {
-    **dict.fromkeys([401, 403, 407], PermissionError),
-    **dict.fromkeys([404, 410], FileNotFoundError),
-}
-
-
-def parse(url: str) -> SplitResult | None:
-    """Split an HTTP URL, or return None. The parser's own error might quote a password."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and origin(parts)[1]:
-            return parts
-    return None
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})")
 
 
 class HttpStore(ObjectStore):
-    OPTIONS: ClassVar[Mapping[str, type]] = {"headers": Mapping}
-
     def __init__(self, scheme: str, options: dict[str, Any]) -> None:
-        for name, value in options.items():
-            if name not in self.OPTIONS:
-                known = ", ".join(self.OPTIONS)
-                raise ValueError(f"storage_options for {scheme}:// takes {known}, not {name!r}")
-            if value is not None and not isinstance(value, self.OPTIONS[name]):
-                raise TypeError(
-                    f"storage_options[{name!r}] must be a {self.OPTIONS[name].__name__}"
-                )
-        headers = options.get("headers") or {}
-        for name, value in headers.items():
-            if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}\n{value}"):
-                raise ValueError(
-                    "storage_options['headers'] must map names to lines of ASCII text, "
-                    "and can't set Range, If-Match, Host or Accept-Encoding"
-                )
-        # With one spelling for each name, no header is sent twice.
-        self._headers = {str(name).title(): value for name, value in headers.items()}
-        require("urllib3", scheme)
-        super().__init__(scheme, options)
+        check_options(scheme, options, {})
+        self._client = Client(options.get("headers"))
 
-    def reset(self) -> None:
-        self._connections = Connections(None)
+    def after_fork(self) -> None:
+        self._client.after_fork()
 
     def object(self, url: str, size: int | None = None, version: str | None = None) -> RemoteObject:
-        self._check_url(url)
-        return HttpObject(self, url, size, version)
-
-    def _check_url(self, url: str) -> None:
         if parse(url) is None:
             raise ValueError("the URL has no valid host and port. Percent-encode any password.")
+        return HttpObject(self._client, url, size, version)
 
-    def _starting_with(self, prefix: str, recursive: bool) -> Listing:
+    def list(self, prefix: str, recursive: bool) -> Listing:
         raise ValueError("a web server can't be listed. Name the files, as in {000..127}.tar.")
-
-    def get(self, url: str, headers: dict[str, str], moved: dict[str, str]) -> Reply:
-        """Make one attempt. `moved` remembers where redirects led, for as long as that works."""
-        home, private = self._address(url)
-        location, remembered = moved.get(url, home), url in moved
-        first = urlsplit(home)
-        try:
-            for _ in range(MOST_REDIRECTS + 1):
-                parts = urlsplit(location)
-                own = private if origin(parts) == origin(first) else {}
-                reply = self._connections.get(
-                    parts, {**own, **headers, "Accept-Encoding": "identity"}
-                )
-                if reply.status in (200, 206, 412, 416):
-                    if location != home:
-                        moved[url] = location
-                    return reply
-                with closing(reply):
-                    body = reply.read(1 << 14)
-                self._inspect(url, private, reply, body)
-                if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
-                    raise refusal(reply)
-                location = _follow(location, reply.headers["location"])
-            raise Setback("the server redirects too often", retry=False)
-        except Setback as setback:
-            # A signed target expires, so the next attempt asks for a new one.
-            moved.pop(url, None)
-            setback.retry |= remembered
-            raise
-
-    def _address(self, url: str) -> tuple[str, dict[str, str]]:
-        """Return where to send a request, and the headers that only that host may see."""
-        return url, {**login(urlsplit(url), "Authorization"), **self._headers}
-
-    def _inspect(self, url: str, sent: dict[str, str], reply: Reply, body: bytes) -> None:
-        """Raise a Setback if a failed reply means more to this store than its status says."""
-
-
-def refusal(reply: Reply, detail: str = "") -> Setback:
-    after = reply.headers.get("retry-after", "")
-    return Setback(
-        f"the server answered {reply.status}{detail}",
-        _KINDS.get(reply.status, OSError),
-        retry=reply.status in (408, 429) or reply.status >= 500,
-        pause=float(after) if after.isdecimal() else 0,
-    )
-
-
-def _follow(base: str, location: str) -> str:
-    location = quote(location, safe=string.punctuation, encoding="latin-1")
-    with suppress(ValueError):
-        location = location if parse(location) else urljoin(base, location)
-    target = parse(location)
-    if target is None or (urlsplit(base).scheme, target.scheme) == ("https", "http"):
-        raise Setback("the server redirects to an invalid or less secure URL", retry=False)
-    return location
 
 
 class HttpObject(RemoteObject):
-    _store: HttpStore
+    def __init__(self, client: Client, url: str, size: int | None, version: str | None) -> None:
+        super().__init__(url, size, version)
+        self._client = client
+        self._redirects: dict[str, Redirect] = {}
 
-    def __init__(self, store: HttpStore, url: str, size: int | None, version: str | None) -> None:
-        super().__init__(store, url, size, version)
-        self._moved: dict[str, str] = {}
-
-    def head(self, n: int) -> bytes:
+    def _head(self, n: int) -> bytes:
         def attempt() -> bytes:
-            with closing(self._get(0, max(n, 1))) as reply:
-                data = reply.read(n) if self.size != 0 else b""
-            if len(data) < n:
+            reply, length = self._get(0, max(n, 1))
+            with closing(reply):
+                data = reply.read_all(n if length is None else min(n, length))
+            if length is None and len(data) < n:
                 self._ends_at(len(data))
+            elif length is not None and len(data) < min(n, length):
+                raise RequestError("the reply ended early")
             return data
 
-        return Attempts(self.name).run(attempt)
+        data = Retries(self.name).run(attempt)
+        # A server may send less of a range than was asked for.
+        rest = bytearray(max(0, min(n, self.size or 0) - len(data)))
+        if rest:
+            self._readinto(memoryview(rest), len(data))
+        return data + rest
 
-    def readinto(self, buffer: memoryview, offset: int) -> None:
-        stop = offset + buffer.nbytes
-        self._check_range(offset, stop)
-        if offset == stop:
-            return
-        view, attempts, done = buffer.cast("B"), Attempts(self.name), 0
+    def _readinto(self, buffer: memoryview, offset: int) -> None:
+        stop = offset + len(buffer)
+        retries = Retries(self.name)
+        done = 0
 
         def attempt() -> None:
             nonlocal done
-            if self.ranged:
-                with closing(self._get(offset + done, stop)) as reply:
-                    self._check_range(offset, stop)
-                    goal = done + PIECE
-                    while self.ranged and done < len(view):
-                        if not (count := reply.readinto(view[done:])):
-                            raise Setback("the reply ended early")
-                        if (done := done + count) >= goal:
-                            attempts.failures = 0
-            if done < len(view):
+            reply, length = self._get(offset + done, stop)
+            with closing(reply):
+                self._check_range(offset, stop)
+                if not self.ranged or length is None:
+                    return
+                start, end = done, done + length
+                while done < end:
+                    if not (data := reply.read(end - done)):
+                        raise RequestError("the reply ended early")
+                    buffer[done : done + len(data)] = data
+                    done += len(data)
+                    if done - start >= PIECE or done == end:
+                        retries.failures = 0
+
+        while done < len(buffer):
+            if not self.ranged:
                 raise RangesIgnored(printable(f"{self.name}: the server ignores ranges"))
+            retries.run(attempt)
 
-        attempts.run(attempt)
-
-    def chunks(self) -> Iterator[bytes]:
-        attempts, done = Attempts(self.name), 0
+    def _chunks(self) -> Iterator[bytes]:
+        retries = Retries(self.name)
+        done = checksum = 0
         reply: Reply | None = None
 
         def attempt() -> bytes:
             nonlocal reply
             current, reply = reply, None
             if current is None:
-                # Without ranges, the only way to resume is to pass over what came before.
                 stack.close()
-                current, skipped = stack.enter_context(closing(self._get(0, None))), 0
-                while skipped < done:
-                    if not (count := len(current.read(min(done - skipped, PIECE)))):
-                        raise self._changed()
-                    skipped += count
+                current = stack.enter_context(closing(self._get(0, None)[0]))
+                self._skip(current, done, checksum)
             if not (data := current.read(PIECE)):
                 self._ends_at(done)
             reply = current
             return data
 
         with ExitStack() as stack:
-            while data := attempts.run(attempt):
+            while data := retries.run(attempt):
                 done += len(data)
                 self._check_range(0, done)
+                if self.version is None:
+                    checksum = zlib.crc32(data, checksum)
                 if len(data) == PIECE:
-                    attempts.failures = 0
+                    retries.failures = 0
                 yield data
+
+    def _skip(self, reply: Reply, count: int, checksum: int) -> None:
+        """Pass over what an earlier reply gave, which is the only way to resume without ranges."""
+        found = 0
+        while count and (data := reply.read(count)):
+            count -= len(data)
+            found = zlib.crc32(data, found)
+        if count or (self.version is None and found != checksum):
+            raise self._changed()
 
     def _ends_at(self, size: int) -> None:
         if self.size is not None and size < self.size:
-            raise Setback("the reply ended early")
+            raise RequestError("the reply ended early")
         self._observe(size, None)
 
-    def _get(self, start: int, stop: int | None) -> Reply:
-        """Ask for a range, or for everything, and return a reply whose headers were checked."""
-        headers = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
-        # Only a strong ETag can be matched.
-        if self.version and self.version.startswith('"'):
-            headers["If-Match"] = self.version
-        reply = self._store.get(self._url, headers, self._moved)
+    def _get(self, start: int, stop: int | None) -> tuple[Reply, int | None]:
+        """Ask for a range, or for everything. Return the reply, and how many bytes it promises."""
+        headers = self._conditions()
+        if stop is not None:
+            headers["Range"] = f"bytes={start}-{stop - 1}"
+        reply = self._client.get(self._url, headers, self._redirects)
         try:
-            self._check(reply, start, stop)
+            return reply, self._check(reply, start, stop)
         except BaseException:
             reply.close()
             raise
-        return reply
 
-    def _check(self, reply: Reply, start: int, stop: int | None) -> None:
-        if reply.status == 412:
+    def _conditions(self) -> dict[str, str]:
+        # Only a strong ETag can be matched.
+        if self.version and self.version.startswith('"'):
+            return {"If-Match": self.version}
+        return {}
+
+    def _version_in(self, reply: Reply) -> str | None:
+        return reply.headers.get("etag") or reply.headers.get("last-modified")
+
+    def _may_be_encoded(self) -> bool:
+        """Whether a Content-Encoding describes the object itself, as it often does a .gz file."""
+        return self.name.split("?")[0].endswith("gz")
+
+    def _check(self, reply: Reply, start: int, stop: int | None) -> int | None:
+        content_range = reply.headers.get("content-range", "")
+        if reply.status == 412 or (reply.status == 416 and self.size):
             raise self._changed()
-        span = reply.headers.get("content-range", "")
         if reply.status == 416:
-            if self.size:
-                raise self._changed()
-            if start or span not in ("", "bytes */0") or stop is None:
-                raise Setback(f"the server has no bytes from {start:,} on", retry=False)
-            return self._observe(0, None)
-        # A bucket sends what was stored, and a .gz file is often labelled as encoded.
-        stored = self._store.scheme == "s3" or self.name.split("?")[0].endswith("gz")
-        if reply.headers.get("content-encoding", "identity") not in ("", "identity") and not stored:
-            raise Setback("the server compresses its reply, though asked not to", retry=False)
-        version = reply.headers.get("etag") or reply.headers.get("last-modified")
-        whole = ("", f"bytes 0-{(reply.length or 0) - 1}/{reply.length}")
-        if reply.status == 200 and span in whole:
+            if start or content_range not in ("", "bytes */0") or stop is None:
+                raise RequestError(f"the server has no bytes from {start:,} on", retry=False)
+            self._observe(0, None)
+            return 0
+        encoding = reply.headers.get("content-encoding", "")
+        if encoding not in ("", "identity") and not self._may_be_encoded():
+            raise RequestError("the server compresses its reply, though asked not to", retry=False)
+        everything = f"bytes 0-{(reply.length or 0) - 1}/{reply.length}"
+        if reply.status == 200 and content_range in ("", everything):
             if not reply.delimited and self.size is None:
-                raise Setback("the server gives no length, so a cut can't be noticed", retry=False)
-            self._observe(reply.length, version)
+                problem = "the server gives no length, so a cut can't be noticed"
+                raise RequestError(problem, retry=False)
+            self._observe(reply.length, self._version_in(reply))
             if stop is not None and reply.length != 0:
                 self.ranged = False
-            return None
-        found = re.fullmatch(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", span)
-        if found and stop is not None:
+            return reply.length
+        if stop is not None and (found := _CONTENT_RANGE.fullmatch(content_range)):
             first, last, size = map(int, found.groups())
-            self._observe(size, version)
-            end = min(stop, size)
-            if (first, last + 1) == (start, end) and reply.length in (None, end - start):
-                return None
-        raise Setback("the server sent another range than the one asked for")
+            self._observe(size, self._version_in(reply))
+            length = last + 1 - first
+            if start == first <= last < min(stop, size) and reply.length in (None, length):
+                return length
+        raise RequestError("the server sent another range than the one asked for")

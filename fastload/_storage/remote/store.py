@@ -1,17 +1,14 @@
-"""What every kind of store has in common: options, globs, and the tie to one version."""
+"""What every kind of store has in common: options, listings, and the tie to one version."""
 
-import importlib
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fastload._storage.remote.secrets import public_name
 from fastload._values.errors import ChangedError, printable
 
-_WILDCARD = re.compile(r"[*?[]")
+# An object that has no version is recognised by this many of its first bytes.
+_SAMPLE = 8 << 10
 
 
 class Listed(NamedTuple):
@@ -26,34 +23,36 @@ class Listed(NamedTuple):
 
 
 Listing = list[Listed]
-Mapper = Callable[[Callable[[str], Listing], Sequence[str]], Iterable[Listing]]
 
 
 class RangesIgnored(OSError):
     """The server only sends whole objects, so `chunks` is the way to read this one."""
 
 
-def require(package: str, scheme: str) -> Any:
-    try:
-        return importlib.import_module(package)
-    except ImportError:
-        package = package.partition(".")[0]
-    raise ImportError(f"{scheme}:// needs {package}: pip install {package}")
+def check_options(scheme: str, options: Mapping[str, Any], kinds: Mapping[str, type]) -> None:
+    """Refuse any option but `headers` and those in `kinds`, without quoting a value."""
+    kinds = {**kinds, "headers": Mapping}
+    for name, value in options.items():
+        if name not in kinds:
+            known = ", ".join(kinds)
+            raise ValueError(f"storage_options for {scheme}:// takes {known}, not {name!r}")
+        if value is not None and not isinstance(value, kinds[name]):
+            raise TypeError(f"storage_options[{name!r}] must be a {kinds[name].__name__}")
 
 
 class RemoteObject(ABC):
     """One version of one object. It is thread-safe.
 
     `size` and `version` are None until a listing or a reply gives them. If the server names no
-    version, only a change of size can be noticed.
+    version, the size and the first bytes stand in for one, and are checked after each read.
     """
 
-    def __init__(
-        self, store: "ObjectStore", url: str, size: int | None, version: str | None
-    ) -> None:
-        self._store, self._url, self.name, self.ranged = store, url, public_name(url), True
-        given = {"size": size, "version": version}
-        self._known: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+    def __init__(self, url: str, size: int | None, version: str | None) -> None:
+        self._url = url
+        self.name = public_name(url)
+        self.ranged = True
+        self._known: dict[str, Any] = {}
+        self._observe(size, version)
 
     @property
     def size(self) -> int | None:
@@ -63,22 +62,47 @@ class RemoteObject(ABC):
     def version(self) -> str | None:
         return self._known.get("version")
 
-    @abstractmethod
     def head(self, n: int) -> bytes:
         """Return the first `n` bytes, or all of a shorter object, and learn size and version."""
+        data = self._head(n)
+        self._observe_start(data)
+        return data
 
-    @abstractmethod
     def readinto(self, buffer: memoryview, offset: int) -> None:
         """Fill a contiguous buffer with the bytes from `offset` on."""
+        self._check_range(offset, offset + buffer.nbytes)
+        if not buffer.nbytes:
+            return
+        self._readinto(buffer.cast("B"), offset)
+        if self.version is None:
+            self.head(_SAMPLE)
 
-    @abstractmethod
     def chunks(self) -> Iterator[bytes]:
         """Yield the whole object, front to back."""
+        for number, chunk in enumerate(self._chunks()):
+            if number == 0:
+                self._observe_start(chunk)
+            yield chunk
+
+    @abstractmethod
+    def _head(self, n: int) -> bytes: ...
+
+    @abstractmethod
+    def _readinto(self, buffer: memoryview, offset: int) -> None: ...
+
+    @abstractmethod
+    def _chunks(self) -> Iterator[bytes]: ...
 
     def _observe(self, size: int | None, version: str | None) -> None:
         # setdefault is atomic, so of two first replies that disagree, one is refused.
         for fact, value in ("size", size), ("version", version):
             if value is not None and self._known.setdefault(fact, value) != value:
+                raise self._changed()
+
+    def _observe_start(self, data: bytes) -> None:
+        if self.version is None:
+            sample = self._known.setdefault("sample", data[:_SAMPLE])
+            if not data.startswith(sample[: len(data)]):
                 raise self._changed()
 
     def _changed(self) -> ChangedError:
@@ -91,27 +115,12 @@ class RemoteObject(ABC):
     def __repr__(self) -> str:
         return f"<RemoteObject {self.name!r}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._store.object, (self._url, self.size, self.version), {"ranged": self.ranged}
-
 
 class ObjectStore(ABC):
-    """The way to one scheme's objects. It is thread-safe, and survives a fork and pickling."""
-
-    def __init__(self, scheme: str, options: dict[str, Any]) -> None:
-        self.scheme, self.options = scheme, options
-        self.reset()
-
-    def __repr__(self) -> str:
-        return f"<ObjectStore {self.scheme}://>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from fastload._storage.remote import store_for
-
-        return store_for, (f"{self.scheme}://", self.options)
+    """The way to one scheme's objects. It is thread-safe, and survives a fork."""
 
     @abstractmethod
-    def reset(self) -> None:
+    def after_fork(self) -> None:
         """Forget the connections and locks, which a forked child can't share with its parent."""
 
     @abstractmethod
@@ -119,44 +128,8 @@ class ObjectStore(ABC):
         """Return the object at `url`, without a request."""
 
     @abstractmethod
-    def _starting_with(self, prefix: str, recursive: bool) -> Listing:
-        """List what starts with `prefix`, which may end in the middle of a name."""
+    def list(self, prefix: str, recursive: bool) -> Listing:
+        """List the objects and folders that start with `prefix`, which may end within a name.
 
-    def list(self, url_prefix: str, recursive: bool) -> Listing:
-        """List a folder's objects and folders, or with `recursive` the objects at every depth."""
-        return self._starting_with(url_prefix.removesuffix("/") + "/", recursive)
-
-    def glob(self, pattern: str, map: Mapper = map) -> Listing:
-        """Find the objects that match. A concurrent `map` lists each level's folders at once."""
-        scheme, _, path = pattern.partition("://")
-        bucket, *parts = path.split("/")
-        parts = parts or [""]
-        folders, found = [f"{scheme}://{bucket}/"], Listing()
-        for depth, part in enumerate(parts):
-            if depth == len(parts) - 1 or _WILDCARD.search(part):
-                wanted = parts[depth:] if part == "**" else [part]
-                found = [e for some in map(partial(self._matching, wanted), folders) for e in some]
-                if part == "**":
-                    break
-                folders = [entry.url for entry in found if entry.url.endswith("/")]
-            else:
-                folders = [f"{folder}{part}/" for folder in folders]
-        return [entry for entry in found if not entry.url.endswith("/")]
-
-    def _matching(self, parts: Sequence[str], folder: str) -> Listing:
-        entries = self._starting_with(folder + _WILDCARD.split(parts[0])[0], parts[0] == "**")
-        return [
-            entry
-            for entry in entries
-            if _matches(entry.url[len(folder) :].removesuffix("/").split("/"), parts)
-        ]
-
-
-def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
-    if not names or not parts:
-        return not names and not parts
-    # As on a disk, a wildcard passes over hidden names.
-    visible = parts[0].startswith(".") or not names[0].startswith(".")
-    if parts[0] == "**":
-        return _matches(names, parts[1:] or ["*"]) or (visible and _matches(names[1:], parts))
-    return visible and fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])
+        With `recursive`, list the objects at every depth instead.
+        """

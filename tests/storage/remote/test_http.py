@@ -11,9 +11,11 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from faulty_server import FaultyServer
 
+import fastload as fl
 from fastload._storage.remote import RangesIgnored, is_url, public_name, store_for, waiting
 from fastload._values.errors import ChangedError
 
@@ -310,13 +312,15 @@ def test_forked_child_makes_its_own_connections(server, data, x):
     assert (server.connections, len(server.requests)) == (3, 5)
 
 
-def test_pickled_object_keeps_its_options_and_its_version(server, data, x):
-    x.head(1)
-    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).head(4).hex())"
-    output = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(x))
-    assert output.decode().strip() == data[:4].hex()
+def test_pickled_dataset_keeps_its_options_and_its_version(server):
+    np.save(server.folder / "b/x.npy", np.arange(3))
+    ds = fl.open(server.url + "/b/x.npy", storage_options={"headers": {"X-Key": "hush"}})
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)[:])"
+    output = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(ds))
+    assert output.decode().strip() == "[0 1 2]"
     headers = server.requests[-1].headers
-    assert (headers["x-key"], headers["if-match"]) == ("hush", x.version)
+    assert headers["x-key"] == "hush"
+    assert "if-match" in headers
 
 
 def test_names_hold_no_secret_but_tell_objects_apart(server, x):
@@ -335,7 +339,7 @@ def test_bad_arguments_are_refused_without_quoting_them(server, fails):
     fails(ValueError, "not 'token'", store_for, server.url, {"token": "hush"})
     fails(TypeError, "headers", store_for, server.url, {"headers": "hush"})
     fails(ValueError, "valid host", at, "http://localhost:hush/x@localhost/x")
-    fails(ValueError, "can't be listed", store_for(server.url).glob, server.url + "/*?hush")
+    fails(ValueError, "can't be listed", store_for(server.url).list, server.url + "/?hush", False)
     assert is_url("s3://b/x") and not any(map(is_url, ["C://x", "a/b://c", b"s3://b"]))
 
 

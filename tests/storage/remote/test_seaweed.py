@@ -50,15 +50,15 @@ def test_awkward_keys_are_signed_listed_and_read(s3, bucket):
     store = store_for(root, {"headers": {"X-Amz-Mine": "signed too"}})
     found = {entry.url: store.object(*entry).head(100) for entry in store.list(root, True)}
     assert found == {root + key: key.encode() for key in keys}
-    assert [entry.url for entry in store.glob(root + "d */e+*/?")] == [root + keys[-1]]
+    assert [entry.url for entry in store.list(root + "d d/e+", True)] == [root + keys[-1]]
 
 
 def test_listing_of_more_than_1000_keys_is_complete(s3, bucket):
     keys = [f"shards/{i:04}" for i in range(1050)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda key: s3.put_object(Bucket=bucket, Key=key, Body=key[-4:]), keys))
-    for pattern in "shards/*", "**":
-        found = store_for("s3://").glob(f"s3://{bucket}/{pattern}")
+    for prefix, recursive in ("shards/", False), ("", True):
+        found = store_for("s3://").list(f"s3://{bucket}/{prefix}", recursive)
         assert sorted(entry.url for entry in found) == [f"s3://{bucket}/{key}" for key in keys]
     numbers = fl.load(f"s3://{bucket}/shards", format=fl.Layout("S4"))
     assert [*map(int, numbers)] == [*range(1050)]

@@ -39,7 +39,7 @@ def test_reads_and_listings_are_signed_as_botocore_signs_them(server, data, toke
     options = {"key": "key", "secret": "se/cret", "token": token, "region": region}
     store, server.page = store_for("s3://b", options | {"headers": headers}), 1
     (server.folder / "b/y").touch()
-    assert len(store.list("s3://b", True)) == 2
+    assert len(store.list("s3://b/", True)) == 2
     server.always = 404
     for key in KEYS:
         with suppress(FileNotFoundError):
