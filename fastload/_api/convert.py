@@ -110,7 +110,8 @@ def _batches(
     parts, names = planned.parts, planned.names
     sizes = [part.record_size() for part in parts]
     # Aligned fields advance together. Otherwise each gets its own share of a batch.
-    steps = [max(1, BATCH_SIZE // max(1, sum(sizes) if aligned else len(sizes) * s)) for s in sizes]
+    costs = [sum(sizes) if aligned else len(sizes) * size for size in sizes]
+    steps = [max(1, BATCH_SIZE // max(1, cost)) for cost in costs]
     total = max(-(-part.index() // step) for part, step in zip(parts, steps, strict=True))
     batch: Batch = {}
     for number, pieces in enumerate(zip_longest(*map(_pieces, parts, steps), fillvalue={})):

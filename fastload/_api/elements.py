@@ -89,7 +89,8 @@ def fill_uniform(out: Filled, low: float, high: float, *, seed: int = 0) -> Fill
     >>> padded[1]
     array([0, 5, 5, 0], dtype=int8)
     """
-    array, seed = writable_array(out), whole_number("seed", seed) % (1 << 64)
+    array = writable_array(out)
+    seed = whole_number("seed", seed) % (1 << 64)
     dtype = native(array.dtype)
     if not is_numpy_number(dtype):
         raise ValueError(f"fill_uniform needs bool, integers or floats, not {dtype}")
@@ -98,9 +99,8 @@ def fill_uniform(out: Filled, low: float, high: float, *, seed: int = 0) -> Fill
     low, high = (limit.item() if isinstance(limit, np.generic) else limit for limit in (low, high))
     if dtype.kind == "f":
         least, greatest = -float_at_most(-low, dtype), float_at_most(high, dtype)
-        greatest = (
-            greatest if greatest < high else float_at_most(math.nextafter(high, -math.inf), dtype)
-        )
+        if greatest >= high:
+            greatest = float_at_most(math.nextafter(high, -math.inf), dtype)
         fits = max(-low, high) <= float(np.finfo(dtype).max)
     else:
         least, greatest = math.ceil(low), math.ceil(high) - 1
@@ -122,10 +122,8 @@ def fill_uniform(out: Filled, low: float, high: float, *, seed: int = 0) -> Fill
 
 
 def _visit(array: Array, work: Callable[[Array, int, int], None]) -> None:
-    view, step = (
-        array.reshape(-1) if array.flags.c_contiguous else array,
-        TASK_SIZE // array.itemsize,
-    )
+    view = array.reshape(-1) if array.flags.c_contiguous else array
+    step = TASK_SIZE // array.itemsize
     starts = range(0, view.size, step)
     threads = Settings().threads_for(array.nbytes) if len(starts) > 1 else 1
     for_each(starts, lambda start, _: work(view, start, min(start + step, view.size)), threads)

@@ -120,7 +120,8 @@ def _write(
 
 class _Compressing:
     def __init__(self, file: BinaryIO, codec: str) -> None:
-        self.file, self.state = file, compressor(codec)
+        self.file = file
+        self.state = compressor(codec)
 
     def write(self, data: Any) -> None:
         self.file.write(self.state.compress(data))

@@ -74,7 +74,8 @@ def require_apart(name: Name, target: Array, source: Memory) -> None:
 
 
 def _fitted(array: Array, name: Name, part: RowSource, length: int | None) -> Array:
-    column, tables = part.schema[name], part.tables()
+    column = part.schema[name]
+    tables = part.tables()
     require_dense(name, column)
     if length is None:  # A stream's length is checked as it is read.
         length = len(array) if array.ndim else 0

@@ -111,11 +111,18 @@ def open_source(
     settings: Settings,
     fields: Any = None,
     guess: bool = False,
+    paired: bool = True,
 ) -> Opened:
-    """`fields` is a hint of what will be read. `guess` allows a schema that may prove wrong."""
+    """`fields` is a hint of what will be read. `guess` allows a schema that may prove wrong.
+
+    With `paired`, the columns of a dict must agree file by file.
+    """
     check_choice(compression)
     if isinstance(source, dict):
-        return _open_columns(source, format, compression, settings)
+        opened = _open_columns(source, format, compression, settings)
+        if paired and not settings.stack:
+            _require_pairs(source, opened.fields)
+        return opened
     if isinstance(source, list):
         return _open_files(
             source, format, compression, OpenRequest(settings, _wanted(fields), guess)
@@ -186,8 +193,6 @@ def _open_columns(
             )
         fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         formats[name] = one.format
-    if not settings.stack:
-        _require_pairs(source, fields)
     return Opened(fields, formats if any(formats.values()) else None)
 
 
@@ -209,7 +214,8 @@ def _require_pairs(sources: Mapping[str, Resolved], fields: Fields) -> None:
                     f"this file of {name!r} has {count:,} records, but "
                     f"{partner.path or 'its partner'} of {first!r} has {expected:,}. The totals "
                     "agree, so the files probably sort differently: list them in matching order. "
-                    "If the columns were only cut at different places, load each alone."
+                    "If the columns were only cut at different places, load one of them first; "
+                    "open takes an array in place of its files."
                 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastload._core.options import Settings
 from fastload._core.source import ByteSource, Memory
-from fastload._formats import foreign, layout
+from fastload._formats import layout, mistaken
 from fastload._formats.format import Files, Fit, Format, Identified
 from fastload._formats.registry import FORMATS
 from fastload._formats.tfrecord import records as tfrecord
@@ -53,10 +53,8 @@ def files_of(
     """Tell the format of a source's files or folders, by the first of them."""
     settings = settings or Settings()
     identify_one = partial(identify, chosen, compression, settings.max_bytes)
-    if chosen and chosen.owns_folder and isinstance(sources[0], Folder):
-        return Files(sources, chosen, identify_one)
-    if not chosen and isinstance(sources[0], Folder):
-        for format in FORMATS.values():
+    if isinstance(sources[0], Folder):
+        for format in [chosen] if chosen else FORMATS.values():
             if format.owns_folder and format.owns_folder(sources[0]):
                 return Files(sources, format, identify_one)
     first = identify_one(sources[0])
@@ -77,11 +75,11 @@ def identify(
     if codec:
         probe, codec = _inflated(probe, codec, compression == "auto")
     try:
-        _refuse_impostor(probe, chosen)
+        _refuse_failed_download(probe, chosen)
         if not chosen:
             chosen = _detect(probe)
         elif compression is not None:
-            _refuse_wrapper(probe, chosen)
+            _refuse_other_format(probe, chosen)
         return Identified(chosen, codec, probe)
     except FormatError:
         if probe.failure:
@@ -96,7 +94,7 @@ def _inflated(probe: Probe, codec: str, guessed: bool) -> tuple[Probe, str | Non
     if not guessed:
         return inner, codec
     if inner.failure and source.repeatable and not split_suffix(source.path or "")[1]:
-        if foreign.only_starts_compressed(probe, inner, codec):
+        if mistaken.only_starts_compressed(probe, inner, codec):
             return probe, None
     elif (again := codec_of(inner.head, None)) and _inflates(inner.head, again):
         problem = f"it is compressed twice, with {again} and then {codec}. Unpack it once."
@@ -110,24 +108,25 @@ def _inflates(head: bytes, codec: str) -> bool:
 
 
 def _is_plain(probe: Probe, chosen: Format | None) -> bool:
-    expected = [chosen] if chosen else formats_named(probe.name)
-    return any(each.sniff(probe) is not Fit.NO for each in expected) or any(
-        each.sniff(probe) is Fit.CERTAIN for each in FORMATS.values() if not chosen
-    )
+    if chosen:
+        return chosen.sniff(probe) is not Fit.NO
+    if any(each.sniff(probe) is not Fit.NO for each in formats_named(probe.name)):
+        return True
+    return any(each.sniff(probe) is Fit.CERTAIN for each in FORMATS.values())
 
 
-def _refuse_impostor(probe: Probe, chosen: Format | None) -> None:
+def _refuse_failed_download(probe: Probe, chosen: Format | None) -> None:
     if not probe.head:
         expected = [chosen] if chosen else formats_named(probe.name)
         if not any(each.may_be_empty for each in expected):
             raise probe.source.error("the file is empty. Did a download or a copy fail?", offset=0)
-    elif problem := foreign.failed_download(probe.head):
+    elif problem := mistaken.failed_download(probe.head):
         raise probe.source.error(problem, offset=0)
 
 
-def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
+def _refuse_other_format(probe: Probe, chosen: Format) -> None:
     """Refuse a file that is plainly not in the format that was asked for."""
-    problem = foreign.by_signature(probe.head)
+    problem = mistaken.by_signature(probe.head)
     if not chosen.has_signature:
         if signed := _by_signature(probe):
             actual, offsets = signed
@@ -137,7 +136,7 @@ def _refuse_wrapper(probe: Probe, chosen: Format) -> None:
                 f"this is a file of format {actual.name!r}, whose own header would be read as "
                 "records. Leave out format=."
             )
-        problem = problem or foreign.by_name(probe)
+        problem = problem or mistaken.by_name(probe)
     if problem and chosen.sniff(probe) in (Fit.NO, Fit.DAMAGED):
         raise probe.source.error(problem, None if chosen.has_signature else 0, 0)
 
@@ -180,8 +179,10 @@ def _detect(probe: Probe) -> Format:
         or named
     )
     if not any(each.has_signature and each in likely for each in best):
-        problem = foreign.by_signature(probe.head) or foreign.by_name(probe)
-        if problem := problem or (None if len(best) == 1 else foreign.by_looks(probe)):
+        problem = mistaken.by_signature(probe.head) or mistaken.by_name(probe)
+        if not problem and len(best) != 1:
+            problem = mistaken.by_looks(probe)
+        if problem:
             raise probe.source.error(problem, offset=0)
     if len(best) == 1:
         return best[0]

@@ -64,8 +64,9 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     codes = [code for code, dtype in DTYPES.items() if dtype.endswith(NEAREST.get(kind, kind))]
     if not codes:
         raise ValueError(f"IDX can't hold {array.dtype}")
-    dtype, row, rank = np.dtype(DTYPES[codes[0]]), array.shape[1:], array.ndim
-    write_array(file, batches, dtype, lambda n: _header(codes[0], (n, *row)[:rank]))
+    code, shape = codes[0], array.shape
+    dtype = np.dtype(DTYPES[code])
+    write_array(file, batches, dtype, lambda n: _header(code, (n, *shape[1:]) if shape else ()))
 
 
 FORMATS = [

@@ -11,10 +11,10 @@ import numpy as np
 
 from fastload._formats.columns import first_of, patch
 from fastload._formats.format import Batch, Fit, Format, Reader
-from fastload._formats.packing import pack
+from fastload._formats.interleaving import interleave
 from fastload._formats.readers.fixed import FixedReader
 from fastload._formats.readers.framed import FramedReader
-from fastload._formats.sized import SizedRecords
+from fastload._formats.variable_layout import VariableRecords
 from fastload._storage.probe import Probe
 from fastload._tables.measuring import wrong_guard
 from fastload._tables.shards import Field, Fixed, Guard, Record, Variable
@@ -22,7 +22,7 @@ from fastload._values.arrays import c_strides
 from fastload._values.layout import Layout, Struct, struct_of
 
 # The first records, of which one must agree with the very first about its length.
-WITNESSES = 16
+RECORDS_COMPARED = 16
 
 
 @lru_cache(maxsize=64)
@@ -41,10 +41,14 @@ def confirmed(probe: Probe, shard: Fixed) -> Fixed:
 
     It may be the damaged one, and on_error="skip" would then return rows of the wrong size.
     """
-    guard, others = shard.record.guard, []
+    guard = shard.record.guard
     assert guard
-    size, start = guard.field.dtype.itemsize, shard.offset + guard.field.offset
-    for row in range(1, WITNESSES if shard.count is None else min(WITNESSES, shard.count)):
+    size = guard.field.dtype.itemsize
+    start = shard.offset + guard.field.offset
+    others = []
+    for row in range(
+        1, RECORDS_COMPARED if shard.count is None else min(RECORDS_COMPARED, shard.count)
+    ):
         data = probe.glance(size, start + row * shard.record.stride)
         if len(data) < size:
             break
@@ -60,7 +64,7 @@ def write_records(file: BinaryIO, struct: Struct, batches: Iterable[Batch]) -> i
     """Append the batches, and return how many records they had."""
     count = 0
     for batch in batches:
-        file.write(pack(struct, batch).data)
+        file.write(interleave(struct, batch).data)
         count += len(next(iter(batch.values())))
     return count
 
@@ -116,12 +120,14 @@ def _read_header(layout: Layout, probe: Probe) -> int | None:
 
 
 def _describe_variable(layout: Layout, probe: Probe) -> list[Variable]:
-    count, records = _read_header(layout, probe), SizedRecords(layout._record)
+    count = _read_header(layout, probe)
+    records = VariableRecords(layout._record)
     return [Variable(probe.source, records, records, layout._header.size, count)]
 
 
 def _describe_fixed(layout: Layout, probe: Probe) -> list[Fixed]:
-    count, struct = _read_header(layout, probe), layout._record
+    count = _read_header(layout, probe)
+    struct = layout._record
     advice = _padding_advice(struct, count)
     return [Fixed(probe.source, record_of(struct), layout._header.size, count, advice)]
 
@@ -132,9 +138,8 @@ def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:
             (member.name or "values", member.dtype, member.shape) for member in struct.members
         ]
         padded = struct_of(fields, align=True).size
-        if padded == struct.size or (
-            present % padded if count is None else present != count * padded
-        ):
+        fits = present % padded == 0 if count is None else present == count * padded
+        if padded == struct.size or not fits:
             return ""
         return f"With C struct padding a record has {padded:,} bytes, which fits: try align=True."
 
@@ -143,15 +148,16 @@ def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:
 
 def _write(layout: Layout, file: BinaryIO, batches: Iterable[Batch]) -> None:
     """Header fields take their values from the data if it has them, and are zero otherwise."""
-    header, own = layout._header, {member.name for member in layout._record.members}
+    header = layout._header
+    own = {member.name for member in layout._record.members}
     first, batches = first_of(batches)
     values: Batch = {m.name: np.zeros((1, *m.shape), m.dtype) for m in header.members}
     given = (values.keys() & first.keys()) - own
     values.update({name: first[name][None] for name in given})
-    file.write(pack(header, values).data if values else bytes(header.size))
+    file.write(interleave(header, values).data if values else bytes(header.size))
     records = ({name: batch[name] for name in batch if name not in given} for batch in batches)
     count = write_records(file, layout._record, records)
     if layout._count:
-        patch(file, pack(header, values | {layout._count: np.array([count])}).tobytes())
+        patch(file, interleave(header, values | {layout._count: np.array([count])}).tobytes())
     elif not header.size:
         require_records(count)

@@ -29,7 +29,6 @@ from fastload._core.rows import Context, Rows, Runs, listed, take
 from fastload._core.source import ByteSource, Derived, Place, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
-from fastload._formats.foreign import by_signature
 from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
 from fastload._formats.megatron_pair import (
     MAGIC,
@@ -38,6 +37,7 @@ from fastload._formats.megatron_pair import (
     names_of,
     replacing_pair,
 )
+from fastload._formats.mistaken import by_signature
 from fastload._formats.npy import array_record
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
@@ -191,7 +191,8 @@ class _Index:
 
     def __init__(self, shards: Sequence[Documents], items: FixedTable) -> None:
         self.entries: list[Any] = [shard.table for shard in shards]
-        self.items, self.width = items, items.record.size
+        self.items = items
+        self.width = items.record.size
         self.lengths, self.offsets = self._column(LENGTH), self._column(OFFSET)
         self.count = self.lengths.index()
 
@@ -219,8 +220,10 @@ class _Index:
 
     def _checked(self, rows: Rows) -> Runs:
         lengths, offsets = self._read(self.lengths, rows), self._read(self.offsets, rows)
-        numbers, edges = listed(rows, 0)[0], self.items.edges()
-        shards, following = self._shards(numbers), np.minimum(numbers + 1, self.count - 1)
+        numbers = listed(rows, 0)[0]
+        edges = self.items.edges()
+        shards = self._shards(numbers)
+        following = np.minimum(numbers + 1, self.count - 1)
         if isinstance(rows, range) and rows.step == 1:
             nexts = np.append(offsets[1:], self._read(self.offsets, following[-1:]))
         else:
@@ -277,7 +280,8 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> Iterator[Any]:
     first, batches = first_of(batches)
     given = _sequences(first)[0].dtype.newbyteorder("<")
     code = next((code for code in range(1, 9) if DTYPES[code] == given), 5)
-    dtype, parts = np.dtype(DTYPES[code]), []
+    dtype = np.dtype(DTYPES[code])
+    parts = []
     for batch in batches:
         values, lengths = _sequences(batch)
         file.write(raw_bytes(cast(values, dtype, None)).data)

@@ -17,8 +17,8 @@ import numpy as np
 from fastload._core.schema import Name
 from fastload._formats import literal
 from fastload._formats.columns import dense, first_of, write_array
-from fastload._formats.foreign import by_looks
 from fastload._formats.format import Batch, Fit, Format
+from fastload._formats.mistaken import by_looks
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
 from fastload._tables.shards import Field, Fixed, Record
@@ -58,14 +58,17 @@ def _sniff(probe: Probe) -> Fit:
 def describe(probe: Probe, name: Name = None) -> list[Fixed]:
     # Shards mostly repeat one header, so each is read only once.
     head = probe.head
-    key = name, head[: 10 + int.from_bytes(head[8:10], "little")]
+    text = head[: 10 + int.from_bytes(head[8:10], "little")]
+    key = name, text
     found = _known.get(key) or _read_header(probe, name)
-    if key not in _known and len(key[1]) == found[1]:
+    record, offset, count, scalar = found
+    if key not in _known and len(text) == offset:
         if len(_known) >= MOST_KNOWN:
             _known.clear()
         _known[key] = found
-    record, offset, count, scalar = found
-    return [Fixed(probe.source, record, offset, count, None, True, scalar, sequel=MAGIC)]
+    return [
+        Fixed(probe.source, record, offset, count, allows_surplus=True, scalar=scalar, sequel=MAGIC)
+    ]
 
 
 def _read_header(probe: Probe, name: Name) -> Header:
@@ -145,8 +148,11 @@ def header(dtype: DType, shape: Shape) -> bytes:
         raise ValueError(f"npy can't hold {dtype}") from None
     text = repr({"descr": descr, "fortran_order": False, "shape": shape})
     text += " " * (20 - len(str(prod(shape[:1]))))
-    version = 3 if not text.isascii() else 1 if len(text) < 65_000 else 2
-    width, body = 2 if version == 1 else 4, text.encode()
+    version = 3
+    if text.isascii():
+        version = 1 if len(text) < 65_000 else 2
+    width = 2 if version == 1 else 4
+    body = text.encode()
     body += b" " * (-(len(body) + 9 + width) % 64) + b"\n"
     if len(body) > LONGEST_HEADER or len(shape) > MOST_AXES:
         raise ValueError("the array has too many fields or axes to be loaded again")
@@ -156,7 +162,7 @@ def header(dtype: DType, shape: Shape) -> bytes:
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     first, batches = first_of(batches)
     dtype, shape = dense(first).dtype, dense(first).shape
-    write_array(file, batches, dtype, lambda n: header(dtype, (n, *shape[1:])[: len(shape)]))
+    write_array(file, batches, dtype, lambda n: header(dtype, (n, *shape[1:]) if shape else ()))
 
 
 FORMATS = [Format("npy", r"\.npy$", _sniff, FixedReader(describe), _write, has_signature=True)]

@@ -12,7 +12,7 @@ from fastload._core.source import ByteSource
 from fastload._formats import npy
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.readers.fixed import FixedReader
-from fastload._formats.spill import by_column
+from fastload._formats.transposing import by_column
 from fastload._storage.probe import Probe
 from fastload._tables.shards import Fixed, Unreadable
 from fastload._values.errors import FormatError
@@ -43,9 +43,10 @@ def _describe(probe: Probe) -> list[Fixed | Unreadable]:
     if any(name.endswith("/data.pkl") for name in others):
         raise probe.source.error("this is a PyTorch file (.pt). torch.load reads it.")
     if others and not descriptions:
+        more = " and more" if len(others) > 1 else ""
         raise probe.source.error(
-            f"this is a ZIP archive of {others[0]!r:.80}{' and more' * (len(others) > 1)}, with no "
-            "npy member. Unpack it first with `unzip`."
+            f"this is a ZIP archive of {others[0]!r:.80}{more}, with no npy member. "
+            "Unpack it first with `unzip`."
         )
     return descriptions
 

@@ -43,10 +43,15 @@ def _describe(dtype: str, probe: Probe) -> list[Fixed]:
     if d < 1:
         raise probe.source.error(f"its d is {d:,}. {advice}", 0, 0)
     record = record_of(_struct(dtype, d), ("d", d, advice))
-    return [confirmed(probe, Fixed(probe.source, record, 0, None, partial(_bare, d, record.size)))]
+    return [
+        confirmed(
+            probe,
+            Fixed(probe.source, record, 0, None, partial(_suggest_bare_array, d, record.size)),
+        )
+    ]
 
 
-def _bare(d: int, size: int, present: int) -> str:
+def _suggest_bare_array(d: int, size: int, present: int) -> str:
     if present >= size or d < 1 << 20:
         return ""
     return (

@@ -18,7 +18,7 @@ from fastload._formats.columns import cast, dense, first_of, require_fields, wri
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.readers.fixed import FixedReader
-from fastload._formats.spill import by_column
+from fastload._formats.transposing import by_column
 from fastload._storage.probe import Probe
 from fastload._tables.shards import Fixed
 from fastload._values.arrays import Shape
@@ -101,9 +101,9 @@ def _write_truth(file: BinaryIO, batches: Iterable[Batch]) -> None:
         return {name: cast(batch[name], dtype, name) for name, dtype in TRUTH.items()}
 
     with by_column(map(stored, batches)) as columns:
-        file.write(_header(columns["ids"][1]))
-        for _, _, pieces in columns.values():
-            file.writelines(pieces)
+        file.write(_header(columns["ids"].shape))
+        for column in columns.values():
+            file.writelines(column.pieces)
 
 
 FORMATS = [

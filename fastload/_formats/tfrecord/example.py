@@ -56,32 +56,50 @@ class _Wanted(NamedTuple):
     item_size: int
 
 
-def _plan(name: str, feature: Feature, is_list: bool) -> tuple[_Wanted, Column, DType]:
+class _FeaturePlan(NamedTuple):
+    wanted: _Wanted
+    column: Column
+    stored: DType
+
+
+def _plan(name: str, feature: Feature, is_list: bool) -> _FeaturePlan:
     # Defaults that compare equal may differ, as 0.0 and -0.0 do, so they stay out of the cache.
     plan = _keyless_plan if feature.default is None else _keyless_plan.__wrapped__
     wanted, column, stored = plan(feature, is_list)
-    return _Wanted(key_of(name), *wanted), column, stored
+    return _FeaturePlan(_Wanted(key_of(name), *wanted[1:]), column, stored)
 
 
 @lru_cache(maxsize=64)
-def _keyless_plan(feature: Feature, is_list: bool) -> tuple[tuple[Any, ...], Column, DType]:
-    kind, fixed = kind_of(feature), None not in feature.shape
+def _keyless_plan(feature: Feature, is_list: bool) -> _FeaturePlan:
+    kind = kind_of(feature)
+    fixed = None not in feature.shape
     shape = tuple(length for length in feature.shape if length is not None)
     if feature.dtype is bytes:
-        stored, counted, unit, size = BYTE, bool(feature.shape), prod(shape), 0
-        column = Column(BYTE, (), is_list + counted + 1, is_bytes=True)
+        stored = BYTE
+        counted = bool(feature.shape)
+        size = 0
+        unit = prod(shape)
+        column = Column(BYTE, (), 1 + _ragged_axes(is_list, counted), is_bytes=True)
     else:
-        stored, counted = feature.dtype if feature.raw else STORED[kind], not fixed
+        stored = feature.dtype if feature.raw else STORED[kind]
+        counted = not fixed
         size = prod(shape) * stored.itemsize
         unit = size if kind == BYTES else prod(shape)
-        column = Column(native(feature.dtype), shape, is_list + counted)
+        column = Column(native(feature.dtype), shape, _ragged_axes(is_list, counted))
     default = serialised_default(feature)
     # A default isn't in the payloads, so there would be nothing there to point at.
     in_place = kind == BYTES and not counted and not default
     # Lists of integers stay packed until they can be decoded straight into the result.
     varints = kind == INT64 and (is_list or counted or unit > 1)
-    flags = (is_list, kind, feature.raw, fixed, counted, in_place, varints)
-    return (default, *flags, unit, size), column, stored
+    wanted = _Wanted(
+        b"", default, is_list, kind, feature.raw, fixed, counted, in_place, varints, unit, size
+    )
+    return _FeaturePlan(wanted, column, stored)
+
+
+def _ragged_axes(is_list: bool, counted: bool) -> int:
+    """One for a list's steps, and one for values whose number varies."""
+    return [is_list, counted].count(True)
 
 
 class ExampleDecoder:
@@ -94,16 +112,13 @@ class ExampleDecoder:
         features = example.features | example.lists
         self.names = [str(name) for name in names or features]
         self.closed = guessed and len(self.names) == len(features)
-        plans = [_plan(name, features[name], name in example.lists) for name in self.names]
-        self.wanted = tuple(plan[0] for plan in plans)
-        self.stored: dict[Name, DType] = {n: p[2] for n, p in zip(self.names, plans, strict=True)}
-        self.columns: dict[Name, Column] = {n: p[1] for n, p in zip(self.names, plans, strict=True)}
+        plans = {name: _plan(name, features[name], name in example.lists) for name in self.names}
+        self.wanted = tuple(plans[name].wanted for name in self.names)
+        self.stored: dict[Name, DType] = {name: plan.stored for name, plan in plans.items()}
+        self.columns: dict[Name, Column] = {name: plan.column for name, plan in plans.items()}
         self.raw = [k for k, each in enumerate(self.wanted) if each.raw]
         # Other protobuf messages lack every feature, and then only a required one objects.
         self.all_optional = guessed and not any(w.fixed and not w.is_list for w in self.wanted)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        ExampleDecoder.__init__(self, state["example"], state["names"], state["guessed"])
 
     @property
     def key(self) -> str:
@@ -130,11 +145,12 @@ class ExampleDecoder:
     def _refuse_tensor(self, column: int, payloads: Frames) -> None:
         """Raise if a raw feature's first value has a TensorProto around it."""
         name, is_list = self.names[column], self.wanted[column].is_list
-        parser = Parser((_plan(name, Feature(bytes, (None,)), is_list)[0],), False)
+        parser = Parser((_plan(name, Feature(bytes, (None,)), is_list).wanted,), False)
         (cells, *_), failed = parser.decode(payloads.data, payloads.starts, payloads.ends)
         data, (*levels, ends), *_ = cells
         if len(ends) > 1 and tensor_proto.is_one(memoryview(data)[: ends[1]]):
-            good, record = np.delete(payloads.ids, [problem[0] for problem in failed]), 0
+            good = np.delete(payloads.ids, [problem[0] for problem in failed])
+            record = 0
             for offsets in reversed(levels):
                 record = offsets.searchsorted(record, "right") - 1
             raise payloads.place(int(good[record])).error(
@@ -156,7 +172,8 @@ class ExampleDecoder:
             WRONG_COUNT: f"has {count:,} values, which doesn't fit {feature}.",
             WRONG_SIZE: f"has {count:,} bytes, which doesn't fit {feature}.",
         }[problem]
-        return f"feature {'list ' * wanted.is_list}{name!r} {found}"
+        what = "feature list" if wanted.is_list else "feature"
+        return f"{what} {name!r} {found}"
 
 
 def _has_other_messages(payloads: Frames, cells: list[Any]) -> bool:

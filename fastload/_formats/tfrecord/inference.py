@@ -56,7 +56,7 @@ class _Surveyor:
         ):
             kinds = kinds_at(firsts)
             name = key.decode(errors="surrogateescape")
-            keys["FL"[is_list] + name] = [records, fewest, most, kinds]
+            keys[("L" if is_list else "F") + name] = [records, fewest, most, kinds]
             if self.budget and (self.wanted is None or name in self.wanted):
                 self.budget.spend(int(size * self.share))
         malformed = len(payloads.ids) - parsed
@@ -165,11 +165,7 @@ def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Examp
         return None
     _refuse_too_wide(table, total, wanted)
     keys = total["keys"]
-    doubtful = {
-        key
-        for key, tally in keys.items()
-        if len(tally[3]) > 1 or ("L" if key[0] == "F" else "F") + key[1:] in keys
-    }
+    doubtful = {key for key, tally in keys.items() if len(tally[3]) > 1 or _twin(key) in keys}
     uses: dict[str, dict[str, tuple[ByteSource, int, int]]] = {}
     for source, scan in scanned:
         if holds_other_messages(scan.summary):
@@ -193,6 +189,11 @@ def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Examp
             total["keys"].pop(f"F{name}", None)
             total["keys"].pop(f"L{name}", None)
     return _example(total)
+
+
+def _twin(key: str) -> str:
+    """The key of the feature list with this feature's name, or the other way round."""
+    return ("L" if key[0] == "F" else "F") + key[1:]
 
 
 def _refuse_too_wide(table: VariableTable, total: Summary, wanted: Collection[Name] | None) -> None:
@@ -220,14 +221,16 @@ def _example(summary: Summary) -> Example | None:
     groups: dict[str, dict[str, Feature]] = {"F": {}, "L": {}}
     for key, (records, fewest, most, kinds) in sorted(summary["keys"].items()):
         group, name = key[0], key[1:]
-        twin = summary["keys"].get(("L" if group == "F" else "F") + name)
+        twin = summary["keys"].get(_twin(key))
         if twin and (twin[3] or group == "L") and not kinds:
             continue
         # A key that never has a kind holds no values, so any dtype would do.
         dtype = DTYPES[next(iter(kinds), "2")]
         uniform = fewest == most > 0 and (group == "L" or records == summary["parsed"])
-        shape = (
-            () if uniform and most == 1 else (most,) if uniform and dtype is not bytes else (None,)
-        )
+        shape: tuple[int | None, ...] = (None,)
+        if uniform and most == 1:
+            shape = ()
+        elif uniform and dtype is not bytes:
+            shape = (most,)
         groups[group][name] = _feature(dtype, shape)
     return Example(groups["F"], lists=groups["L"]) if summary["keys"] else None

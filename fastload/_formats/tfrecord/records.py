@@ -121,7 +121,8 @@ def _describe_declared(decoder: Decoder, probe: Probe) -> list[Variable]:
     """Other messages would pass for Examples that lack every feature, so look at the first ones."""
     if not USUAL_START.match(probe.head, HEADER) and _sniff(probe) is Fit.CERTAIN:
         first = HEADER + int.from_bytes(probe.head[:8], "little") + FOOTER
-        data, bounds = probe.glance(max(first, len(probe.head))), np.zeros(SAMPLE + 1, np.int64)
+        data = probe.glance(max(first, len(probe.head)))
+        bounds = np.zeros(SAMPLE + 1, np.int64)
         count = FRAMING.find(memoryview(data), bounds[1:])[0]
         place = partial(Place, probe.source, offset=0)
         frames = Frames(data, bounds[:count], bounds[1 : count + 1], np.arange(count), place)
@@ -133,9 +134,8 @@ def _describe_declared(decoder: Decoder, probe: Probe) -> list[Variable]:
 def _write(example: Example | None, file: BinaryIO, batches: Iterable[Batch]) -> None:
     """Writes `Strings` as they are, and named columns as Examples."""
     for batch in batches:
-        _write_payloads(
-            file, [batch if None in batch and not example else {None: encode(batch, example)}]
-        )
+        is_encoded = None in batch and not example
+        _write_payloads(file, [batch if is_encoded else {None: encode(batch, example)}])
 
 
 def _write_payloads(file: BinaryIO, batches: Iterable[Batch]) -> None:

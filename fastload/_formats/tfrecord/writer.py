@@ -89,15 +89,16 @@ def _declared(name: str, example: Example) -> tuple[Feature, bool]:
 def _fitting(name: str, column: Any) -> tuple[Feature, bool]:
     """The feature that gives this column back when it is inferred, if there is one."""
     levels, values, is_bytes = unnest(column)
-    depth, shape = len(levels) - is_bytes, values.shape[1:]
+    depth = len(levels) - 1 if is_bytes else len(levels)
+    shape = values.shape[1:]
     if depth > 2 or values.dtype.kind not in "biuf":
         raise ValueError(
             f"an Example can't hold field {name!r}: it takes numbers or bytes, ragged at most twice"
         )
     is_list = depth == 2 or (depth == 1 and bool(shape))
-    return Feature(
-        bytes if is_bytes else values.dtype, (None,) * (depth - is_list) + shape
-    ), is_list
+    if depth == (2 if is_list else 1):
+        shape = (None, *shape)
+    return Feature(bytes if is_bytes else values.dtype, shape), is_list
 
 
 def _flattened(
@@ -105,19 +106,22 @@ def _flattened(
 ) -> tuple[Any, Int64s | None, Int64s, Int64s | None]:
     """A column's values, and the offsets of its steps, its features' values and its strings."""
     levels, values, is_bytes = unnest(column)
-    misfit = ValueError(f"field {name!r} doesn't fit {'a list of ' * is_list}{feature}")
+    declared = f"a list of {feature}" if is_list else feature
+    misfit = ValueError(f"field {name!r} doesn't fit {declared}")
     strings = levels.pop() if is_bytes else None
     if is_list and not levels and values.ndim > 1:
         levels = [np.arange(len(values) + 1, dtype=np.int64) * values.shape[1]]
         values = values.reshape(levels[0][-1], *values.shape[2:])
-    if is_bytes != (feature.dtype is bytes) or not is_list <= len(levels) <= is_list + 1:
+    depths = (1, 2) if is_list else (0, 1)
+    if is_bytes != (feature.dtype is bytes) or len(levels) not in depths:
         raise misfit
     steps = levels.pop(0) if is_list else None
     rows = len(values) if strings is None else len(strings) - 1
     items = levels[0] if levels else np.arange(rows + 1, dtype=np.int64)
     items = items * prod(values.shape[1:])
 
-    shape, counts = tuple(length for length in feature.shape if length), np.diff(items)
+    shape = tuple(length for length in feature.shape if length)
+    counts = np.diff(items)
     if (counts % prod(shape) if None in feature.shape else counts != prod(shape)).any():
         raise misfit
     if len(shape) > 1 and values.ndim > 2 and values.shape[-len(shape) + 1 :] != shape[1:]:
@@ -125,7 +129,8 @@ def _flattened(
     if not is_bytes:
         values = cast(values, feature.dtype, name)
         if feature.raw:
-            strings, items = items * values.itemsize, np.arange(len(items), dtype=np.int64)
+            strings = items * values.itemsize
+            items = np.arange(len(items), dtype=np.int64)
         else:
             values = cast(values, STORED[kind_of(feature)], name)
     return raw_bytes(values), steps, items, strings

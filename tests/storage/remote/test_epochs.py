@@ -347,8 +347,8 @@ def test_batches_that_span_windows_are_those_from_memory(server, seed, monkeypat
     )
     columns = {"x": ROWS[:, :9000], "y": ROWS[:, -1000:]}
     # The columns' files end at different rows, and some are empty.
-    for name, column in columns.items():
-        for k, part in enumerate(np.split(column, np.sort(rng.integers(0, 121, 5)))):
+    for cuts, (name, column) in enumerate(columns.items(), 5):
+        for k, part in enumerate(np.split(column, np.sort(rng.integers(0, 121, cuts)))):
             np.save(server.folder / f"b/{name}{k}.npy", part)
     far, near = fl.open({name: f"s3://b/{name}*.npy" for name in columns}), fl.open(columns)
     size, world_size = int(rng.integers(1, 30)), 1 + seed % 3

@@ -15,6 +15,8 @@ from fastload._values.layout import Member, Struct
 LONGEST = 1 << 31
 # Rows of length zero take no bytes in the file, so their number has a limit of its own.
 MOST_EMPTY_ROWS = 1 << 20
+# The bits of a member's role, as in _kernels/sized.pyx.
+GIVES_SIZE, SIGNED, SWAPPED = 1, 2, 4
 
 
 def _depth(member: Member) -> int:
@@ -22,7 +24,22 @@ def _depth(member: Member) -> int:
     return max((k + 1 for k, n in enumerate(member.shape) if isinstance(n, str)), default=0)
 
 
-class SizedRecords:
+def _plan(struct: Struct) -> Int64s:
+    """For the kernel, each member's size, alignment, role, and the members that size it."""
+    numbers = {member.name: k for k, member in enumerate(struct.members)}
+    sizes = {name for member in struct.members for name in member.sized_by}
+    width = 4 + max(len(member.sized_by) for member in struct.members)
+    plan = np.full((len(struct.members), width), -1, np.int64)
+    for row, member in zip(plan, struct.members, strict=True):
+        role = GIVES_SIZE if member.name in sizes else 0
+        role |= SIGNED if member.dtype.kind == "i" else 0
+        role |= 0 if member.dtype.isnative else SWAPPED
+        entries = [member.unit, member.alignment, role, *(numbers[n] for n in member.sized_by)]
+        row[: len(entries)] = entries
+    return plan
+
+
+class VariableRecords:
     """Both the framing and the decoder of such records."""
 
     checksummed = False
@@ -32,27 +49,15 @@ class SizedRecords:
     )
 
     def __init__(self, struct: Struct, names: Sequence[Name] | None = None) -> None:
-        self.struct, self.key = struct, repr(struct)
+        self.struct = struct
+        self.key = repr(struct)
         self.numbers = {member.name: k for k, member in enumerate(struct.members)}
         self.chosen = [struct.members[self.numbers[name]] for name in names or self.numbers]
         self.columns = {
             m.name: Column(native(m.dtype), m.shape[_depth(m) :], _depth(m)) for m in self.chosen
         }
         self.stored = {member.name: member.dtype for member in self.chosen}
-        sizes = {name for member in struct.members for name in member.sized_by}
-        # sized.pyx names the plan's columns and the role's bits.
-        width = 4 + max(len(member.sized_by) for member in struct.members)
-        self.plan = np.full((len(struct.members), width), -1, np.int64)
-        for row, member in zip(self.plan, struct.members, strict=True):
-            role = (member.name in sizes) | (member.dtype.kind == "i") << 1
-            role |= (not member.dtype.isnative) << 2
-            entries = [
-                member.unit,
-                member.alignment,
-                role,
-                *(self.numbers[n] for n in member.sized_by),
-            ]
-            row[: len(entries)] = entries
+        self.plan = _plan(struct)
 
     def find(self, data: memoryview, ends: Int64s) -> tuple[int, int]:
         return Walker(self.plan, self.struct.alignment).find_records(data, ends)
@@ -70,8 +75,8 @@ class SizedRecords:
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         return frames, []
 
-    def select(self, names: Sequence[Name]) -> "SizedRecords":
-        return SizedRecords(self.struct, names)
+    def select(self, names: Sequence[Name]) -> "VariableRecords":
+        return VariableRecords(self.struct, names)
 
     def decode(self, frames: Frames) -> tuple[list[Cells], Problems]:
         positions, values = np.empty((2, len(self.plan), len(frames.ids)), np.int64)
@@ -86,7 +91,11 @@ class SizedRecords:
         levels: list[Int64s] = []
         rows = np.ones(len(frames.ids), np.int64)
         for length in member.shape[: _depth(member)]:
-            each = values[self.numbers[length]] if isinstance(length, str) else rows * 0 + length
+            each = (
+                values[self.numbers[length]]
+                if isinstance(length, str)
+                else np.full_like(rows, length)
+            )
             if levels and rows.sum() > len(frames.data) + MOST_EMPTY_ROWS:
                 place = frames.place(int(frames.ids[rows.argmax()]))
                 raise place.error(f"{member.name!r} has {rows.max():,} empty rows.", LimitError)
