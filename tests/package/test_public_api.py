@@ -102,7 +102,7 @@ clear_cache(cache_dir=None)
 convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None,
     storage_options=None)
 describe(file, *, format=None, exact=False, storage_options=None)
-find(pattern, *, storage_options=None)
+find(pattern, *, format=None, on_error='raise', storage_options=None)
 head(file, count, *, format=None, fields=None, storage_options=None)
 """,
     "fastload.tf_string": """
