@@ -19,13 +19,16 @@ def cache_info(cache_dir: types.Path | None = None) -> dict[str, Any]:
     >>> fl.files.cache_info("my-cache")["entries"]
     0
     """
-    cache = Cache(cache_dir)
-    entries, size, limit = cache.entries.usage()
-    return {"folder": cache.folder, "entries": entries, "bytes": size, "limit": limit}
+    folder = Cache(cache_dir).files
+    sizes = [status.st_size for status in folder.entries().values()]
+    limit = folder.limit(sum(sizes))
+    return {"folder": folder.path, "entries": len(sizes), "bytes": sum(sizes), "limit": limit}
 
 
 def clear_cache(cache_dir: types.Path | None = None) -> dict[str, int]:
-    """Remove each entry that no process is using. Return how many `entries` and `bytes` went.
+    """Remove every entry, and return how many `entries` and `bytes` went.
+
+    A running job makes again what it still needs.
 
     Parameters
     ----------
@@ -39,5 +42,5 @@ def clear_cache(cache_dir: types.Path | None = None) -> dict[str, int]:
     >>> fl.files.clear_cache("my-cache")["entries"]
     1
     """
-    entries, size, _ = Cache(cache_dir).entries.clear()
-    return {"entries": entries, "bytes": size}
+    sizes = Cache(cache_dir).files.clear()
+    return {"entries": len(sizes), "bytes": sum(sizes)}

@@ -63,20 +63,17 @@ class File(Seekable):
         return file
 
     def identity(self) -> tuple[str, str]:
-        # An inode or a ctime would differ after a chmod, and on another machine.
+        # The sample is for file systems that keep no true ctime, or a coarse one.
         origin, sample, last = self.origin.opened(), 0, max(0, self.size - SAMPLE_SIZE)
         for offset in sorted({last * k // (SAMPLES - 1) for k in range(SAMPLES)}):
             sample = crc32c(origin.read(SAMPLE_SIZE, offset), sample)
-        return os.path.realpath(self.inode.location), repr((self.size, self.inode.modified, sample))
+        return os.path.realpath(self.inode.location), repr((self.inode.fingerprint, sample))
+
+    def answer_for(self, original: Inode | None) -> None:
+        """Make this a copy of another file: a change to either is then an error."""
+        if original:
+            self.inode.original = original
+            self.inode.mmap, self.inode.crowded = original.mmap, original.crowded
 
     def close(self) -> None:
         self.inode.close()
-
-
-def copy_of(source_inode: Inode | None, location: str, path: str | None) -> File:
-    """A copy that still answers for the file it came from: a change to either is an error."""
-    copy = File(location, path)
-    if source_inode:
-        copy.inode.original = source_inode
-        copy.inode.mmap, copy.inode.crowded = source_inode.mmap, source_inode.crowded
-    return copy

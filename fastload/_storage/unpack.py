@@ -1,16 +1,23 @@
 """Giving a stream random access, by copying it into the cache or a temporary file."""
 
-from collections.abc import Iterator
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 
 from fastload._core.source import ByteSource, Memory, Seekable
+from fastload._kernels.origin import Inode
 from fastload._storage.cache.cache import Cache
 from fastload._storage.tape import Tape
-from fastload._values.errors import FormatError, LimitError
+from fastload._values.errors import ChangedError, FormatError, LimitError
 
 # Less than this isn't worth a temporary file.
 IN_MEMORY = 64 << 10
+
+Chunks = Callable[[], Iterator[memoryview]]
 
 
 def unpack(
@@ -25,15 +32,59 @@ def unpack(
         return source
     if source.unpacked is None:
         failures: list[FormatError] = []
-        chunks = partial(_chunks, source, limit, failures if damaged else None)
-        copy = source.in_place()
-        if copy is None and cache:
-            copy = cache.get(source, "damaged" if damaged else "unpacked", chunks)
-        copy = copy or _spool(source, chunks())
-        copy.failure = failures[0] if failures else None
+        # The twin stays a stream, so the copy can be made from it again.
+        twin = copy.copy(source) if source.repeatable else source
+        chunks = partial(_chunks, twin, limit, failures if damaged else None)
+        unpacked = source.in_place()
+        if unpacked is None:
+            unpacked = stored(source, cache, "damaged" if damaged else "unpacked", chunks)
+        unpacked.failure = failures[0] if failures else None
         # Another thread may have made a copy meanwhile, and be reading it.
-        source.unpacked = source.unpacked or copy
+        source.unpacked = source.unpacked or unpacked
     return source.unpacked
+
+
+def stored(
+    source: ByteSource, cache: Cache | None, kind: str, build: Chunks, size: int | None = None
+) -> Seekable:
+    """What `build` makes of `source`, in the cache if it can be, and else in a temporary file.
+
+    If the entry vanishes, the read that finds out makes it again. The collector can't see that the
+    result holds `build`, so `build` must not refer to whatever holds the result.
+    """
+    entry = cache and cache.open(source, kind, build, size)
+    if not (cache and entry and entry.inode):
+        return _spool(source, build())
+    entry.inode.restore = _Restorer(copy.copy(source), cache, kind, build, entry.size)
+    return entry
+
+
+class _Restorer:
+    def __init__(
+        self, source: ByteSource, cache: Cache, kind: str, build: Chunks, size: int
+    ) -> None:
+        self.source, self.cache, self.kind, self.build, self.size = source, cache, kind, build, size
+        self.latest: Seekable | None = None
+        # By process, since a forked child may inherit a lock that is held.
+        self.locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> Inode:
+        from fastload._storage.cache.folder import CHECKSUM
+        from fastload._storage.cache.scratch import temporary_copy
+
+        with self.locks.setdefault(os.getpid(), threading.Lock()):
+            # Another thread may have just made it.
+            if self.latest and self.latest.inode:
+                with suppress(ChangedError):
+                    self.latest.inode.confirm()
+                    return self.latest.inode
+            self.latest = self.cache.open(self.source, self.kind, self.build, self.size)
+            if not self.latest:
+                # It has to be as long as the entry's file.
+                chunks = chain(self.build(), [memoryview(bytes(CHECKSUM))])
+                self.latest = temporary_copy(self.source, chunks)
+            assert self.latest.inode
+            return self.latest.inode
 
 
 def _chunks(

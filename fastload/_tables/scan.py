@@ -9,7 +9,7 @@ import numpy as np
 from fastload._core.damage import Losses
 from fastload._core.machine import memory_limit
 from fastload._core.options import Budget, Settings
-from fastload._core.source import ByteSource, Seekable
+from fastload._core.source import ByteSource
 from fastload._kernels.builder import Store
 from fastload._kernels.executor import Turn, for_each
 from fastload._tables import cutting
@@ -52,14 +52,13 @@ def scan_of(
         yield from _serialised(built[0])
 
     keys = (shard.framing.key, shard.offset, settings.skip, checker and checker.key, bool(surveyor))
-    entry = settings.cache and settings.cache.get(
-        shard.source, f"index {keys} {shard.count}", build
-    )
+    kind = f"index {keys} {shard.count}"
+    entry = settings.cache.read(shard.source, kind, build) if settings.cache else None
+    if built:
+        return built[0]
     if entry:
-        scan = built[0] if built else _parsed(entry, settings.skip)
-        entry.close()
-        return scan
-    return built[0] if built else _scan(shard, settings, most, threads, checker, surveyor)
+        return _parsed(entry, shard.source.path, settings.skip)
+    return _scan(shard, settings, most, threads, checker, surveyor)
 
 
 def _scan(
@@ -112,12 +111,11 @@ def _serialised(scan: Scan) -> list[Any]:
     return [len(head).to_bytes(8, "little"), head, raw_bytes(scan.offsets)]
 
 
-def _parsed(entry: Seekable, skip: bool) -> Scan:
+def _parsed(entry: bytes, path: str | None, skip: bool) -> Scan:
     import json
 
-    size = int.from_bytes(entry.read(8, 0), "little")
-    records, lost, places, first, summary = json.loads(entry.read(size, 8))
-    problems = [FormatError(problem, entry.path, *place) for problem, *place in first]
-    offsets = np.empty((entry.size - 8 - size) // 8, np.int64)
-    entry.read_at(raw_bytes(offsets).data, 8 + size)
+    end = 8 + int.from_bytes(entry[:8], "little")
+    records, lost, places, first, summary = json.loads(entry[8:end])
+    problems = [FormatError(problem, path, *place) for problem, *place in first]
+    offsets = np.frombuffer(entry, np.int64, offset=end).copy()
     return Scan(len(offsets) - 1, offsets, Losses(skip, records, lost, places, problems), summary)

@@ -1,96 +1,100 @@
 """What is kept between runs: indexes, unpacked copies and segments of remote objects.
 
-An entry's key includes its source's fingerprint, so a changed file gets new entries, and a job
-that still reads the old ones is left alone.
+An entry's name covers its source's fingerprint, so a changed file gets new entries, and a job that
+still reads the old ones is left alone.
 """
 
 import os
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fastload._core.machine import cache_home
 from fastload._core.source import ByteSource, Region, Seekable
-from fastload._storage.local import copy_of
 from fastload._values.lazy import lazy
 
 if TYPE_CHECKING:
-    from fastload._storage.cache.folder import CacheEntry, CacheFolder
+    from fastload._storage.cache.folder import CacheFolder
 
-# Segments leave the rest of the cache to indexes, each of which saves fetching a whole file.
-SEGMENTS_SHARE = 7 / 8
-# Looking for room is slow, so after a refusal there is no new attempt for this many seconds.
-FULL_FOR = 10
+# Part of every entry's name, so that releases with different entries can share a folder.
+VERSION = 3
 
 Build = Callable[[], Iterable[Any]]
 
 
 class Cache:
-    # Whether to hold every entry that `get` gives, so that segments can't push an index out.
-    pins = False
-    _full_until = 0.0
+    """One dataset's use of the cache in `folder`.
+
+    A missing entry is made from the buffers that `build` gives, by one process while the others
+    wait. Without `build`, a call only looks. None means that there is no entry: the source has no
+    identity, or the folder has no room or can't be written.
+    """
 
     def __init__(self, folder: Any = None) -> None:
         folder = folder or os.environ.get("FASTLOAD_CACHE")
         folder = folder or os.path.join(cache_home(), "fastload")
         self.folder = os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
+        self._since = time.time()
 
     @lazy
-    def entries(self) -> "CacheFolder":
+    def files(self) -> "CacheFolder":
         # Most programs never need the cache, and shouldn't wait for its imports.
         from fastload._storage.cache.folder import CacheFolder
 
-        return CacheFolder(self.folder)
+        return CacheFolder(self.folder, self._since)
 
-    @lazy
-    def _segments(self) -> "CacheFolder":
-        return type(self.entries)(self.folder, SEGMENTS_SHARE)
+    def read(self, source: ByteSource, kind: str, build: Build | None) -> bytes | None:
+        """The content of a small entry, such as an index."""
+        if not (name := _name(source, kind)):
+            return None
+        find = partial(self.files.read, name)
+        content = find()
+        if content is None and build:
+            return self.files.get(name, find, build, 0, large=False)
+        return content
 
-    @lazy
-    def pinned(self) -> set["CacheEntry"]:
-        return set()
-
-    def get(
-        self, source: ByteSource, kind: str, build: Build, size: int | None = None
+    def open(
+        self, source: ByteSource, kind: str, build: Build | None, size: int | None = None
     ) -> Seekable | None:
-        """The entry of this kind for `source`, built from `build`'s buffers if need be.
+        """A large entry, which kernels can read. It holds neither a descriptor nor a lock.
 
-        One process builds while the others wait. None means that there can be no entry, which is
-        found out before building if the `size` is given.
+        Given the `size`, a lack of room is found before building. If the entry vanishes or is
+        written to, reading it raises ChangedError, and another call makes it again.
         """
-        key = _key(source, kind)
-        entry = self.entries.get(key, build, size) if key else None
-        if entry and self.pins:
-            self.pinned.add(entry)
-        return _Cached(entry, source) if entry else None
+        from fastload._storage.cache.folder import CHECKSUM
+
+        if not (name := _name(source, kind)):
+            return None
+        find = partial(self.files.open, name, source.path)
+        file = find()
+        if file is None and build:
+            file = self.files.get(name, find, build, size or 0, large=True)
+        if file is None:
+            return None
+        file.answer_for(source.inode)
+        return Region(file, 0, file.size - CHECKSUM)
+
+    get, pins = open, False
+
+    @lazy
+    def pinned(self) -> set[object]:
+        return set()
 
     def segment(
         self, source: ByteSource, offset: int, size: int, build: Build | None
     ) -> Seekable | None:
-        """A part of a remote object, if it is there, or if there is room to `build` it."""
-        if not (key := _key(source, f"segment {offset}+{size}")):
-            return None
-        if not build or time.monotonic() < self._full_until:
-            entry = self._segments.find(key)
-        elif not (entry := self._segments.get(key, build, size)):
-            self._full_until = time.monotonic() + FULL_FOR
-        if not entry:
-            return None
-        copy = _Cached(entry, source)
-        assert copy.inode
-        # There are far too many segments for each to keep a descriptor or a mapping.
-        copy.inode.mmap, copy.inode.crowded = False, True
-        return copy
+        entry = self.open(source, f"segment {offset}+{size}", build, size)
+        if entry and entry.inode:
+            # There are far too many segments for each to keep a descriptor or a mapping.
+            entry.inode.mmap, entry.inode.crowded = False, True
+        return entry
 
 
-def _key(source: ByteSource, kind: str) -> str | None:
-    identity = source.identity()
-    return identity and "\0".join((*identity, kind))
+def _name(source: ByteSource, kind: str) -> str | None:
+    import hashlib
 
-
-class _Cached(Region):
-    """An entry's content. Nothing evicts the entry while this is alive."""
-
-    def __init__(self, entry: "CacheEntry", source: ByteSource) -> None:
-        super().__init__(copy_of(source.inode, entry.path, source.path), 0, entry.size)
-        self.entry = entry
+    if not (identity := source.identity()):
+        return None
+    key = "\0".join((str(VERSION), *identity, kind))
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40]

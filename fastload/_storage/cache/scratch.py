@@ -7,17 +7,19 @@ would hold a descriptor, and a dataset may have thousands.
 
 import functools
 import glob
-import math
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from fastload._core.source import ByteSource
-from fastload._storage.cache import locks
-from fastload._storage.local import File, copy_of
+from fastload._storage.local import File
+
+if sys.platform != "win32":
+    import fcntl
 
 PREFIX = "fastload-copies-"
 
@@ -28,10 +30,14 @@ class _Scratch:
     def __init__(self, parent: str) -> None:
         _remove_abandoned(parent)
         self.folder = tempfile.mkdtemp(prefix=PREFIX, dir=parent)
-        # Finalizers run in reverse, so the lease is closed first, as Windows needs.
+        # Finalizers run in reverse, so the lock is closed first, as Windows needs.
         weakref.finalize(self, _remove, shutil.rmtree, self.folder, os.getpid())
-        # A lease of one name is never rewritten, so it needs no gate.
-        locks.Lease(self.folder, gate="").add("copies", self)
+        lock = os.open(os.path.join(self.folder, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        weakref.finalize(self, os.close, lock)
+        if sys.platform != "win32":
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        os.write(lock, b"locked")
 
 
 _in_use = weakref.WeakValueDictionary[tuple[int, str], _Scratch]()
@@ -49,7 +55,8 @@ def temporary_copy(source: ByteSource, chunks: Iterable[memoryview]) -> File:
         _remove(os.unlink, location, process)
         del scratch  # The traceback would keep the folder.
         raise
-    copy = copy_of(source.inode, location, source.path)
+    copy = File(location, source.path)
+    copy.answer_for(source.inode)
     weakref.finalize(copy, _remove, os.unlink, location, process, scratch)
     return copy
 
@@ -63,10 +70,16 @@ def _remove(remove: Callable[[str], None], path: str, creator: int, *_kept: obje
 @functools.cache
 def _remove_abandoned(parent: str) -> None:
     """It runs once in a process, since the temporary folder may be slow to list."""
-    for lease in glob.glob(os.path.join(glob.escape(parent), f"{PREFIX}*", "*.lease")):
-        folder = os.path.dirname(lease)
+    for path in glob.glob(os.path.join(glob.escape(parent), f"{PREFIX}*", "lock")):
+        folder = os.path.dirname(path)
         with suppress(OSError):
-            # An empty lease is still being made, and may not be locked yet.
-            is_whole = os.path.getsize(lease) and not os.path.islink(folder)
-            if is_whole and locks.remove_if_abandoned(lease, math.inf):
-                shutil.rmtree(folder)
+            # An empty lock is still being made.
+            if os.path.islink(folder) or not os.path.getsize(path):
+                continue
+            # Each of these fails while the folder's process is alive.
+            if sys.platform == "win32":
+                os.unlink(path)
+            else:
+                with open(path, "r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
