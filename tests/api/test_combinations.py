@@ -75,12 +75,11 @@ def test_index_is_not_charged_to_max_bytes(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a folder with open files can't be removed")
-def test_clearing_the_cache_is_not_blamed_on_the_data(packed, cache):
+def test_removing_the_cache_by_hand_only_costs_time(packed, cache):
     ds = fl.open(packed)
     assert_same(ds[[3, 1]], ROWS[[3, 1]])
     shutil.rmtree(cache)
-    with pytest.raises(fl.FormatError, match=r"its copy at .* was removed"):
-        ds[[3, 1]]
+    assert_same(ds[[3, 1]], ROWS[[3, 1]])
 
 
 def test_pickle_ignores_later_changes_to_the_arguments():

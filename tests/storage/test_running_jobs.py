@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -39,6 +40,12 @@ def leftovers(cache):
     return [file.name for file in cache.rglob("*") if file.suffix in (".partial", ".lock")]
 
 
+def grow_old(cache):
+    """As if a minute had passed since anyone was at work in the cache."""
+    for name in leftovers(cache):
+        os.utime(cache / "state" / name, (time.time() - 60,) * 2)
+
+
 def reads_right(ds):
     return np.array_equal(ds[[29_999, 5, 700]], ROWS[[29_999, 5, 700]])
 
@@ -61,22 +68,22 @@ def during_unpack(monkeypatch, action):
     monkeypatch.setattr(unpack, "_chunks", interrupted)
 
 
-def test_chmod_of_the_data_rebuilds_nothing_and_spares_the_job(path, cache):
+def test_chmod_of_the_data_spares_the_job_and_its_entry(path, cache):
     job = fl.open(path)
     assert reads_right(job)
     built = entries(cache)
     path.chmod(0o444)
     assert reads_right(fl.open(path))
-    assert entries(cache) == built != {}
     assert reads_right(job)
+    assert entries(cache).items() >= built.items() != set()
 
 
-def test_second_machine_with_its_own_inodes_shares_the_entries(path, cache, tmp_path):
+def test_second_machine_with_its_own_copy_of_the_data_leaves_the_entry_alone(path, cache, tmp_path):
     assert reads_right(fl.open(path))
     built = entries(cache)
     os.replace(shutil.copy2(path, tmp_path / "copy"), path)
     assert reads_right(fl.open(path))
-    assert entries(cache) == built != {}
+    assert entries(cache).items() >= built.items() != set()
 
 
 def test_other_content_at_the_same_path_leaves_the_first_entry_alone(path, cache):
@@ -86,19 +93,81 @@ def test_other_content_at_the_same_path_leaves_the_first_entry_alone(path, cache
     assert built.items() < entries(cache).items()
 
 
-def test_entry_in_use_is_not_evicted_and_an_idle_one_is(path, cache, tmp_path, monkeypatch):
+def test_jobs_that_do_not_both_fit_do_not_evict_each_other_in_turn(
+    path, cache, tmp_path, monkeypatch
+):
     monkeypatch.setenv("FASTLOAD_CACHE_BYTES", str(ROWS.nbytes * 3 // 2))
-    job, other = fl.open(path), pack(tmp_path / "other.npy.gz")
-    assert reads_right(job)
+    first = fl.open(path)
+    assert reads_right(first)
+    evicted = entries(cache)
+    second = fl.open(pack(tmp_path / "other.npy.gz"))
+    assert reads_right(second)
     built = entries(cache)
-    code = "import sys, fastload; print(fastload.open(sys.argv[1])[[7, 1]][0, 0])"
-    assert run(code, other).stdout == "700\n"
+    assert len(built) == 1
+    assert built.keys() != evicted.keys()
+    assert all(map(reads_right, [first, second] * 2))
     assert entries(cache) == built
+
+
+def emptied(file):
+    file.write_bytes(b"")
+
+
+def zeroed(file):
+    with file.open("r+b") as stream:
+        stream.write(bytes(file.stat().st_size))
+
+
+@posix
+@pytest.mark.parametrize("room", ["", "0"], ids=["room", "no room"])
+@pytest.mark.parametrize("mmap", [None, False])
+@pytest.mark.parametrize("loss", [os.unlink, emptied, zeroed])
+def test_copy_that_is_lost_in_mid_epoch_is_made_again(path, cache, loss, mmap, room, monkeypatch):
+    expected = np.concatenate([*fl.open(ROWS).batches(200, shuffle=True, seed=1)])
+    found = []
+    for batch in fl.open(path, mmap=mmap, threads=4).batches(200, shuffle=True, seed=1):
+        found.append(batch.copy())
+        if len(found) in (3, 70):
+            monkeypatch.setenv("FASTLOAD_CACHE_BYTES", room)
+            for name in entries(cache):
+                loss(cache / name)
+    assert np.array_equal(np.concatenate(found), expected)
+    assert room or len(entries(cache)) == 1
+
+
+def test_copy_is_not_made_again_from_a_file_that_has_changed(path, cache):
+    job = fl.open(path)
     assert reads_right(job)
-    del job
-    assert reads_right(fl.open(other))
-    assert len(entries(cache)) == 1
-    assert entries(cache).keys() != built.keys()
+    fl.files.clear_cache()
+    pack(path, ROWS + 1)
+    with pytest.raises(fl.FormatError, match="after it was opened"):
+        reads_right(job)
+
+
+SUSPENDED = """
+import os, signal, sys, fastload
+def suspend(event, arguments):
+    if event == "os.rename" and str(arguments[0]).endswith(".partial"):
+        os.kill(os.getpid(), signal.SIGSTOP)
+sys.addaudithook(suspend)
+fastload.open(sys.argv[1])[[7, 1]]
+"""
+READS = "import sys, fastload; print(*(fastload.open(p)[[7, 1]][0, 0] for p in sys.argv[1:]))"
+
+
+@posix
+def test_suspended_job_does_not_hold_up_the_others(path, cache, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", SUSPENDED, path]) as job:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(job.pid, os.WUNTRACED)[1])
+            grow_old(cache)
+            command = [sys.executable, "-c", READS, path, pack(tmp_path / "other.npy.gz")]
+            assert subprocess.check_output(command, timeout=30).split() == [b"700", b"700"]
+            job.send_signal(signal.SIGCONT)
+            assert job.wait(30) == 0
+        finally:
+            job.kill()
+    assert (len(entries(cache)), leftovers(cache)) == (2, [])
 
 
 @posix
@@ -152,6 +221,7 @@ fastload.open(sys.argv[1])[[7, 1]]
 def test_next_run_removes_what_a_killed_unpack_left(path, cache, tmp_path):
     assert run(KILLED, path).returncode == -9
     assert len(leftovers(cache)) == 2
+    grow_old(cache)
     assert reads_right(fl.open(pack(tmp_path / "other.npy.gz")))
     assert leftovers(cache) == []
     assert reads_right(fl.open(path))

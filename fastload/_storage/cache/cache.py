@@ -48,6 +48,8 @@ class Cache:
         """The content of a small entry, such as an index."""
         if not (name := _name(source, kind)):
             return None
+        if type(self).get is not Cache.get:
+            self.get(source, kind, build)
         find = partial(self.files.read, name)
         content = find()
         if content is None and build:

@@ -17,7 +17,6 @@ import pytest
 
 import fastload as fl
 from fastload._cli import main
-from fastload._storage.cache import folder as cache_folder
 from fastload._storage.remote import waiting
 from fastload._tables import framed as variable
 
@@ -201,6 +200,8 @@ def test_download_killed_halfway_leaves_nothing_behind(server, cache):
     with stalled(server, "{0,1}.npy") as process:
         process.kill()
     assert list(cache.rglob("*.partial"))
+    for file in (cache / "state").iterdir():
+        os.utime(file, (0, 0))  # as if it was killed long ago
     server.always = None
     epoch(fl.open(server.url + "/b/{0,1}.npy"))
     assert list(cache.rglob("*.partial")) == []
@@ -246,12 +247,13 @@ def test_ranks_that_start_together_share_one_scan(server):
 
 @pytest.mark.parametrize("source", [NPY, RECORDS])
 def test_full_disk_only_costs_requests(source, cache, monkeypatch):
-    def write(file, view):
+    def sync(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(cache_folder, "_write_all", write)
+    monkeypatch.setattr(os, "fsync", sync)
     epoch(fl.open(source))
-    assert (cached(), list(cache.rglob("*.partial"))) == (0, [])
+    assert cached() < 2000  # the indexes
+    assert list(cache.rglob("*.partial")) == []
 
 
 @posix
@@ -316,11 +318,11 @@ def test_windows_of_remote_tokens_are_those_from_disk(server):
         np.testing.assert_equal(found, expected)
 
 
-def test_cache_command_shows_and_clears_all_but_what_is_in_use(cache, capsys):
+def test_cache_command_shows_and_clears_even_while_a_job_runs(cache, capsys):
     with fl.open(NPY) as ds:
         epoch(ds)
         assert main(["cache", "--clear"]) == 0
-        assert "removed  0 entries" in capsys.readouterr().out
+        assert "removed  6 entries" in capsys.readouterr().out
         epoch(ds)
     assert main(["cache"]) == 0
     assert capsys.readouterr().out.startswith(f"{cache}\n  holds  6 entries, 12,000,280 bytes\n")
