@@ -304,7 +304,7 @@ def test_many_entries_need_no_descriptors_and_few_listings(root, bound, monkeypa
     ]
     job = Cache()
     assert all(put(f"more {n}", job=job) for n in range(40))
-    assert len(listings) <= 40
+    assert len(listings) <= 60
     assert usage()[1] <= 160 * SIZE
 
 

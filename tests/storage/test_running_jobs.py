@@ -124,14 +124,15 @@ def zeroed(file):
 @pytest.mark.parametrize("loss", [os.unlink, emptied, zeroed])
 def test_copy_that_is_lost_in_mid_epoch_is_made_again(path, cache, loss, mmap, room, monkeypatch):
     expected = np.concatenate([*fl.open(ROWS).batches(200, shuffle=True, seed=1)])
-    found = []
-    for batch in fl.open(path, mmap=mmap, threads=4).batches(200, shuffle=True, seed=1):
+    ds, found = fl.open(path, mmap=mmap, threads=4), []
+    for batch in ds.batches(200, shuffle=True, seed=1):
         found.append(batch.copy())
         if len(found) in (3, 70):
             monkeypatch.setenv("FASTLOAD_CACHE_BYTES", room)
             for name in entries(cache):
                 loss(cache / name)
     assert np.array_equal(np.concatenate(found), expected)
+    assert reads_right(ds)
     assert room or len(entries(cache)) == 1
 
 
