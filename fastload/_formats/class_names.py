@@ -44,7 +44,17 @@ def doubt_about(location: str, path: str, counts: Mapping[str, int]) -> str | No
             f"the class folder {empty[0]!r} has no images, and yet would take a label. "
             "Remove it, or say which the classes are with classes=."
         )
+    if all(_groups_by_initial(location, name) for name in found):
+        return (
+            f"its subfolders are the initials of the folders inside them, as in Places. Move "
+            f"those up to be the classes. If the initials are the classes, pass classes={found}."
+        )
     return _unlike_training(location, path, found) or _misnumbered(found)
+
+
+def _groups_by_initial(location: str, name: str) -> bool:
+    inside = _subfolders(os.path.join(location, name)) if len(name) == 1 else []
+    return name.isalpha() and bool(inside) and all(each.startswith(name) for each in inside)
 
 
 def _misnumbered(found: list[str]) -> str | None:

@@ -1,5 +1,6 @@
 """From a source and a call's options to byte sources, with the formats' knowledge of files."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -16,6 +17,10 @@ from fastload._storage.local import Allowance
 from fastload._storage.probe import Probe
 from fastload._values.errors import FormatError
 from fastload._values.warn import warn_of_loss
+
+# These formats start as any ZIP archive or pickle does, such as training_args.bin or meta.pkl.
+# What they hold sets them apart.
+CONTENTS = {"npz": rb"\.npy", "cifar-pickle": rb"(?<![a-z_])data|labels|filenames"}
 
 
 def look_up(
@@ -58,12 +63,15 @@ def _recognises(chosen: Format | None, source: ByteSource) -> bool:
         if not chosen or chosen.name in (each.name, each.undecoded)
     ]
     probe = Probe(source)
-    if any(each in formats for each in formats_named(probe.name)):
+    named = formats_named(probe.name)
+    if any(each in formats for each in named):
         return True
     if codec := codec_of(probe.head, source.path):
         unpacked = Probe(inflate(source, codec))
         probe = probe if unpacked.failure else unpacked
-    # Any ZIP archive starts as an npz does, and that includes what torch.save writes.
-    if not probe.head or (probe.head.startswith(b"PK") and b".npy" not in probe.head):
-        return False
-    return any(each.sniff(probe) is not Fit.NO for each in formats)
+    # A name that is another format's, as base.fvecs is to ivecs, outweighs a likeness.
+    enough = [Fit.CERTAIN] if named else [Fit.CERTAIN, Fit.LIKELY, Fit.DAMAGED]
+    return bool(probe.head) and any(
+        each.sniff(probe) in enough and re.search(CONTENTS.get(each.name, b""), probe.head)
+        for each in formats
+    )

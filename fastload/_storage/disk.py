@@ -73,8 +73,8 @@ class Disk(FileSystem):
         results = [work(item) for item in items[:TRIAL_CALLS]]
         waited = (time.perf_counter() - started) - (time.thread_time() - worked)
         rest = items[TRIAL_CALLS:]
-        threads = min(CALLS_AT_ONCE, len(rest)) if waited > LONG_WAIT else 1
-        return results + for_each(rest, lambda item, _: work(item), threads)
+        threads = CALLS_AT_ONCE if waited > LONG_WAIT else 1
+        return results + for_each(rest, lambda item, _: work(item), threads, waits=True)
 
     def distinct(self, paths: list[str]) -> list[str]:
         names = defaultdict[object, list[str]](list)

@@ -237,7 +237,7 @@ class FolderEntries:
         else:
             advice = (
                 "Move them into a subfolder for each class, or open the folder above if this is "
-                "one class. Without labels, open fastload.Strings of the files' bytes."
+                "one class. If they have no classes, one subfolder will do, named in classes=."
             )
         problem = f"it has images, such as {pictures[0]!r}, that lie in no class folder. {advice}"
         return FormatError(problem, self._shown())

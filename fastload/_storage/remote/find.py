@@ -40,7 +40,7 @@ def remote_sources(urls: Sequence[str], search: Search) -> list[ByteSource]:
 
 
 def _side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return for_each(items, lambda item, _: work(item), min(IN_FLIGHT, len(items)))
+    return for_each(items, lambda item, _: work(item), IN_FLIGHT, waits=True)
 
 
 def _expanded(url: Url) -> list[Url]:

@@ -1,0 +1,1 @@
+from places import bucket, disk, place, shared_server  # noqa: F401
