@@ -1,7 +1,7 @@
 """`Dataset`: records by row number, read from where they lie."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
@@ -76,9 +76,12 @@ class Dataset(Readable):
 
     def _view(self, source: RowSource, call: str, *arguments: object) -> "Dataset":
         view = Dataset.__new__(Dataset)
-        view._source, view._call = source, (call, (self._lasting(), *arguments))
-        view._settings, view._path = self._settings, self._path
-        view._bare, view._format = self._bare, self._format
+        view._source = source
+        view._call = (call, (self._lasting(), *arguments))
+        view._settings = self._settings
+        view._path = self._path
+        view._bare = self._bare
+        view._format = self._format
         return view
 
     def _named(self, name: Name) -> RowSource:
@@ -172,10 +175,10 @@ class Dataset(Readable):
         >>> fl.open(np.arange(10, 20)).take([3, -1], out=np.empty(2, "int64"))
         array([13, 19])
         """
-        rows, source = select_rows(indices, len(self)), self._source
+        rows = select_rows(indices, len(self))
         if out is None:
             return self._read(rows)
-        arrays = checked_out(out, list(source.schema), [source], len(rows))
+        arrays = checked_out(out, list(self._source.schema), [self._source], len(rows))
         return with_out(self._read(rows, arrays), out)
 
     def select(self, rows: Selection) -> "Dataset":
@@ -377,16 +380,56 @@ class Dataset(Readable):
 
 def concatenation(datasets: Iterable[Dataset]) -> Dataset:
     """`fastload.concat`."""
-    members, sources = _alike(datasets)
-    return _view_of_several(members, views.Concat(sources), "concat")
+    return _concat(_joinable(datasets))
 
 
 def mixture(
     datasets: Iterable[Dataset], weights: object, length: int | None, shuffle: bool, seed: int
 ) -> Dataset:
     """`fastload.mix`."""
-    members, sources = _alike(datasets)
-    counts, seed = [*map(len, members)], checked_seed(seed)
+    return _mix(_joinable(datasets), weights, length, shuffle, seed)
+
+
+def _joinable(datasets: Iterable[Dataset]) -> list[Dataset]:
+    """Check a user's list. A pickle's is spared, since earlier releases joined any classes."""
+    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+    members = list(datasets) if is_list else []
+    if not members or not all(isinstance(each, Dataset) for each in members):
+        raise ValueError("datasets must be a list of at least one Dataset, such as `open` returns")
+    labelled = [(k, classes) for k, each in enumerate(members) if (classes := each.classes)]
+    for (j, ours), (k, theirs) in pairwise(labelled):
+        for label, (one, other) in enumerate(zip_longest(ours, theirs)):
+            if one != other:
+                raise ValueError(
+                    f"the datasets' classes differ: label {label} is {one!r} in dataset {j}, but "
+                    f"{other!r} in dataset {k}. Open each with the same classes=, which lists "
+                    "the classes of them all."
+                )
+    return members
+
+
+def _concat(members: list[Dataset], spelling: str | None = None) -> Dataset:
+    """Nested joins are flattened, but states rely on the `spelling` that they had when nested."""
+    sources = _under_one_schema(members)
+    if any(each._call[0] == "concat" for each in members):
+        spelling = spelling or views.Concat(sources).spelling()
+        members = [part for each in members for part in _concatenated_parts(each)]
+        name = next(iter(sources[0].schema))
+        sources = [each._named(name) for each in members]
+    return _view_of_several(members, views.Concat(sources, spelling), "concat", spelling)
+
+
+def _concatenated_parts(dataset: Dataset) -> list[Dataset]:
+    name, arguments = dataset._call
+    return arguments[0] if name == "concat" else [dataset]
+
+
+def _mix(
+    members: list[Dataset], weights: object, length: int | None, shuffle: bool, seed: int
+) -> Dataset:
+    sources = _under_one_schema(members)
+    counts = [len(each) for each in members]
+    seed = checked_seed(seed)
     shares = exact_weights(weights, counts)
     length = sum(counts) if length is None else whole_number("length", length)
     if length >= 2**63:
@@ -398,12 +441,8 @@ def mixture(
     return _view_of_several(members, mix, "mix", shares, length, bool(shuffle), seed)
 
 
-def _alike(datasets: Iterable[Dataset]) -> tuple[list[Dataset], list[RowSource]]:
-    """Datasets that are to be joined, and their records under one schema."""
-    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
-    members = list(datasets) if is_list else []
-    if not members or not all(isinstance(each, Dataset) for each in members):
-        raise ValueError("datasets must be a list of at least one Dataset, such as `open` returns")
+def _under_one_schema(members: list[Dataset]) -> list[RowSource]:
+    """The records of datasets that are to be joined. Bare columns take the first one's name."""
     first = members[0]
     sources = [each._named(next(iter(first._source.schema))) for each in members]
     for k, (each, source) in enumerate(zip(members, sources, strict=True)):
@@ -413,7 +452,7 @@ def _alike(datasets: Iterable[Dataset]) -> tuple[list[Dataset], list[RowSource]]
                 f"dataset {k} holds {odd}, but dataset 0 holds {wanted}. Datasets that are joined "
                 "must agree; open them with fields= and convert= so that they do."
             )
-    return members, sources
+    return sources
 
 
 def _view_of_several(
@@ -434,8 +473,8 @@ VIEWS: Mapping[str, Callable[..., Dataset]] = {
     "shuffled": Dataset.shuffled,
     "numbered": Dataset.numbered,
     "pack": Dataset.pack,
-    "concat": concatenation,
-    "mix": mixture,
+    "concat": _concat,
+    "mix": _mix,
 }
 
 

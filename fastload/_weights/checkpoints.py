@@ -169,7 +169,7 @@ class CheckpointLoad(FieldLoad):
                 raise self._failure(shard.file, shard.names[tensor], index, value)
             advance(task.size)
 
-        for_each(tasks, work, max(1, min(threads, len(tasks))))
+        for_each(tasks, work, threads, waits=bool(in_flight))
         self._read_slices(context, advance)
 
     def _whole_tasks(self, shard: ShardRead, step: int, context: Context) -> Iterator[ReadTask]:

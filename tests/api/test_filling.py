@@ -121,3 +121,12 @@ def test_shard_that_the_index_names_must_be_there(index):
             fl.load(source)
         with pytest.raises(ValueError, match=r"'b'|model-1"):
             fl.load(source, out=zeros_for("a"))
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3])
+def test_numbered_shards_without_an_index_must_all_be_there(tmp_path, lost):
+    for k in {1, 2, 3} - {lost}:
+        (tmp_path / f"model-{k:05}-of-00003.safetensors").write_bytes(packed({f"t{k}": values(3)}))
+    for source in tmp_path, tmp_path / "model-*.safetensors":
+        with pytest.raises((fl.FormatError, FileNotFoundError), match=f"{lost:05}-of-00003"):
+            fl.load(source)

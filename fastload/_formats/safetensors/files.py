@@ -103,8 +103,8 @@ class Catalog(Sequence[Fixed | Unreadable]):
         for name in names:
             wanted.setdefault(self.weight_map[name], []).append(name)
         closed = sorted(wanted.keys() - self.files.keys())
-        threads = max(1, min(len(closed), self.source.in_flight))
-        opened = for_each(closed, lambda shard, _: self._open(shard), threads)
+        threads = self.source.in_flight
+        opened = for_each(closed, lambda shard, _: self._open(shard), threads, waits=True)
         self.files.update(zip(closed, opened, strict=True))
         found = [(self.files[shard], wanted[shard]) for shard in sorted(wanted)]
         for file, some in found:
