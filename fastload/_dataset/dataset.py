@@ -486,8 +486,11 @@ def opened_dataset(
     *selection: object,
     warn: bool = False,
 ) -> Dataset:
-    """Open sources that have been looked up. `selection` is fields, convert and bounds."""
-    opened = open_source(source, format, compression, settings, selection[0])
+    """Open sources that have been looked up. `selection` is fields, convert and bounds.
+
+    `warn` is for a new `open`. A pickle repeats no warning, and is spared the newer refusals.
+    """
+    opened = open_source(source, format, compression, settings, selection[0], paired=warn)
     if not opened.fields:
         raise ValueError("the source has no fields, and so no records")
     fields, convert, bounds = selection

@@ -14,12 +14,12 @@ from typing import Any, BinaryIO
 
 from fastload._core.source import ByteSource, Region, Seekable
 from fastload._formats.columns import dense
-from fastload._formats.foreign import failed_download
 from fastload._formats.format import Batch, Fit
+from fastload._formats.mistaken import failed_download
 from fastload._formats.npy import array_record
 from fastload._formats.safetensors import header as headers
 from fastload._formats.safetensors.strict_json import check_size
-from fastload._formats.spill import by_column
+from fastload._formats.transposing import by_column
 from fastload._kernels.executor import for_each
 from fastload._storage.probe import Probe
 from fastload._tables.shards import Fixed, Unreadable

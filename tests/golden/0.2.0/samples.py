@@ -179,6 +179,10 @@ PICKLED_DATASETS = {name: make for name, make in DATASETS.items() if "crops" not
     "mix-of-other-classes": lambda: fl.mix(
         [fl.open(name, fields="label") for name in ("pets", "birds")], [1, 1]
     ),
+    "columns-cut-apart": lambda: fl.open(
+        {"x": ["rows-0.bin", "rows-1.bin"], "y": ["rows-1.bin", "rows-0.bin"]},
+        format=fl.Layout("<u2"),
+    ),
     "megatron": lambda: fl.open("megatron/sample.idx"),
     "webdataset": lambda: fl.open("sample.webdataset", format="webdataset"),
     "tfrecord": lambda: fl.open("sample.tfrecord", on_error="skip", cache_dir="cache", mmap=False),
