@@ -11,9 +11,8 @@ from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
 from fastload._formats.imagefolder import EXTENSIONS
-from fastload._stages.image.decoders import is_encoded
+from fastload._stages.image.decoders import is_encoded, jpeg_library
 from fastload._tables.fetch import Forward
-from fastload._tables.files import FolderRows
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
 
@@ -22,6 +21,15 @@ WHOLE = Image(16, crop=None)
 # A field holds images if one of its first records is one. This many are looked at.
 SAMPLES = 16
 STEP_SIZE, LONGEST_STEP = 32 << 20, 4096
+
+
+def jpeg_decoder() -> str:
+    """Say which decoder an `Image` uses for JPEGs in this environment."""
+    try:
+        is_direct = jpeg_library() is not None
+    except ImportError:
+        return "none; install pillow"
+    return "libjpeg-turbo, called directly" if is_direct else "Pillow, which is slower"
 
 
 def bad_images(
@@ -44,7 +52,7 @@ def _holds_images(opened: Opened, name: Name) -> bool:
     column = tables[0].columns[field]
     if not column.is_bytes or column.depth > 1:
         return False
-    if isinstance(tables[0], FolderRows) or f".{name}".lower().endswith(EXTENSIONS):
+    if name in opened.images or f".{name}".lower().endswith(EXTENSIONS):
         return True
     source = opened.plan([name]).joined()
     context = Context(Budget(Settings().limit), forward=Forward())

@@ -9,23 +9,30 @@ float32 labels that follow and replace the one. The rest is the image.
 
 InsightFace adds bookkeeping records, which have labels and no image, after the images. One of them
 is record 0, which may come first instead. Its first label is one more than the number of images.
+
+Nothing marks the end. Only the `.idx` beside the file can show a cut between two records: it has a
+line for each record, in the order of writing, with its id, a tab and its offset.
 """
 
+import os
+import re
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastload._core.damage import Losses
 from fastload._core.schema import Column, Name
-from fastload._core.source import ByteSource, Place
+from fastload._core.source import ByteSource, Place, Seekable
 from fastload._formats.format import Fit, Format
+from fastload._formats.readers.framed import FramedReader
 from fastload._kernels import recordio as kernel
 from fastload._storage.probe import Probe
 from fastload._storage.tape import MOST_SURPLUS, Tape
 from fastload._tables.cutting import SKIP_ADVICE
 from fastload._tables.framed import VariableTable
-from fastload._tables.shards import Cells, Description, Frames, Problems, Variable
+from fastload._tables.shards import Cells, Frames, Problems, Variable
 from fastload._values.arrays import BYTE, DType, Int64s, offsets_of
 from fastload._values.errors import FormatError
 
@@ -36,6 +43,9 @@ LABEL, ID = np.dtype("<f4"), np.dtype("<i8")
 # A float32 can't tell larger numbers from their neighbours.
 MOST_EXACT = 1 << 24
 NO_CLAIM = -1.0
+INDEX_OFFSET = re.compile(rb"\d\t(\d{1,19})\r?$", re.MULTILINE)
+# An index may have millions of lines, and the greatest offset is on one of the last.
+INDEX_TAIL = 4096
 NO_IMAGE_HEADER = (
     "it has no image header. The file is damaged, or holds something else in RecordIO's framing, "
     "such as SageMaker's protobuf records, which fastload doesn't read."
@@ -66,7 +76,9 @@ class _PartFraming:
         tape.skip()
 
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
-        data, sizes, starts = frames.data, np.empty_like(frames.ends), frames.starts + PART_HEADER
+        data = frames.data
+        starts = frames.starts + PART_HEADER
+        sizes = np.empty_like(starts)
         if kernel.measure(data, frames.starts, frames.ends, sizes):
             data = np.frombuffer(data, BYTE).copy()
             kernel.join_parts(data, frames.starts, frames.ends)
@@ -85,11 +97,14 @@ class _Bookkeeping:
     def finish(self, tape: Tape, place: Place, losses: Losses) -> None:
         # Until the images are all there, a record with labels may as well be one of them.
         ends_at = float(np.float32(place.record + 1))
-        claim, needed = self.claim if self.claim == ends_at else NO_CLAIM, 1
+        claim = self.claim if self.claim == ends_at else NO_CLAIM
+        needed = 1
         while 0 < needed < MOST_SURPLUS and tape.fill(needed):
             passed, needed, claim = kernel.pass_bookkeeping(tape.data, claim)
             tape.take(passed)
-        claim, lost = claim if self.claim == NO_CLAIM else self.claim, 0
+        if self.claim != NO_CLAIM:
+            claim = self.claim
+        lost = 0
         if claim == NO_CLAIM:
             problem = "it has labels but no image, and InsightFace's record 0 doesn't follow."
             lost = 1
@@ -117,11 +132,12 @@ class _ImageRecords:
     """`labels` is how many each record has, or None if that varies."""
 
     def __init__(self, labels: int | None, names: Sequence[Name]) -> None:
-        self.labels, self.key = labels, f"{labels} {names}"
+        self.labels = labels
+        self.key = f"{labels} {names}"
         shape = (labels,) if labels and labels > 1 else ()
         known: dict[Name, Column] = {
             "image": Column(BYTE, (), 1, is_bytes=True),
-            "label": Column(np.dtype(np.float32), shape, int(labels is None)),
+            "label": Column(np.dtype(np.float32), shape, depth=1 if labels is None else 0),
             "id": Column(np.dtype(np.int64)),
         }
         self.columns = {name: known[name] for name in names}
@@ -139,7 +155,8 @@ class _ImageRecords:
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
         listed = _label_counts(payloads)
-        counts, bad = np.maximum(listed, 1), listed < 0
+        counts = np.maximum(listed, 1)
+        bad = listed < 0
         if self.labels and "label" in self.columns:
             bad |= counts != self.labels
         data, starts, ends, _, _ = payloads
@@ -170,7 +187,7 @@ class _LabelSurveyor:
 
     def merge(self, earlier: list[int] | None, later: list[int] | None, _: ByteSource) -> list[int]:
         both = (earlier or []) + (later or [])
-        return both and [min(both), max(both)]
+        return [min(both), max(both)] if both else []
 
 
 def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -> None:
@@ -188,7 +205,25 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head.startswith(MAGIC) and probe.head[7:8] < b"\x40" else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _count_if_cut(probe: Probe) -> int | None:
+    """The number of records in the `.idx`, if it lists one past the end of the file."""
+    stem, extension = os.path.splitext(os.path.basename(probe.source.path or "").partition("?")[0])
+    if extension.lower() != ".rec" or probe.size is None:
+        return None
+    try:
+        index = probe.source.beside(f"{stem}.idx")
+    except (OSError, ValueError):
+        return None
+    with closing(index):
+        if not isinstance(index, Seekable):
+            return None
+        tail = index.read(INDEX_TAIL, max(0, index.size - INDEX_TAIL))
+        if all(int(offset) < probe.size for offset in INDEX_OFFSET.findall(tail)):
+            return None
+        return index.read(index.size, 0).count(b"\t")
+
+
+def _describe(probe: Probe) -> list[Variable]:
     shard = Variable(probe.source, FRAMING, None, infer=_infer, ending=_Bookkeeping())
     head = probe.head
     length, flag = (int.from_bytes(head[at : at + 4], "little") for at in (4, 8))
@@ -198,9 +233,21 @@ def _describe(probe: Probe) -> list[Description]:
             raise probe.source.error(NO_IMAGE_HEADER, 0, 0)
         claim = kernel.pass_bookkeeping(head[: PART_HEADER + length], NO_CLAIM)[2]
         if claim >= 1:
-            shard.offset, shard.ending = PART_HEADER + length, _Bookkeeping(claim)
+            shard.offset = PART_HEADER + length
+            shard.ending = _Bookkeeping(claim)
             shard.count = int(claim) - 1 if claim < MOST_EXACT else None
+    if shard.count is None:
+        shard.count = _count_if_cut(probe)
     return [shard]
 
 
-FORMATS = [Format("recordio", r"\.rec$", _sniff, _describe, has_signature=True, may_be_empty=True)]
+FORMATS = [
+    Format(
+        "recordio",
+        r"\.rec$",
+        _sniff,
+        FramedReader(_describe),
+        has_signature=True,
+        may_be_empty=True,
+    )
+]

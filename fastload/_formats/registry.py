@@ -14,16 +14,13 @@ from fastload._formats import (
     vecs,
     vector_bin,
 )
-from fastload._formats.format import Format, Reader
-from fastload._formats.readers.framed import FramedReader
+from fastload._formats.format import Format
 from fastload._formats.safetensors import checkpoint as safetensors
 from fastload._formats.tfrecord import records as tfrecord
 from fastload._formats.webdataset import samples as webdataset
 
 FORMATS: dict[str, Format] = {
     each.name: each
-    if isinstance(each.reader, Reader)
-    else each._replace(reader=FramedReader(each.reader))
     for module in (
         npy,
         tfrecord,

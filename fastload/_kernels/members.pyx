@@ -14,15 +14,29 @@ cdef inline bint is_space(uint8_t byte) noexcept nogil:
     return byte == c" " or c"\t" <= byte <= c"\r"
 
 
+cdef inline Cursor without_zero_fraction(Cursor text) noexcept nogil:
+    """A label that went through a column of floats is written as "3.0"."""
+    cdef const uint8_t* end = text.end
+    while end > text.at and (end - 1)[0] == c"0":
+        end -= 1
+    if text.at < end < text.end and (end - 1)[0] == c".":
+        text.end = end - 1
+    return text
+
+
 cdef inline bint read_number(Cursor text, int64_t* value) noexcept nogil:
     cdef uint64_t total = 0
     cdef bint negative
+    if starts_with(text, b"\xef\xbb\xbf", 3):  # A byte order mark.
+        text.at += 3
     while left(&text) and is_space(text.at[0]):
         text.at += 1
     while left(&text) and is_space((text.end - 1)[0]):
         text.end -= 1
     negative = starts_with(text, "-", 1)
-    text.at += negative or starts_with(text, "+", 1)
+    if negative or starts_with(text, "+", 1):
+        text.at += 1
+    text = without_zero_fraction(text)
     if not left(&text):
         return False
     while left(&text):

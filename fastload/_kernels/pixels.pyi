@@ -49,7 +49,7 @@ class Painter:
         images: NDArray[np.uint8],
         target: NDArray[np.uint8],
         places: NDArray[np.int64],
-        rows: NDArray[np.int64],
+        keys: NDArray[np.int64],
         seed: int,
         epoch: int,
     ) -> None: ...
@@ -60,7 +60,7 @@ class Painter:
         offsets: NDArray[np.int64],
         target: NDArray[np.uint8],
         places: NDArray[np.int64],
-        rows: NDArray[np.int64],
+        keys: NDArray[np.int64],
         seed: int,
         epoch: int,
     ) -> list[tuple[int, _Outcome, int, int, str]]: ...

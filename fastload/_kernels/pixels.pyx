@@ -4,6 +4,7 @@ Images here have the axes (row, column, channel), with any strides. A target has
 for the bytes of an element. The caller checks every shape and index.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport log
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -11,9 +12,11 @@ from libc.stdlib cimport calloc, free
 from fastload._kernels cimport crops
 from fastload._kernels.crops cimport CropRule, choose_crop, first_state, fl_crop
 
+from fastload._kernels.executor import checkpoint
+
 
 cdef extern from "c/jpeg.h" nogil:
-    enum: FL_JPEG_MESSAGE
+    enum: FL_JPEG_MESSAGE, FL_JPEG_REFUSED, FL_JPEG_NO_MEMORY
 
     ctypedef struct fl_picture:
         const uint8_t* data
@@ -34,20 +37,27 @@ cdef extern from "c/jpeg.h" nogil:
 
     ctypedef struct fl_jpeg_outline:
         int64_t height, width, scans
-        bint is_whole, is_ordinary
+        bint is_ordinary, has_end_marker, has_too_few_bytes, has_gap, has_every_bit
+
+    ctypedef struct fl_jpeg_watch:
+        int (*poll)() except -1 nogil
 
     bint fl_resample_can_use_avx2()
     bint fl_resample(const fl_canvas*, const fl_picture*, const fl_crop*, fl_scratch*, bint avx2)
     bint fl_jpeg_connect(fl_jpeg_library*, const void* addresses)
-    fl_jpeg_outline fl_outline_jpeg(const uint8_t* data, int64_t size)
+    void fl_outline_jpeg(fl_jpeg_outline*, const uint8_t* data, int64_t size)
     int fl_decode_jpeg(const fl_jpeg_library*, const uint8_t* data, int64_t size,
-                       const fl_jpeg_outline*, fl_crop*, fl_picture*, fl_scratch*, char* message)
+                       const fl_jpeg_outline*, fl_crop*, fl_picture*, fl_scratch*, fl_jpeg_watch*,
+                       char* message) except -2
 
 cdef enum Outcome:
     DRAWN
+    STOPPED
     NO_MEMORY
     UNDECODED
+    UNENDED
     CUT
+    GAP
     DAMAGED
     MISFIT
     TOO_MANY_PIXELS
@@ -63,7 +73,9 @@ cdef int64_t most_pixels = 1 << 28
 cdef int64_t most_scans = 500
 cdef bint avx2 = fl_resample_can_use_avx2()
 
-MOST_PIXELS, MOST_SCANS, USES_AVX2 = most_pixels, most_scans, avx2
+MOST_PIXELS = most_pixels
+MOST_SCANS = most_scans
+USES_AVX2 = avx2
 FUNCTIONS = (
     "jpeg_std_error", "jpeg_CreateDecompress", "jpeg_destroy_decompress", "jpeg_mem_src",
     "jpeg_read_header", "jpeg_start_decompress", "jpeg_crop_scanline", "jpeg_skip_scanlines",
@@ -74,8 +86,8 @@ cdef dict METHODS = {
     "random-resized": crops.RANDOM_RESIZED,
 }
 cdef dict OUTCOMES = {
-    UNDECODED: "undecoded", CUT: "cut", DAMAGED: "damaged", MISFIT: "misfit",
-    TOO_MANY_PIXELS: "pixels", TOO_MANY_SCANS: "scans",
+    UNDECODED: "undecoded", UNENDED: "unended", CUT: "cut", GAP: "gap", DAMAGED: "damaged",
+    MISFIT: "misfit", TOO_MANY_PIXELS: "pixels", TOO_MANY_SCANS: "scans",
 }
 
 
@@ -105,7 +117,9 @@ cdef class Painter:
     def __cinit__(self, image, size, const uint8_t[:, ::1] levels, const float[:, ::1] factors):
         self.rule.method = crops.AS_IT_IS if image.size is None else METHODS[image.crop]
         self.rule.height, self.rule.width = size
-        self.rule.resize, self.rule.pad, self.rule.flip = image.resize or 0, image.pad, image.flip
+        self.rule.resize = image.resize or 0
+        self.rule.pad = image.pad
+        self.rule.flip = image.flip
         for end in range(2):
             self.rule.scale[end], self.rule.ratio[end] = image.scale[end], image.ratio[end]
             self.rule.log_ratio[end] = log(image.ratio[end])
@@ -128,7 +142,7 @@ cdef class Painter:
         return canvas
 
     def draw_arrays(self, const uint8_t[:, :, :, :] images, uint8_t[:, :, :, :, :] target,
-                    const int64_t[:] places, const int64_t[:] rows, uint64_t seed, uint64_t epoch):
+                    const int64_t[:] places, const int64_t[:] keys, uint64_t seed, uint64_t epoch):
         """Draw images[i] at target[places[i]]."""
         cdef int64_t i, height = images.shape[1], width = images.shape[2]
         cdef fl_canvas canvas = self.canvas_of(target)
@@ -142,7 +156,7 @@ cdef class Painter:
         cdef Workspace workspace = Workspace(0)
         with nogil:
             for i in range(images.shape[0]):
-                choose_crop(&crop, &self.rule, height, width, first_state(seed, epoch, rows[i]))
+                choose_crop(&crop, &self.rule, height, width, first_state(seed, epoch, keys[i]))
                 picture.data = &images[i, 0, 0, 0]
                 canvas.data = <char*>&target[places[i], 0, 0, 0, 0]
                 has_memory &= fl_resample(&canvas, &picture, &crop, workspace.scratch, avx2)
@@ -150,7 +164,7 @@ cdef class Painter:
             raise MemoryError
 
     def draw_jpegs(self, JpegLibrary decoder, const uint8_t[::1] data, const int64_t[:] offsets,
-                   uint8_t[:, :, :, :, :] target, const int64_t[:] places, const int64_t[:] rows,
+                   uint8_t[:, :, :, :, :] target, const int64_t[:] places, const int64_t[:] keys,
                    uint64_t seed, uint64_t epoch):
         """Draw data[offsets[i]:offsets[i + 1]] at target[places[i]], if it is an ordinary JPEG.
 
@@ -164,32 +178,43 @@ cdef class Painter:
         cdef Verdict* verdict
         with nogil:
             for i in range(count):
-                verdict, size = &workspace.verdicts[i], offsets[i + 1] - offsets[i]
+                verdict = &workspace.verdicts[i]
+                size = offsets[i + 1] - offsets[i]
                 if size < 2 or data[offsets[i]] != 0xff or data[offsets[i] + 1] != 0xd8:
                     verdict.outcome = UNDECODED
                     continue
                 canvas.data = <char*>&target[places[i], 0, 0, 0, 0]
                 verdict.outcome = draw_jpeg(
-                    library, &data[offsets[i]], size, &self.rule, first_state(seed, epoch, rows[i]),
-                    &canvas, workspace.scratch, verdict)
+                    library, &data[offsets[i]], size, &self.rule, first_state(seed, epoch, keys[i]),
+                    &canvas, workspace.scratch, &workspace.watch, verdict)
         left = []
         for i in range(count):
             verdict = &workspace.verdicts[i]
             if verdict.outcome == NO_MEMORY:
-                raise MemoryError
+                raise MemoryError(
+                    f"there is no memory to decode {verdict.height:,} x {verdict.width:,} pixels")
             if verdict.outcome != DRAWN:
                 message = verdict.message.decode("ascii", "replace")
                 left.append((i, OUTCOMES[verdict.outcome], verdict.height, verdict.width, message))
         return left
 
 
+cdef int raise_if_stopped() except -1 nogil:
+    with gil:
+        PyErr_CheckSignals()
+        checkpoint()
+    return 0
+
+
 cdef class Workspace:
     """The memory of one run: two pieces for resampling, one for decoding, and the verdicts."""
 
     cdef fl_scratch scratch[3]
+    cdef fl_jpeg_watch watch
     cdef Verdict* verdicts
 
     def __cinit__(self, int64_t verdicts):
+        self.watch.poll = raise_if_stopped
         self.verdicts = <Verdict*>calloc(verdicts + 1, sizeof(Verdict))
         if not self.verdicts:
             raise MemoryError
@@ -202,23 +227,31 @@ cdef class Workspace:
 
 cdef Outcome draw_jpeg(const fl_jpeg_library* library, const uint8_t* data, int64_t size,
                        const CropRule* rule, uint64_t state, const fl_canvas* canvas,
-                       fl_scratch* scratch, Verdict* verdict) noexcept nogil:
-    cdef fl_jpeg_outline outline = fl_outline_jpeg(data, size)
+                       fl_scratch* scratch, fl_jpeg_watch* watch,
+                       Verdict* verdict) except STOPPED nogil:
+    cdef fl_jpeg_outline outline
     cdef fl_picture picture
     cdef fl_crop crop
+    fl_outline_jpeg(&outline, data, size)
     verdict.height, verdict.width = outline.height, outline.width
     if outline.height * outline.width > most_pixels:
         return TOO_MANY_PIXELS
-    if not outline.is_whole:
+    if outline.has_too_few_bytes or not (outline.has_end_marker or outline.has_every_bit):
         return CUT
     if outline.scans > most_scans:
         return TOO_MANY_SCANS
+    if outline.has_gap:
+        return GAP
+    if not outline.has_end_marker:
+        return UNENDED if outline.is_ordinary else CUT
     if library == NULL or not outline.is_ordinary or outline.height * outline.width == 0:
         return UNDECODED
     if not choose_crop(&crop, rule, outline.height, outline.width, state):
         return MISFIT
     cdef int decoded = fl_decode_jpeg(
-        library, data, size, &outline, &crop, &picture, scratch + 2, verdict.message)
-    if decoded < 0:
+        library, data, size, &outline, &crop, &picture, scratch + 2, watch, verdict.message)
+    if decoded == FL_JPEG_REFUSED:
         return DAMAGED
-    return DRAWN if decoded and fl_resample(canvas, &picture, &crop, scratch, avx2) else NO_MEMORY
+    if decoded == FL_JPEG_NO_MEMORY or not fl_resample(canvas, &picture, &crop, scratch, avx2):
+        return NO_MEMORY
+    return DRAWN

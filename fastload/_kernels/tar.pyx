@@ -15,7 +15,7 @@ from fastload._kernels.origin cimport Descriptor, Origin, hint_for
 from fastload._kernels.system cimport fl_read_at
 from fastload._kernels.tar_header cimport (
     BAD_CHECKSUM, BLOCK, CHECKSUM_AT, FOUND, INCOMPLETE, LONGEST_NAME, MAGIC_AT, MARKER, SIZE_AT,
-    TYPE_AT, Entry, checksum, is_header, padded, read_entry, same)
+    TYPE_AT, Entry, checksum, is_header, is_metadata, padded, read_entry, same)
 from fastload._kernels.vector cimport Vector, push, reserve
 
 cdef enum:
@@ -259,7 +259,8 @@ def first_bad_key(const uint8_t[::1] keys, const int64_t[::1] offsets, const uin
             while base > key.at and (base - 1)[0] != c"/":
                 base -= 1
             if (base == key.end or memchr(base, c".", key.end - base)
-                    or memchr(key.at, 0, left(&key)) or same(key, previous)):
+                    or memchr(key.at, 0, left(&key)) or same(key, previous)
+                    or is_metadata(Cursor(key.at, base))):
                 bad = i
                 break
             previous = key

@@ -133,6 +133,16 @@ cdef inline bint read_pax(Cursor body, Cursor* path, int64_t* size, bint* sparse
     return True
 
 
+cdef inline bint is_metadata(Cursor path) noexcept nogil:
+    """Whether a path starts with a name such as `__meta__`, which webdataset keeps for itself."""
+    if starts_with(path, "./", 2):
+        path.at += 2
+    if not starts_with(path, "__", 2):
+        return False
+    path = up_to(path.at, left(&path), c"/")
+    return left(&path) >= 4 and not memcmp(path.end - 2, "__", 2)
+
+
 cdef inline void name_entry(Entry* entry, const uint8_t* header, Cursor path) noexcept nogil:
     """Split `path`, or if that is empty the header's own, at the first dot of its base name."""
     cdef Cursor base, stem, prefix = Cursor(header, header)
@@ -141,6 +151,8 @@ cdef inline void name_entry(Entry* entry, const uint8_t* header, Cursor path) no
         # GNU's magic differs in its last byte, and its headers hold times in place of a prefix.
         if not memcmp(header + MAGIC_AT, "ustar", 6):
             prefix = up_to(header + PREFIX_AT, LONGEST_PREFIX, 0)
+    if is_metadata(prefix if left(&prefix) else path):
+        return
     base = Cursor(path.end, path.end)
     while base.at > path.at and (base.at - 1)[0] != c"/":
         base.at -= 1

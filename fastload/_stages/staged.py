@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
+from fastload._core.machine import available_cpus
 from fastload._core.options import SMALL_JOB, Budget, Settings
 from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed, pieces, take
 from fastload._core.schema import Columns, Name, label
@@ -79,7 +80,7 @@ class Staged(RowSource):
             shared.draw_seed()
         threads = 1
         if len(rows) * self.cost >= SMALL_JOB:
-            threads = shared.threads or context.threads or self.settings.threads_for(SMALL_JOB)
+            threads = shared.threads or context.threads or self.settings.threads or available_cpus()
         ragged: dict[Name, list[Any]] = {k: [] for k, column in self.schema.items() if column.depth}
 
         def work(assignment: Assignment, _: object) -> tuple[Columns, list[LostRecord]]:
@@ -184,8 +185,7 @@ def has_stages(source: RowSource) -> bool:
 def blamed(source: RowSource, row: int, name: Name, failure: BadRecordError) -> FormatError:
     """The error for a bad record, which says where it is stored."""
     where = [] if name is None else [label(name)]
-    key_of = getattr(source, "key_of", None)
-    if key_of and (key := key_of(row)):
+    if key := source.key_of(row):
         where.append(f"key {key!r}")
     problem = f"in {' of '.join(where)}, {failure}." if where else f"{failure}."
     kind = LimitError if failure.is_limit else FormatError

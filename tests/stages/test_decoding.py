@@ -36,12 +36,6 @@ def either_decoder(request, monkeypatch):
         monkeypatch.setattr(decoders, "jpeg_library", lambda: None)
 
 
-@pytest.fixture
-def library():
-    if decoders.jpeg_library() is None:
-        pytest.skip("this Pillow hides its libjpeg-turbo")
-
-
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])
 def either_pillow_setting(request, monkeypatch):
     monkeypatch.setattr(PIL.ImageFile, "LOAD_TRUNCATED_IMAGES", request.param)
@@ -210,7 +204,7 @@ def test_undecodable_image_is_a_problem_and_the_others_are_rendered(data, words)
     assert not is_limit
 
 
-@pytest.mark.usefixtures("library")
+@pytest.mark.usefixtures("either_decoder")
 @pytest.mark.parametrize(
     "data",
     [JPEG[:-900] + JPEG[-2:], jpeg_claiming(96, 64), jpeg_claiming(96, 64, CMYK)],

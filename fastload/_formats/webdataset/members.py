@@ -18,6 +18,8 @@ from fastload._values.arrays import Bytes, DType, Int64s, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 
 LARGEST_ROW = 1 << 40
+DOT_RULE = "A field's name starts at the first dot of a base name, so keys must hold none."
+TOO_MANY = f"there are more than {tar.MOST_EXTENSIONS:,} extensions. {DOT_RULE}"
 
 
 class Members(NamedTuple):
@@ -66,12 +68,6 @@ class Members(NamedTuple):
     def bodies(self, members: Int64s) -> tuple[Int64s, Int64s]:
         """Their positions and sizes."""
         return self.members[members, 1], self.members[members, 2]
-
-
-TOO_MANY = (
-    f"there are more than {tar.MOST_EXTENSIONS:,} extensions. "
-    "A field's name starts at the first dot of a base name, so keys must hold none."
-)
 
 
 class ArrayKind(NamedTuple):

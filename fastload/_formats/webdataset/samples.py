@@ -5,6 +5,7 @@ decimal integer and an `npy` an array; any other is bytes. The field "jpg;png" i
 two a sample has, and "__key__" is the key.
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -14,13 +15,14 @@ from fastload._core.schema import Column, Name
 from fastload._core.source import ByteSource
 from fastload._formats import literal
 from fastload._formats.format import Fit, Format
-from fastload._formats.webdataset.members import TOO_MANY, ArrayKind, Members, array_runs
+from fastload._formats.readers.framed import FramedReader
+from fastload._formats.webdataset.members import DOT_RULE, TOO_MANY, ArrayKind, Members, array_runs
 from fastload._formats.webdataset.tar import SampleFraming, is_header
 from fastload._formats.webdataset.writer import KEY, holds, write
 from fastload._kernels import members, tar
 from fastload._storage.probe import Probe
 from fastload._tables.framed import VariableTable
-from fastload._tables.shards import Cells, Description, Frames, Problems, Variable
+from fastload._tables.shards import Cells, Frames, Problems, Variable
 from fastload._values.arrays import BYTE, DType, Int64s, native, offsets_of
 from fastload._values.errors import LimitError
 
@@ -30,6 +32,7 @@ INT64 = np.dtype(np.int64)
 Reading = ArrayKind | type[int] | None
 # Datasets mix these, so `verify` asks of each sample only that it has one of them.
 IMAGES = ("jpg", "jpeg", "png", "webp")
+NUMBERED_FIELD = re.compile(r"(\d+)\.")
 
 
 def _alternatives(name: str) -> list[str]:
@@ -46,7 +49,7 @@ def _column(reading: Reading) -> tuple[Column, DType]:
         return (Column(INT64), INT64) if reading else (Column(BYTE, (), 1, is_bytes=True), BYTE)
     dtype, row, length = reading
     shape = row if length is None or length < 0 else (length, *row)
-    return Column(native(dtype), shape, int(length is None)), dtype
+    return Column(native(dtype), shape, depth=1 if length is None else 0), dtype
 
 
 class SampleDecoder:
@@ -56,6 +59,7 @@ class SampleDecoder:
         self.stored: dict[Name, DType] = {n: _column(each)[1] for n, each in readings.items()}
         self.names = [name for name in readings if name != KEY]
         self.choices = [*map(_alternatives, self.names)]
+        self.least_members = max(1, len({name.lower() for name in self.names if ";" not in name}))
 
     @property
     def key(self) -> str:
@@ -69,10 +73,13 @@ class SampleDecoder:
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
         listing = Members.of(payloads)
-        chosen, repeats = listing.choose(self.choices)
-        bad = (repeats >= 0) | (chosen < 0).any(0) | (listing.firsts[1:] == listing.firsts[:-1])
+        # These go first, since dots in the keys can make as many fields as there are samples.
+        bad = np.diff(listing.firsts) < self.least_members
+        if not bad.any():
+            chosen, repeats = listing.choose(self.choices)
+            bad = (repeats >= 0) | (chosen < 0).any(0)
         if bad.any():
-            faults = {k: self._fault(listing, k, chosen[:, k], repeats[k]) for k in _where(bad)}
+            faults = {k: self._fault(listing, k) for k in _where(bad)}
             return self._without(payloads, listing, faults)
         cells = {KEY: Cells(listing.keys, [listing.key_offsets], 0, len(listing.keys))}
         for name, own in zip(self.names, chosen, strict=True):
@@ -92,17 +99,21 @@ class SampleDecoder:
             problems.append((int(payloads.ids[k]), f"sample {listing.key(k)!r:.300} {fault}"))
         return cells, problems
 
-    def _fault(self, listing: Members, k: int, chosen: Int64s, repeat: int) -> str:
-        own = range(listing.firsts[k], listing.firsts[k + 1])
-        if not own:
+    def _fault(self, listing: Members, k: int) -> str:
+        fields = [listing.field(i) for i in range(listing.firsts[k], listing.firsts[k + 1])]
+        if not fields:
             return "has a damaged header. The file changed after it was indexed."
-        if repeat >= 0:
-            return f"has the field {listing.field(repeat)!r:.80} twice."
+        present = set()
+        for field in fields:
+            if field in present:
+                return f"has the field {field!r:.80} twice."
+            present.add(field)
+        missing = next(name for name in self.names if present.isdisjoint(_alternatives(name)))
+        dots = f" {DOT_RULE}" if any("." in field for field in fields) else ""
         return (
-            f"lacks the field {self.names[chosen.argmin()]!r:.80}; it has "
-            f"{[*map(listing.field, own[:10])]!r:.200}. If a sample's members lie apart, sort the "
-            'tar (tar --sort=name). Otherwise choose fields, such as fields=["jpg;png"] for either '
-            'of two, or leave such samples out with on_error="skip".'
+            f"lacks the field {missing!r:.80}; it has {fields[:10]!r:.200}.{dots} If a sample's "
+            "members lie apart, sort the tar (tar --sort=name). Otherwise choose fields, such as "
+            'fields=["jpg;png"] for either of two, or leave such samples out with on_error="skip".'
         )
 
     def _unfit(self, listing: Members, name: str, member: int) -> str:
@@ -125,7 +136,8 @@ def _cells(reading: Reading, data: Any, positions: Int64s, sizes: Int64s) -> tup
     """One column, and which of its members could be read."""
     if reading is None:
         return Cells(data, [offsets_of(sizes)], positions, sizes), positions >= 0
-    valid, numbers = np.zeros(len(sizes), bool), np.zeros(len(sizes), np.int64)
+    valid = np.zeros(len(sizes), bool)
+    numbers = np.zeros(len(sizes), np.int64)
     if not isinstance(reading, ArrayKind):
         members.read_numbers(data, positions, sizes, numbers, valid.view(BYTE))
         return Cells(numbers, [], 0, len(numbers)), valid
@@ -158,9 +170,10 @@ def _parsed(spelled: Any) -> ArrayKind | None:
 def _shared(kinds: Iterable[ArrayKind | None]) -> list[Any]:
     shared: list[ArrayKind] = []
     for kind in kinds:
-        if not (kind := kind and shared[0].joined(kind) if shared else kind):
+        joined = shared[0].joined(kind) if shared and kind else kind
+        if not joined:
             return [False]
-        shared = [kind]
+        shared = [joined]
     return [*map(_spelled, shared)]
 
 
@@ -193,7 +206,9 @@ def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -
         table.scan(surveyor=surveyor)
         for source, scan in zip(table.sources, table.scans, strict=True):
             summary = surveyor.merge(summary, scan.summary, source)
-    names = names or list(summary)
+    if not names:
+        names = list(summary)
+        _refuse_numbered_names(names, table.sources[0])
     if table.settings.verifying and (images := [name for name in names if name in IMAGES]):
         names = [";".join(images), *(name for name in names if name not in images)]
 
@@ -206,6 +221,17 @@ def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -
     table.use(SampleDecoder(readings))
 
 
+def _refuse_numbered_names(fields: list[str], source: ByteSource) -> None:
+    """`cat.1.jpg` and `cat.2.jpg` may be two samples, or two pictures of one."""
+    matches = [NUMBERED_FIELD.match(field) for field in fields]
+    if all(matches) and len({match[1] for match in matches if match}) > 1:
+        raise source.error(
+            f"every field starts with a number, such as {fields[:3]!r:.200}. {DOT_RULE} If these "
+            "files are samples of their own, rename them (cat.1.jpg to cat_1.jpg). If they are "
+            "fields of one sample, name them in fields=."
+        )
+
+
 def _sniff(probe: Probe) -> Fit:
     if is_header(probe.head):
         return Fit.CERTAIN if probe.head[257:262] == b"ustar" else Fit.LIKELY
@@ -214,7 +240,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if empty else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Description]:
+def _describe(probe: Probe) -> list[Variable]:
     return [
         Variable(probe.source, FRAMING, None, infer=_infer, ending=FRAMING, skim=tar.read_headers)
     ]
@@ -225,7 +251,7 @@ FORMATS = [
         "webdataset",
         r"\.tar$",
         _sniff,
-        _describe,
+        FramedReader(_describe),
         write,
         has_signature=True,
         appends=True,

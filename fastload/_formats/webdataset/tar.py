@@ -1,4 +1,4 @@
-"""A tar file as a run of samples, which webdataset.py decodes.
+"""A tar file as a run of samples, which samples.py decodes.
 
 A member is a header of 512 bytes and a body that is padded to a multiple of 512. The header has the
 name at byte 0, the size at 124 (octal, or base 256 after a byte of 0x80), the sum of its own bytes
@@ -6,7 +6,8 @@ at 148, the type at 156, and in ustar the start of a long name at 345. A member 
 `x` (PAX) holds the long name or the size of the next. Two blocks of zeros mark the end.
 
 A member's key is its path up to the first dot of its base name. Consecutive members with one key
-are a sample. Folders, devices, and files that are hidden or have no extension belong to none.
+are a sample. Folders, devices, hidden files, files with no extension, and whatever lies under a
+first name such as `__meta__` belong to none.
 """
 
 import numpy as np
@@ -29,6 +30,10 @@ DAMAGE = {
     BAD_EXTENDED: "holds a long name or PAX data that is malformed, or passes 8 headers of 16 MiB",
     BLANK: "is all zeros, but is not the end marker. The file is damaged",
 }
+NO_SAMPLES = (
+    "no member of the tar belongs to a sample. A sample's files need names such as 0001.jpg; "
+    "folders, hidden files, files without an extension and those under __meta__/ are ignored."
+)
 
 
 def as_text(name: bytes) -> str:
@@ -44,7 +49,7 @@ class SampleFraming:
 
     checksummed = False
     why_short = f"The tar is truncated, or lacks its end marker; {SKIP_ADVICE}"
-    key = "tar"
+    key = "tar samples"
     marker = bytes(2 * BLOCK)
 
     def find(self, data: memoryview, ends: Int64s) -> tuple[int, int]:
@@ -80,7 +85,10 @@ class SampleFraming:
         return frames, []
 
     def finish(self, tape: Tape, place: Place, losses: Losses) -> None:
-        tape.take(kernel.diagnose(tape.data)[1])
+        ignored = kernel.diagnose(tape.data)[1]
+        if ignored and not place.offset:
+            losses.report(place.error(NO_SAMPLES), ignored, 0)
+        tape.take(ignored)
         start = tape.offset
         while tape.fill(1):
             written = np.frombuffer(tape.data, BYTE) != 0

@@ -86,7 +86,7 @@ def write(file: BinaryIO, batches: Iterable[Batch]) -> None:
             if (bad := kernel.first_bad_key(raw_bytes(keys.values), keys.offsets, last)) >= 0:
                 raise ValueError(
                     f"record {numbers[bad]} has the key {keys[bad]!r:.200}. A key must differ from "
-                    "the one before, and have a base name without a dot."
+                    "the one before, have a base name without a dot, and lie in no __folder__."
                 )
             samples = _samples(keys, batch)
             file.write(samples.data)

@@ -9,10 +9,13 @@
 
 #include <setjmp.h>
 
+#include "jpeg_outline.h"
 #include "resample.h"
 
 #define FL_JPEG_MESSAGE 200
-enum { FL_JPEG_GREY = 1, FL_JPEG_RGB = 2, FL_JPEG_CMYK = 4 };
+#define FL_JPEG_PIXELS_BETWEEN_POLLS (1 << 26)
+enum { FL_JPEG_GREY = 1, FL_JPEG_RGB, FL_JPEG_YCBCR, FL_JPEG_CMYK, FL_JPEG_YCCK };
+enum { FL_JPEG_STOPPED = -2, FL_JPEG_REFUSED, FL_JPEG_NO_MEMORY, FL_JPEG_DONE };
 
 typedef struct fl_jpeg fl_jpeg;
 
@@ -25,6 +28,18 @@ typedef struct {
     void (*reset)(fl_jpeg *);
     int64_t rest[32];
 } fl_jpeg_errors;
+
+/* This is libjpeg's jpeg_progress_mgr. */
+typedef struct {
+    void (*report)(fl_jpeg *);
+    int64_t rest[4];
+} fl_jpeg_progress;
+
+/* Lets a long decode be stopped. `poll` returns -1 to stop it. */
+typedef struct {
+    int (*poll)(void);
+    int64_t pixels_since_poll;
+} fl_jpeg_watch;
 
 /* The addresses of the library's functions, in the order of FUNCTIONS in pixels.pyx. */
 typedef struct {
@@ -48,7 +63,9 @@ typedef struct {
 struct fl_jpeg {
     /* This much is libjpeg's jpeg_decompress_struct, with room to spare. */
     fl_jpeg_errors *errors;
-    void *unused_pointers[3];
+    void *unused_memory;
+    fl_jpeg_progress *progress;
+    void *unused_client;
     int unused_state[2];
     void *source;
     unsigned width, height;
@@ -60,12 +77,29 @@ struct fl_jpeg {
     int64_t rest[112];
     /* The library knows nothing of what follows. */
     fl_jpeg_errors own_errors;
+    fl_jpeg_progress own_progress;
+    fl_jpeg_watch *watch;
     jmp_buf escape;
+    int failure;
     char *message;
 };
 
 static void fl_jpeg_fail(fl_jpeg *jpeg) {
     jpeg->errors->format(jpeg, jpeg->message);
+    /* Neither is the image's fault. The second comes from the limit that JPEGMEM sets. */
+    if (strstr(jpeg->message, "Insufficient memory") || strstr(jpeg->message, "Backing store"))
+        jpeg->failure = FL_JPEG_NO_MEMORY;
+    longjmp(jpeg->escape, 1);
+}
+
+/* The library calls this for every few rows of every scan. */
+static void fl_jpeg_report(fl_jpeg *jpeg) {
+    fl_jpeg_watch *watch = jpeg->watch;
+    watch->pixels_since_poll += 16 * (int64_t)jpeg->width;
+    if (watch->pixels_since_poll < FL_JPEG_PIXELS_BETWEEN_POLLS) return;
+    watch->pixels_since_poll = 0;
+    if (watch->poll() == 0) return;
+    jpeg->failure = FL_JPEG_STOPPED;
     longjmp(jpeg->escape, 1);
 }
 
@@ -80,18 +114,21 @@ static void fl_jpeg_warn(fl_jpeg *jpeg, int level) {
 }
 
 /* Runs `work` on a new decoder, so that no table is left over from another image. Returns what
- * `work` returns, or -1 with the library's complaint in `message`. */
+ * `work` returns, or why it was given up, with the library's complaint in `message`. */
 static int fl_with_decoder(const fl_jpeg_library *library, fl_jpeg *jpeg, char *message,
                            int (*work)(const fl_jpeg_functions *, fl_jpeg *, void *), void *job) {
-    volatile int result = -1;
+    int result;
     memset(jpeg, 0, sizeof *jpeg);
+    jpeg->failure = FL_JPEG_REFUSED;
     jpeg->errors = library->call.std_error(&jpeg->own_errors);
     jpeg->errors->fail = fl_jpeg_fail;
     jpeg->errors->warn = fl_jpeg_warn;
     jpeg->message = message;
-    if (!setjmp(jpeg->escape)) {
+    if (setjmp(jpeg->escape)) {
+        result = jpeg->failure;
+    } else {
         library->call.create(jpeg, library->version, library->struct_size);
-        result = work ? work(&library->call, jpeg, job) : 1;
+        result = work ? work(&library->call, jpeg, job) : FL_JPEG_DONE;
     }
     library->call.destroy(jpeg);
     return result;
@@ -106,48 +143,9 @@ static inline int fl_jpeg_connect(fl_jpeg_library *library, const void *addresse
     for (int i = 0; i < 2; i++) {
         library->version = known[i][0];
         library->struct_size = (size_t)known[i][1];
-        if (fl_with_decoder(library, &jpeg, message, NULL, NULL) == 1) return 1;
+        if (fl_with_decoder(library, &jpeg, message, NULL, NULL) == FL_JPEG_DONE) return 1;
     }
     return 0;
-}
-
-/* What a JPEG's markers say about it. */
-typedef struct {
-    int64_t height, width, scans;
-    int is_whole, is_ordinary;
-} fl_jpeg_outline;
-
-/* Follows the markers from the start of the image to its end marker. A decoder that stops below the
- * crop would never notice a cut, and the end of an embedded thumbnail must not hide one. */
-static inline fl_jpeg_outline fl_outline_jpeg(const uint8_t *data, int64_t size) {
-    fl_jpeg_outline outline = {0, 0, 0, 0, 0};
-    int64_t at = 2, least_size = 0;
-    while (at < size - 1) {
-        const uint8_t *found = (const uint8_t *)memchr(data + at, 0xff, (size_t)(size - 1 - at));
-        if (!found) break;
-        int marker = found[1];
-        at = found - data + 1;
-        if (marker == 0xd9) {
-            outline.is_whole = at >= least_size;
-            break;
-        }
-        /* Stuffed bytes, fill bytes and restart markers have no length. */
-        if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd8)) continue;
-        if (size - at < 3) break;
-        int64_t length = found[2] << 8 | found[3];
-        if (length > size - at - 1) break;
-        int is_frame = marker < 0xd0 && marker != 0xc4 && marker != 0xc8 && marker != 0xcc;
-        if (is_frame && length >= 8 && !outline.width) {
-            outline.height = found[5] << 8 | found[6];
-            outline.width = found[7] << 8 | found[8];
-            outline.is_ordinary = marker <= 0xc2 && found[4] == 8;
-            /* Huffman codes take at least a bit for each block, even of a subsampled channel. */
-            if (marker < 0xc8) least_size = outline.height * outline.width / (8 * 256);
-        }
-        outline.scans += marker == 0xda;
-        at += 1 + length;
-    }
-    return outline;
 }
 
 /* Decoding at 1/2, 1/4 or 1/8 of the size averages square blocks, which is a coarser filter than
@@ -158,9 +156,19 @@ static inline int fl_allowed_shrink(const fl_crop *crop) {
     return pitch >= 16 ? 8 : pitch >= 8 ? 4 : pitch >= 3.5 ? 2 : 1;
 }
 
+/* A reduced image has its colours reduced further still. That shows unless they are chroma of at
+ * least half the resolution, and libjpeg-turbo 2 also misplaces the crop of a 4x2 image. */
+static inline int fl_can_shrink(const fl_jpeg_outline *outline, int stored_colours) {
+    int has_chroma = stored_colours == FL_JPEG_YCBCR || stored_colours == FL_JPEG_YCCK;
+    if (stored_colours == FL_JPEG_GREY) return 1;
+    return outline->greatest_sampling <= (has_chroma ? 2 : 1);
+}
+
 typedef struct {
     const uint8_t *data;
-    int64_t size, height, width;
+    int64_t size;
+    const fl_jpeg_outline *outline;
+    fl_jpeg_watch *watch;
     fl_crop *crop;
     fl_picture *picture;
     fl_scratch *scratch;
@@ -176,17 +184,21 @@ static inline void fl_mix_inks(uint8_t *pixel, int64_t count) {
 static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *argument) {
     const fl_jpeg_job *job = (const fl_jpeg_job *)argument;
     fl_axis *y = &job->crop->y, *x = &job->crop->x;
+    jpeg->watch = job->watch;
+    jpeg->own_progress.report = fl_jpeg_report;
+    jpeg->progress = &jpeg->own_progress;
     call->mem_src(jpeg, job->data, (unsigned long)job->size);
     call->read_header(jpeg, 1);
     int channels = jpeg->channels == 1 || jpeg->channels == 4 ? jpeg->channels : 3;
-    y->shrink = x->shrink = fl_allowed_shrink(job->crop);
+    if (fl_can_shrink(job->outline, jpeg->stored_colours))
+        y->shrink = x->shrink = fl_allowed_shrink(job->crop);
     jpeg->wanted_colours =
         channels == 1 ? FL_JPEG_GREY : channels == 3 ? FL_JPEG_RGB : FL_JPEG_CMYK;
     jpeg->scale_above = 1;
     jpeg->scale_below = (unsigned)x->shrink;
-    if (jpeg->height != job->height || jpeg->width != job->width) {
+    if (jpeg->height != job->outline->height || jpeg->width != job->outline->width) {
         strcpy(jpeg->message, "Its headers disagree about its size");
-        return -1;
+        return FL_JPEG_REFUSED;
     }
     call->start(jpeg);
 
@@ -197,7 +209,7 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     call->crop_scanline(jpeg, &left, &width);
     int64_t step = (int64_t)width * channels, count = rows.stop - rows.first;
     uint8_t *pixels = fl_reserve(job->scratch, step * count);
-    if (!pixels) return 0;
+    if (!pixels) return FL_JPEG_NO_MEMORY;
     if (rows.first) call->skip_scanlines(jpeg, (unsigned)rows.first);
     for (int64_t done = 0; done < count;) {
         uint8_t *lines[4];
@@ -210,15 +222,15 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     if (channels == 4) fl_mix_inks(pixels, width * count);
     fl_picture picture = {pixels, rows.first, left, step, channels, channels > 1};
     *job->picture = picture;
-    return 1;
+    return FL_JPEG_DONE;
 }
 
 /* Decodes what `crop` needs into `scratch`, and notes in `crop` how far the image was reduced.
- * Returns 1, or 0 if there is no memory, or -1 with the library's complaint in `message`. */
+ * With FL_JPEG_REFUSED, the library's complaint is in `message`. */
 static inline int fl_decode_jpeg(const fl_jpeg_library *library, const uint8_t *data, int64_t size,
                                  const fl_jpeg_outline *outline, fl_crop *crop, fl_picture *picture,
-                                 fl_scratch *scratch, char *message) {
-    fl_jpeg_job job = {data, size, outline->height, outline->width, crop, picture, scratch};
+                                 fl_scratch *scratch, fl_jpeg_watch *watch, char *message) {
+    fl_jpeg_job job = {data, size, outline, watch, crop, picture, scratch};
     fl_jpeg jpeg;
     return fl_with_decoder(library, &jpeg, message, fl_decode_reach, &job);
 }

@@ -15,13 +15,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastload._core.stage import BadRecordError
+from fastload._kernels.executor import checkpoint
 from fastload._kernels.pixels import FUNCTIONS, JpegLibrary
-from fastload._stages.image import png
-from fastload._values.arrays import Bytes
+from fastload._stages.image import jpeg, png
+from fastload._values.arrays import Array, Bytes
 from fastload._values.errors import printable
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
+
+# A large progressive JPEG is given to Pillow in small blocks, since a few bytes can take seconds.
+LARGE_IMAGE, SMALL_BLOCK = 1 << 22, 1024
+# Besides the pixels, a decoder may need two bytes for each of four channels.
+DECODER_BYTES_PER_PIXEL = 8
+# What libjpeg puts in the place of lost data.
+GREY = 128
+
+
+class _StoppableFile(io.BytesIO):
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size == SMALL_BLOCK:
+            checkpoint()
+        return super().read(size)
 
 
 def is_encoded(data: bytes) -> bool:
@@ -62,8 +77,10 @@ def read_header(data: bytes) -> "ImageFile":
     from PIL import JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     reader: type[ImageFile]
+    file_type = io.BytesIO
     if data.startswith(b"\xff\xd8"):
         reader = JpegImagePlugin.JpegImageFile
+        file_type = _StoppableFile
     elif data.startswith(b"\x89PNG"):
         reader = PngImagePlugin.PngImageFile
         try:
@@ -81,14 +98,15 @@ def read_header(data: bytes) -> "ImageFile":
     else:
         raise BadRecordError("the image is empty")
     with _blaming_the_image():
-        return reader(io.BytesIO(data))
+        return reader(file_type(data))
 
 
 def decode(file: "ImageFile", data: bytes) -> Bytes:
     """The pixels, shaped (H, W, 1) or (H, W, 3). `file` is what `read_header` made of `data`."""
     with _blaming_the_image():
-        file.load()
-        pixels = np.asarray(file)
+        pixels = _loaded(file)
+        if file.format == "JPEG" and _may_lack_data(pixels, parts := jpeg.coded_parts(data)):
+            _check_jpeg_data(pixels, data, parts)
         # Rows that a PNG lacks are left as zeros, and the last row is the first to go.
         if file.format == "PNG" and (file.info.get("interlace") or not pixels[-1].any()):
             png.check_rows(data)
@@ -102,13 +120,48 @@ def decode(file: "ImageFile", data: bytes) -> Bytes:
     return np.atleast_3d(pixels)
 
 
+def ended_jpeg(data: bytes) -> bytes:
+    """A JPEG that lacks its end marker, with one. It must be whole, and have a trailer."""
+    ended = jpeg.with_end_marker(data)
+    try:
+        with _blaming_the_image():
+            _check_jpeg_data(_loaded(read_header(ended)), ended, jpeg.coded_parts(ended))
+    except BadRecordError:
+        raise cut_off("JPEG", len(data)) from None
+    return ended
+
+
+def _loaded(file: "ImageFile") -> Array:
+    area = file.height * file.width
+    if area > LARGE_IMAGE and file.info.get("progressive"):
+        file.decodermaxblock = SMALL_BLOCK
+    try:
+        file.load()
+    except OSError:
+        # Pillow reports a decoder's lack of memory as damage. If that was it, this fails too.
+        np.empty(area * DECODER_BYTES_PER_PIXEL, np.uint8)
+        raise
+    return np.asarray(file)
+
+
+def _may_lack_data(pixels: Array, parts: list[range]) -> bool:
+    """Most JPEGs need no second decoding: a single scan that runs short ends in grey."""
+    is_cmyk = pixels.shape[2:] == (4,)
+    return len(parts) > 1 or is_cmyk or bool((pixels[-1, -1] == GREY).all())
+
+
+def _check_jpeg_data(pixels: Array, data: bytes, parts: list[range]) -> None:
+    if not np.array_equal(pixels, _loaded(read_header(jpeg.with_filler(data, parts)))):
+        raise ValueError("Corrupt JPEG data: premature end of data segment")
+
+
 @contextmanager
 def _blaming_the_image() -> Iterator[None]:
     from PIL.Image import DecompressionBombError
 
     try:
         yield
-    except MemoryError:
+    except (MemoryError, BadRecordError):
         raise
     except DecompressionBombError as error:
         raise BadRecordError(f"the image is too large for Pillow ({error})", True) from error

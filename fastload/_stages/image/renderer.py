@@ -66,11 +66,11 @@ class Renderer:
             self._library, data, offsets, canvas, places, numbers, seed, epoch
         ):
             encoded = data[offsets[i] : offsets[i + 1]]
-            if outcome != "undecoded":
+            if outcome not in ("undecoded", "unended"):
                 failures[i] = self._explain(outcome, height, width, len(encoded), message)
                 continue
             try:
-                pixels = self._decode(encoded.tobytes())
+                pixels = self._decode(encoded.tobytes(), outcome == "unended")
             except BadRecordError as failure:
                 # A new error, since this one's traceback holds on to the decoder's memory.
                 failures[i] = BadRecordError(str(failure), failure.is_limit)
@@ -92,7 +92,9 @@ class Renderer:
         if len(places) and places.view(np.uint64).max() >= len(target):
             raise IndexError(f"a place is outside the target's {len(target):,} images")
 
-    def _decode(self, data: bytes) -> Bytes:
+    def _decode(self, data: bytes, lacks_end_marker: bool) -> Bytes:
+        if lacks_end_marker:
+            data = decoders.ended_jpeg(data)
         file = decoders.read_header(data)
         self._check_size(file.height, file.width)
         return decoders.decode(file, data)
@@ -116,6 +118,8 @@ class Renderer:
         """Why the kernel refused a JPEG."""
         if outcome == "cut":
             return decoders.cut_off("JPEG", size)
+        if outcome == "gap":
+            return decoders.undecodable("a scan or a restart interval of the JPEG is missing")
         if outcome == "misfit":
             return self._misfit(height, width)
         if outcome == "pixels":
