@@ -10,8 +10,8 @@ from fastload._core.source import ByteSource
 from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
-from fastload._formats.imagefolder import EXTENSIONS
 from fastload._stages.image.decoders import is_encoded, jpeg_library
+from fastload._storage.names import PICTURE_SUFFIXES
 from fastload._tables.fetch import Forward
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
@@ -52,7 +52,7 @@ def _holds_images(opened: Opened, name: Name) -> bool:
     column = tables[0].columns[field]
     if not column.is_bytes or column.depth > 1:
         return False
-    if name in opened.images or f".{name}".lower().endswith(EXTENSIONS):
+    if name in opened.images or f".{name}".lower().endswith(PICTURE_SUFFIXES):
         return True
     source = opened.plan([name]).joined()
     context = Context(Budget(Settings().limit), forward=Forward())

@@ -3,6 +3,7 @@
 import os
 import warnings
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from typing import Any
 
 from fastload import files
@@ -41,7 +42,7 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"{path} is a directory; name the file to write")
     if os.path.lexists(path) and not arguments.force:
         raise UsageError(f"{path} exists; --force replaces it")
-    source = _source(arguments.sources)
+    source = _source(arguments)
     with warnings.catch_warnings(record=True, action="always") as losses, Bar(path) as bar:
         to, counts = files.convert(
             source,
@@ -60,17 +61,18 @@ def run(arguments: Namespace) -> int:
     return FINE
 
 
-def _source(arguments: list[str]) -> Any:
+def _source(arguments: Namespace) -> Any:
     groups: dict[str, Any] = {}
-    for argument in arguments:
+    find = partial(named_by, format=arguments.format, skip=arguments.skip_damaged)
+    for argument in arguments.sources:
         name, equals, rest = argument.partition("=")
         try:
-            name, found = "", named_by(argument)
+            name, found = "", find(argument)
         except FileNotFoundError:
             # Paths come first, since partitioned data has folders such as split=train.
             if not (name and equals) or "://" in name:
                 raise
-            found = named_by(rest)
+            found = find(rest)
         groups.setdefault(name, []).extend(found)
     if "" in groups and len(groups) > 1:
         raise UsageError("give every source as NAME=FILE, or none")

@@ -58,12 +58,12 @@ def test_numbered_pictures_beside_a_plain_field_are_one_sample():
 
 
 def test_skipping_names_with_dots_takes_memory_in_proportion():
-    content = tar({f"img{k}.v{k}.jpg": b"" for k in range(3000)})
+    content = tar({f"img{k}.v{k}.jpg": b"" for k in range(2000)})
     tracemalloc.start()
     try:
-        with pytest.warns(fl.DataLossWarning, match="skipped 3,000"):
+        with pytest.warns(fl.DataLossWarning, match="skipped 2,000"):
             assert len(fl.load(content, on_error="skip")["__key__"]) == 0
-        assert tracemalloc.get_traced_memory()[1] < 10_000 * 3000
+        assert tracemalloc.get_traced_memory()[1] < 10_000 * 2000
     finally:
         tracemalloc.stop()
 

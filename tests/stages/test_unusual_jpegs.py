@@ -103,7 +103,7 @@ def test_whole_jpeg_with_a_trailer_needs_no_end_marker(options, trailer):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_cut_jpeg_that_is_padded_with_zeros_is_still_cut_off(options):
     data = encode(**options)
-    for size in range(700, len(data) - 12, 97):
+    for size in [*range(700, len(data) - 40, 97), *range(len(data) - 40, len(data) - 4)]:
         with pytest.raises(fl.FormatError, match="cut off"):
             decoded(data[:size] + bytes(9000))
 

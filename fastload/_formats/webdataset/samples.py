@@ -59,6 +59,7 @@ class SampleDecoder:
         self.stored: dict[Name, DType] = {n: _column(each)[1] for n, each in readings.items()}
         self.names = [name for name in readings if name != KEY]
         self.choices = [*map(_alternatives, self.names)]
+        self.no_cells: list[Cells] = []
         self.least_members = max(1, len({name.lower() for name in self.names if ";" not in name}))
 
     @property
@@ -72,6 +73,13 @@ class SampleDecoder:
         return Members.of(payloads.select(slice(k, k + 1))).key(0) or None
 
     def decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
+        if len(payloads.ids):
+            return self._decode(payloads)
+        # With thousands of fields that no sample has, this is asked for again and again.
+        self.no_cells = self.no_cells or self._decode(payloads._replace(data=b""))[0]
+        return self.no_cells, []
+
+    def _decode(self, payloads: Frames) -> tuple[list[Cells], Problems]:
         listing = Members.of(payloads)
         # These go first, since dots in the keys can make as many fields as there are samples.
         bad = np.diff(listing.firsts) < self.least_members

@@ -48,5 +48,8 @@ def with_end_marker(data: bytes) -> bytes:
     """
     parts = coded_parts(data)
     last = parts[-1] if parts else range(len(data), len(data))
-    size = min(last.stop, len(data.rstrip(b"\0")) + 2, len(data) - len(END_MARKER))
+    unpadded = len(data.rstrip(b"\0"))
+    if data[unpadded - 1] == 0xFF:
+        unpadded += 1  # In coded data, a zero follows every 0xFF.
+    size = min(last.stop, unpadded, len(data) - len(END_MARKER))
     return data[: max(size, last.start)] + END_MARKER
