@@ -107,16 +107,20 @@ class FixedTable(StreamingTable):
     def index(self) -> int:
         if self.count is not None:
             return self.count
-        for k, shard in enumerate(self.shards):
-            if shard.count is None and shard.source.repeatable and not self.needs_seeking:
-                shard.count = measuring.survey(shard, STRICT, self.settings)[0][1]
-            elif shard.count is None:
-                shard.count = measuring.measure(shard, self.seekable(k).size, STRICT)
+        if uncounted := [k for k, shard in enumerate(self.shards) if shard.count is None]:
+            for_each(uncounted, self._count_stream, self.scan_threads())
         starts = self.starts_of([shard.count or 0 for shard in self.shards])
         offsets = np.array([shard.offset for shard in self.shards], np.int64)
         self.records = Locator(starts, offsets, min(self.record.stride, 1 << 62))
         self.count = int(starts[-1])
         return self.count
+
+    def _count_stream(self, k: int, _: Turn) -> None:
+        shard = self.shards[k]
+        if shard.source.repeatable and not self.needs_seeking:
+            shard.count = measuring.survey(shard, STRICT, self.settings)[0][1]
+        else:
+            shard.count = measuring.measure(shard, self.seekable(k).size, STRICT)
 
     def record_size(self) -> int:
         return sum([column.least_size for column in self.columns.values()])

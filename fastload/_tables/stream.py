@@ -49,6 +49,9 @@ class StreamingTable(Table):
 
     def scan_threads(self) -> int:
         """The threads for reading through every shard."""
+        # A read from a pipe can block for ever, and only the main thread hears Ctrl-C.
+        if not all(each.repeatable for each in self.sources):
+            return 1
         size, count = sum(self.sizes_on_disk()), len(self.sources)
         if self.in_flight > 1 and count > 1 and not self.settings.threads:
             # A small file has few requests of its own to overlap, so more files are read at once.
@@ -60,9 +63,7 @@ class StreamingTable(Table):
 
     def stream(self, builder: Builder, context: Context) -> None:
         """Add every record to `builder`."""
-        # A read from a pipe can block for ever, and only the main thread hears Ctrl-C.
-        is_piped = not all(each.repeatable for each in self.sources)
-        threads = 1 if is_piped else self.scan_threads()
+        threads = self.scan_threads()
         offsets = [0, *accumulate(self.sizes_on_disk())]
         slow = [
             each for each in self.sources if each.in_flight > 1 or not isinstance(each, Seekable)
