@@ -25,8 +25,8 @@ Placed = Int64s
 def read_ranges(sources: Sequence[Seekable], placed: Placed, data: Bytes) -> None:
     """Read each range to its place in `data`, with as many reads under way as the sources want."""
     reads = [*_reads(sources, placed, data.data)]
-    threads = min(len(reads), max((source.in_flight for source in sources), default=1))
-    for_each(reads, lambda read, _: read[0].read_at(read[1], read[2]), threads)
+    in_flight = max((source.in_flight for source in sources), default=1)
+    for_each(reads, lambda read, _: read[0].read_at(read[1], read[2]), in_flight, waits=True)
 
 
 def _reads(
@@ -47,8 +47,7 @@ def copy_ranges(origins: list[Origin], placed: Placed, data: Bytes, threads: int
         gather([BYTEWISE], {None: data}, origins, ranges)
 
     step = max(1, -(-placed.shape[1] // threads))
-    firsts = range(0, placed.shape[1], step)
-    for_each(firsts, copy, len(firsts))
+    for_each(range(0, placed.shape[1], step), copy, threads)
 
 
 def copy_from_segments(sources: Sequence[Seekable], placed: Placed, data: Bytes) -> Placed:
@@ -93,5 +92,5 @@ def _segments(wanted: list[tuple[Seekable, int]]) -> list[Seekable | None]:
         found[k] = source.segment(number, fetch=True)
 
     in_flight = max((wanted[k][0].in_flight for k in missing), default=1)
-    for_each(missing, fetch, min(in_flight, len(missing)))
+    for_each(missing, fetch, in_flight, waits=True)
     return found

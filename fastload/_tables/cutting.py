@@ -103,10 +103,10 @@ def _check_end(shard: Variable, tape: Tape, record: int, losses: Losses) -> None
     if tape.error:
         losses.report(place.error(tape.error._problem), surplus, missing)
     elif missing:
-        problem = f"the header promises {shard.count:,} records, but the file ends here."
+        problem = f"{shard.promised_by} promises {shard.count:,} records, but the file ends here."
         losses.report(place.error(f"{problem} It is truncated; {SKIP_ADVICE}"), 0, missing)
     elif surplus:
-        problem = f"{surplus:,} surplus bytes follow the records that the header promises."
+        problem = f"{surplus:,} surplus bytes follow the records that {shard.promised_by} promises."
         losses.report(place.error(problem), surplus, 0)
 
 

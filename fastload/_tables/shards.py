@@ -149,6 +149,7 @@ class Variable:
     # returns what `format=` would have declared.
     infer: Callable[[Any, Collection[Name] | None, bool], object] | None = None
     ending: Ending | None = None
+    promised_by: str = "the header"  # where `count` comes from
     # skim(origin, buffer, offset) stands for reading a local file from a record's start, but fills
     # only what finding and checking records looks at. It returns whether the next read may skim.
     skim: Callable[[Origin, memoryview, int], bool] | None = None

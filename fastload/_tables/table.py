@@ -132,7 +132,7 @@ class Table(StoredRows):
         wanted = np.unique(shards).tolist()
         if not self._cursor(context):
             streams = [k for k in wanted if not isinstance(self.sources[k], Seekable)]
-            threads = min(len(streams), self.settings.threads_for(SMALL_JOB))
+            threads = self.settings.threads_for(SMALL_JOB, self.in_flight)
             for_each(streams, lambda k, _: self.seekable(k), threads)
         # A remote table may have thousands of shards, and each of its reads comes here.
         if all(_origin_of(self.sources[k]) for k in wanted):

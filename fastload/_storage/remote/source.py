@@ -239,5 +239,9 @@ def opened(url: Url) -> Remote:
 
 def all_opened(items: list[Any]) -> list[Any]:
     """The same list, with each `Url` in it opened."""
-    threads = min(IN_FLIGHT, sum(isinstance(each, Url) for each in items))
-    return for_each(items, lambda each, _: opened(each) if isinstance(each, Url) else each, threads)
+
+    def open_one(item: Any, _: object) -> Any:
+        return opened(item) if isinstance(item, Url) else item
+
+    threads = IN_FLIGHT if any(isinstance(each, Url) for each in items) else 1
+    return for_each(items, open_one, threads, waits=True)
