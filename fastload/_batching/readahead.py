@@ -53,8 +53,11 @@ def read_ahead(
         fetched = _by_windows(source, steps, first.windows[0], threaded)
     elif isinstance(first.rows, range) and not in_place:
         fetched = _in_order(source, steps, threaded, threads)
+    elif any(table.streams() for table in tables):
+        # One step at a time has its shards unpacked, or the threads would queue for the same ones.
+        fetched = _scattered(source, steps, 1, threaded)
     elif any(table.in_flight > 1 and not table.in_place() for table in tables):
-        fetched = _scattered(source, steps, threaded)
+        fetched = _scattered(source, steps, READS_AT_ONCE // 2, threaded)
     else:
         fetched = ((step, ()) for step in steps)
     for step, held in fetched:
@@ -81,13 +84,15 @@ def read_uncounted(source: RowSource, schedule: InOrder, position: int) -> Itera
             following = step.following
 
 
-def _scattered(source: RowSource, steps: Iterator[Step], threaded: bool) -> Iterator[Fetched]:
+def _scattered(
+    source: RowSource, steps: Iterator[Step], depth: int, threaded: bool
+) -> Iterator[Fetched]:
     """Remote records come by way of the cache, and those of several steps at once."""
 
     def read(step: Step) -> Fetched:
         return step, [prefetch(source, step.rows, Context(Budget(0), 1), True)]
 
-    return _prefetched(steps, read, READS_AT_ONCE // 2, threaded)
+    return _prefetched(steps, read, depth, threaded)
 
 
 def _by_windows(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastload._core.machine import default_threads, memory_limit
-from fastload._storage.cache.cache import Cache
+from fastload._core.source import SourceCache
 from fastload._values.arrays import whole_number
 from fastload._values.errors import LimitError
 
@@ -19,7 +19,7 @@ class Settings:
     threads: int | None = None
     skip: bool = False
     max_bytes: int | None = None
-    cache: Cache | None = None
+    cache: SourceCache | None = None
     # Hears how many more records are done or, when verifying, what share of the file is.
     progress: Callable[[float], object] | None = None
     # Also object to what a reader can ignore, and keep no index.

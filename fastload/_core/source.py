@@ -1,7 +1,7 @@
 """A byte source is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +21,21 @@ class Stream(Protocol):
 
     def fraction(self) -> float:
         """How much has been read, from 0 to 1. It stays 0 if the size is unknown."""
+
+
+Build = Callable[[], Iterable[Any]]
+
+
+class SourceCache(Protocol):
+    """Keeps what is built from a source's bytes between runs. `_storage/cache` has the details."""
+
+    folder: str
+
+    def read(self, source: "ByteSource", kind: str, build: Build | None) -> bytes | None: ...
+
+    def open(
+        self, source: "ByteSource", kind: str, build: Build | None, size: int | None = None
+    ) -> "Seekable | None": ...
 
 
 class ByteSource:
@@ -69,7 +84,7 @@ class ByteSource:
     def keep(self) -> None:
         """Stay readable until `close`, whatever becomes of the object that the caller passed."""
 
-    def use_cache(self, cache: Any) -> None:
+    def use_cache(self, cache: SourceCache) -> None:
         """Keep bytes in this cache, if fetching them again would be slow."""
 
     def watch_scan(self, listener: Callable[[int], None] | None) -> bool:

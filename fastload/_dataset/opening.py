@@ -167,7 +167,6 @@ def _with_cache(settings: Settings, sources: list[ByteSource]) -> Settings:
     cache = settings.cache or Cache()
     for each in sources:
         each.use_cache(cache)
-    cache.pins = True
     return replace(settings, cache=cache)
 
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 
-from fastload._core.source import ByteSource, Memory, Seekable
+from fastload._core.source import ByteSource, Memory, Seekable, SourceCache
 from fastload._kernels.origin import Inode
-from fastload._storage.cache.cache import Cache
 from fastload._storage.tape import Tape
 from fastload._values.errors import ChangedError, FormatError, LimitError
 
@@ -22,7 +21,7 @@ Chunks = Callable[[], Iterator[memoryview]]
 
 def unpack(
     source: ByteSource,
-    cache: Cache | None = None,
+    cache: SourceCache | None = None,
     limit: int | None = None,
     *,
     damaged: bool = False,
@@ -45,7 +44,7 @@ def unpack(
 
 
 def stored(
-    source: ByteSource, cache: Cache | None, kind: str, build: Chunks, size: int | None = None
+    source: ByteSource, cache: SourceCache | None, kind: str, build: Chunks, size: int | None = None
 ) -> Seekable:
     """What `build` makes of `source`, in the cache if it can be, and else in a temporary file.
 
@@ -61,7 +60,7 @@ def stored(
 
 class _Restorer:
     def __init__(
-        self, source: ByteSource, cache: Cache, kind: str, build: Chunks, size: int
+        self, source: ByteSource, cache: SourceCache, kind: str, build: Chunks, size: int
     ) -> None:
         self.source, self.cache, self.kind, self.build, self.size = source, cache, kind, build, size
         self.latest: Seekable | None = None

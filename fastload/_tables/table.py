@@ -69,8 +69,11 @@ class Table(StoredRows):
     def prefetch(self, rows: Rows, context: Context, scattered: bool) -> object | None:
         if all(isinstance(each, Memory) for each in self.sources):
             return None
-        spans = self.spans(rows)
-        return None if spans is None else self._fetched(spans, context, scattered)
+        spans = None if scattered and self.in_place() else self.spans(rows)
+        # Unpacking the shards may be all that scattered rows need.
+        if spans is None or (scattered and self._origins_for(spans[0], context)):
+            return None
+        return self._fetched(spans, context, scattered)
 
     def fetch(self, ranges: Ranges, route: Route, context: Context) -> tuple[Any, Ranges]:
         """The origins that kernels can read these ranges from, and the ranges there.
@@ -133,7 +136,7 @@ class Table(StoredRows):
         if not self._cursor(context):
             streams = [k for k in wanted if not isinstance(self.sources[k], Seekable)]
             threads = self.settings.threads_for(SMALL_JOB, self.in_flight)
-            for_each(streams, lambda k, _: self.seekable(k), threads)
+            for_each(streams, lambda k, _: self.seekable(k), threads, waits=True)
         # A remote table may have thousands of shards, and each of its reads comes here.
         if all(_origin_of(self.sources[k]) for k in wanted):
             return [*map(_origin_of, self.sources)]

@@ -1,15 +1,14 @@
 """The reader of formats whose records vary in length, and have to be found one after another."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
 
 from fastload._core.damage import STRICT
 from fastload._core.options import Settings
-from fastload._core.source import ByteSource, Memory, Seekable
+from fastload._core.source import Build, ByteSource, Memory
 from fastload._formats.fields import (
     Contents,
     Facts,
@@ -115,14 +114,8 @@ class _NotCached(Exception):
 class _ExistingEntries(Cache):
     """Stops a scan before it starts."""
 
-    def get(
-        self,
-        source: ByteSource,
-        kind: str,
-        build: Callable[[], Iterable[Any]],
-        size: int | None = None,
-    ) -> Seekable:
-        def refuse() -> NoReturn:
+    def read(self, source: ByteSource, kind: str, build: Build | None) -> bytes:
+        content = super().read(source, kind, None)
+        if content is None:
             raise _NotCached
-
-        return super().get(source, kind, refuse) or refuse()
+        return content

@@ -6,12 +6,11 @@ still reads the old ones is left alone.
 
 import os
 import time
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fastload._core.machine import cache_home
-from fastload._core.source import ByteSource, Region, Seekable
+from fastload._core.source import Build, ByteSource, Region, Seekable
 from fastload._values.lazy import lazy
 
 if TYPE_CHECKING:
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
 
 # Part of every entry's name, so that releases with different entries can share a folder.
 VERSION = 3
-
-Build = Callable[[], Iterable[Any]]
 
 
 class Cache:
@@ -48,8 +45,6 @@ class Cache:
         """The content of a small entry, such as an index."""
         if not (name := _name(source, kind)):
             return None
-        if type(self).get is not Cache.get:
-            self.get(source, kind, build)
         find = partial(self.files.read, name)
         content = find()
         if content is None and build:
@@ -76,21 +71,6 @@ class Cache:
             return None
         file.answer_for(source.inode)
         return Region(file, 0, file.size - CHECKSUM)
-
-    get, pins = open, False
-
-    @lazy
-    def pinned(self) -> set[object]:
-        return set()
-
-    def segment(
-        self, source: ByteSource, offset: int, size: int, build: Build | None
-    ) -> Seekable | None:
-        entry = self.open(source, f"segment {offset}+{size}", build, size)
-        if entry and entry.inode:
-            # There are far too many segments for each to keep a descriptor or a mapping.
-            entry.inode.mmap, entry.inode.crowded = False, True
-        return entry
 
 
 def _name(source: ByteSource, kind: str) -> str | None:

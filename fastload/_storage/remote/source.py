@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
 from fastload._core.readahead import SEGMENT, ReadAhead
-from fastload._core.source import ByteSource, Seekable, Stream, new_buffer
+from fastload._core.source import ByteSource, Seekable, SourceCache, Stream, new_buffer
 from fastload._kernels.executor import for_each
 from fastload._kernels.tfrecord import crc32c
 from fastload._storage.cache.cache import Cache
@@ -19,7 +20,7 @@ from fastload._storage.remote import (
     public_name,
     store_for,
 )
-from fastload._storage.unpack import unpack
+from fastload._storage.unpack import stored, unpack
 from fastload._values.errors import ChangedError, FormatError
 from fastload._values.lazy import lazy
 
@@ -86,7 +87,7 @@ class Remote(ByteSource):
 
     path: str
     in_flight = IN_FLIGHT
-    cache: Cache | None = None
+    cache: SourceCache | None = None
     # While a scan is under way, what is fetched is kept, and this hears of each read's size.
     scanned: Callable[[int], None] | None = None
 
@@ -100,7 +101,7 @@ class Remote(ByteSource):
     def identity(self) -> tuple[str, str] | None:
         return self._identity
 
-    def use_cache(self, cache: Cache) -> None:
+    def use_cache(self, cache: SourceCache) -> None:
         self.cache = cache
 
     def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
@@ -120,11 +121,6 @@ class Remote(ByteSource):
         """Plain values from which `Url` finds this version again."""
         return str(self.url), self.url.options, self.object.size, self.object.version
 
-    def close(self) -> None:
-        super().close()
-        if self.cache:
-            self.cache.pinned.clear()
-
 
 class RemoteFile(Remote, Seekable):
     """An object that is read by ranges."""
@@ -134,8 +130,6 @@ class RemoteFile(Remote, Seekable):
 
     def __init__(self, url: Url, object: RemoteObject, head: bytes) -> None:
         super().__init__(url, object, head)
-        # These can't be evicted. So a dataset that outgrows the cache keeps what came first, where
-        # it would otherwise fetch a whole segment for nearly every record.
         self.segments: dict[int, Seekable] = {}
         self._whole: Seekable | None = None
 
@@ -155,7 +149,7 @@ class RemoteFile(Remote, Seekable):
             try:
                 segment.read_at(buffer[done - offset : end - offset], done % SEGMENT)
             except ChangedError:
-                # Someone has removed the cache's files by hand.
+                # The segment has been removed from the cache.
                 self.segments.pop(number, None)
                 break
             done = end
@@ -164,13 +158,18 @@ class RemoteFile(Remote, Seekable):
             scanned(len(buffer))
 
     def segment(self, number: int, fetch: bool) -> Seekable | None:
-        found = self.segments.get(number)
-        if not found and self.cache:
-            size = min(SEGMENT, self.size - number * SEGMENT)
-            build = partial(self._download, size, number * SEGMENT) if fetch else None
-            if found := self.cache.segment(self, number * SEGMENT, size, build):
-                found = self.segments.setdefault(number, found)
-        return found
+        if number in self.segments or not self.cache:
+            return self.segments.get(number)
+        offset = number * SEGMENT
+        size = min(SEGMENT, self.size - offset)
+        build = partial(self._download, size, offset) if fetch else None
+        found = self.cache.open(self, f"segment {offset}+{size}", build, size)
+        if not (found and found.inode):
+            return None
+        # There are far too many segments for each to keep a descriptor or a mapping.
+        found.inode.mmap = False
+        found.inode.crowded = True
+        return self.segments.setdefault(number, found)
 
     def _download(self, size: int, offset: int) -> Iterator[memoryview]:
         self._fetch(buffer := new_buffer(size), offset)
@@ -200,7 +199,7 @@ class RemoteStream(Remote):
 
     def open(self) -> Stream:
         if self.scanned and self.cache and not self.unpacked:
-            self.unpacked = self.cache.get(self, "unpacked", self._chunks, self.size)
+            self.unpacked = stored(self, self.cache, "unpacked", copy(self)._chunks, self.size)
         if self.unpacked:
             return self.unpacked.open()
         return _Download(self.head, self._chunks(len(self.head)), self.size)
