@@ -5,9 +5,12 @@ import sys
 from functools import cache
 from math import ceil
 
+from fastload._kernels.mapping import limit_mappings
+
 # Memory bandwidth runs out well before this, and each thread holds buffers and descriptors.
 MOST_THREADS = 16
 CGROUPS, OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
+MAX_MAP_COUNT, USUAL_MAP_COUNT = "/proc/sys/vm/max_map_count", 65_530
 
 
 def default_threads() -> int:
@@ -32,6 +35,17 @@ def available_cpus() -> int:
 def memory_limit() -> int:
     limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
     return min([physical_memory(), *(limit[0] for limit in limits)])
+
+
+@cache
+def mapping_limits() -> tuple[int, int]:
+    """The most bytes and files to map. The allocator and the libraries need mappings too."""
+    words = _words(MAX_MAP_COUNT)
+    allowed = int(words[0]) if words else USUAL_MAP_COUNT
+    return memory_limit(), allowed // 4
+
+
+limit_mappings(mapping_limits)
 
 
 def physical_memory() -> int:

@@ -6,7 +6,7 @@ from fastload._kernels.locate cimport Numbers
 from fastload._kernels.route cimport Mover
 
 cdef enum Outcome:
-    DONE, UNREAD, NO_ROOM, IN_DOUBT, UNGUARDED
+    DONE, READ_FAILED, OUT_OF_BOUNDS, CHANGED, UNGUARDED
 
 cdef struct Run:
     int64_t start    # the first byte that the route needs
@@ -21,10 +21,10 @@ cdef struct Visit:
     int64_t base, size    # of the origin in its file
     PyObject* inode       # NULL for memory
     const char* memory    # the origin's first byte, in memory or in a mapping; or NULL
-    int64_t at_hand       # how many of its bytes are there
+    int64_t in_memory     # how many of its bytes are there
     intptr_t handle       # -1 while the file isn't open
     bint borrowed         # the handle is the one that gathers share
-    bint doubted          # the file's stamps have changed
+    bint changed          # the file's stamps have changed
 
 
 @cython.final
@@ -51,11 +51,11 @@ cdef class Job:
     cdef inline bint advance(self, Run* run) noexcept nogil
     cdef inline bint fits(self, Run* run) noexcept nogil
     cdef bint open(self) noexcept nogil
-    cdef void leave(self) noexcept nogil
+    cdef void close(self) noexcept nogil
     cdef bint read(self, char* into, int64_t size, int64_t start) noexcept nogil
     cdef bint make_room(self, int64_t size) noexcept nogil
     cdef bint fill(self, int64_t size, int64_t start) noexcept nogil
-    cdef inline void pass_over(self, Run* run, int64_t records) noexcept nogil
+    cdef inline void skip(self, Run* run, int64_t records) noexcept nogil
     cdef void scatter(self, Run* run) noexcept nogil
     cdef bint scan(self, Run run) noexcept nogil
     cdef inline void prefetch(self, Run* run) noexcept nogil
@@ -64,9 +64,9 @@ cdef class Job:
     cdef Outcome from_memory(self) noexcept nogil
     cdef Outcome from_file(self, Run* run) noexcept nogil
     cdef bint is_cold(self) noexcept nogil
-    cdef void announce(self) noexcept nogil
+    cdef void advise(self) noexcept nogil
     cdef Outcome execute(self) noexcept nogil
-    cdef list conclude(self)
+    cdef list finish(self)
 
 
 cdef list run_all(list jobs)

@@ -19,8 +19,8 @@ from fastload._kernels.system cimport (
     fl_read_at, fl_read_scattered, fl_will_read)
 
 cdef extern from "c/guard.h" nogil:
-    bint fl_raise_guard()
-    void fl_lower_guard()
+    bint fl_install_guard()
+    void fl_remove_guard()
     bint fl_guarded(void (*work)(void*) noexcept nogil, void* argument)
 
 cdef enum:
@@ -38,7 +38,7 @@ cdef enum:
     TRANSPOSED_RECORDS = 32
     TRANSPOSED_SIZE = 4 << 20
     # In entries. These keep the probes under 1% of a large gather that proves to be cached.
-    FEWEST_ANNOUNCED = 8
+    FEWEST_ADVISED = 8
     CLOSEST_PROBES = 128
     MOST_PROBES = 4
     # A file whose stamps change harmlessly this often during one job is taken at its word.
@@ -56,7 +56,8 @@ cdef class Job:
 
     def __cinit__(self, Route route not None, dict targets not None, origins,
                   Ranges ranges not None, bint used=False):
-        self.mover, self.origins = Mover(route, targets, ranges.step, used), origins
+        self.mover = Mover(route, targets, ranges.step, used)
+        self.origins = origins
         self.entries = abs(bind(&self.positions, ranges.positions))
         if (bind(&self.shards, ranges.shards) not in (-1, self.entries)
                 or bind(&self.counts, ranges.counts) not in (-1, self.entries)
@@ -74,18 +75,24 @@ cdef class Job:
         free(self.visits)
 
     cdef int plan(self, bint may_map) except -1:
-        cdef int64_t i, count = self.entries > 0
+        cdef int64_t i, count = 1
         cdef Visit* visit
-        for i in range(1, self.entries if self.shards.each else 0):
-            count += self.shards.each[i] != self.shards.each[i - 1]
+        if self.shards.each:
+            for i in range(1, self.entries):
+                if self.shards.each[i] != self.shards.each[i - 1]:
+                    count += 1
+        self.visit_count = 0
+        self.lent = []
+        self.maps = False
         free(self.visits)
-        self.visit_count, self.lent, self.maps, i = 0, [], False, 0
         self.visits = <Visit*>calloc(count + 1, sizeof(Visit))
         if not self.visits:
             raise MemoryError
+        i = 0
         while i < self.entries:
             visit = &self.visits[self.visit_count]
-            visit.first, shard = i, number(&self.shards, i)
+            visit.first = i
+            shard = number(&self.shards, i)
             i = i + 1 if self.shards.each else self.entries
             while i < self.entries and self.shards.each[i] == self.shards.each[i - 1]:
                 i += 1
@@ -102,7 +109,8 @@ cdef class Job:
         cdef Mapping mapping = None
         self.lent.append(origin)
         visit.base, visit.size, visit.memory = origin.base, origin.size, origin.memory
-        visit.at_hand, visit.handle = origin.size if origin.memory else 0, -1
+        visit.in_memory = origin.size if origin.memory else 0
+        visit.handle = -1
         if origin.inode is None:
             return 0
         visit.inode = <PyObject*>origin.inode
@@ -113,11 +121,13 @@ cdef class Job:
         if may_map:
             mapping = origin.inode.lend_mapping(entries if size < LARGE_RUN else 0)
         if descriptor is not None:
-            visit.handle, visit.borrowed = descriptor.handle, True
+            visit.handle = descriptor.handle
+            visit.borrowed = True
             self.lent.append(descriptor)
         if mapping is not None and mapping.size > visit.base:
             visit.memory = mapping.pages + visit.base
-            visit.at_hand, self.maps = min(visit.size, mapping.size - visit.base), True
+            visit.in_memory = min(visit.size, mapping.size - visit.base)
+            self.maps = True
             self.lent.append(mapping)
         return 0
 
@@ -127,7 +137,8 @@ cdef class Job:
     cdef inline bint advance(self, Run* run) noexcept nogil:
         """Step to the next run, joining entries that continue it in the origin and the target."""
         cdef int64_t i, start, row, stride = self.mover.stride
-        run.row, run.records = run.row + run.records, 0
+        run.row += run.records
+        run.records = 0
         for i in range(run.entries, self.visit.stop):
             start = self.position(i)
             row = self.rows.each[i] if self.rows.each else run.row + run.records
@@ -149,10 +160,10 @@ cdef class Job:
                 (<Inode>self.visit.inode).path, hint_for(self.scans), &self.visit.handle)
         return self.visit.handle != -1
 
-    cdef void leave(self) noexcept nogil:
+    cdef void close(self) noexcept nogil:
         """Close a file that was opened for this visit. It may not be the one that was meant."""
         if self.visit.handle != -1 and not self.visit.borrowed:
-            self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(self.visit.handle)
+            self.visit.changed |= not (<Inode>self.visit.inode).unchanged(self.visit.handle)
             fl_close(self.visit.handle)
             self.visit.handle = -1
 
@@ -174,10 +185,11 @@ cdef class Job:
     cdef bint fill(self, int64_t size, int64_t start) noexcept nogil:
         return self.make_room(size) and self.read(self.buffer, size, start)
 
-    cdef inline void pass_over(self, Run* run, int64_t records) noexcept nogil:
+    cdef inline void skip(self, Run* run, int64_t records) noexcept nogil:
         run.start += records * self.mover.stride
         run.size -= records * self.mover.stride
-        run.row += 0 if self.mover.backwards else records
+        if not self.mover.backwards:
+            run.row += records
         run.records -= records
 
     cdef void scatter(self, Run* run) noexcept nogil:
@@ -195,12 +207,12 @@ cdef class Job:
                     self.visit.handle, self.buffer, size, self.visit.base + run.start, field)):
                 return
             self.mover.move(self.buffer, field.records, run.row, self.mover.bulk)
-            self.pass_over(run, field.records)
+            self.skip(run, field.records)
 
     cdef bint scan(self, Run run) noexcept nogil:
         """Read one run, a buffer at a time or straight into the target."""
         cdef int64_t stride = self.mover.stride, extent = self.mover.extent
-        cdef int64_t records, most = 1
+        cdef int64_t row, records, most = 1
         if self.mover.direct:
             return self.read(self.mover.legs.target + run.row * stride, run.size, run.start)
         if self.mover.bulk >= 0:
@@ -214,18 +226,18 @@ cdef class Job:
             records = min(most, run.records)
             if not self.fill((records - 1) * stride + extent, run.start):
                 return False
-            self.mover.move(
-                self.buffer, records, run.row + (run.records - records) * self.mover.backwards)
-            self.pass_over(&run, records)
+            row = run.row + run.records - records if self.mover.backwards else run.row
+            self.mover.move(self.buffer, records, row)
+            self.skip(&run, records)
         return True
 
     cdef inline void prefetch(self, Run* run) noexcept nogil:
         """Fetch the next record from memory while this one is moved."""
         cdef int64_t line, size, ahead = 0
         cdef int k
-        cdef Visit* following = self.visit + (run.entries == self.visit.stop)
+        cdef Visit* following = self.visit + 1 if run.entries == self.visit.stop else self.visit
         cdef int64_t start = self.position(run.entries) if following.memory else -1
-        if 0 <= start <= following.at_hand - run.size:
+        if 0 <= start <= following.in_memory - run.size:
             ahead = <intptr_t>(following.memory + start) - <intptr_t>(self.visit.memory + run.start)
         for k in range(self.mover.count):
             self.mover.moves[k].ahead = ahead
@@ -253,7 +265,7 @@ cdef class Job:
 
     cdef bint all_fit(self) noexcept nogil:
         """Whether the visit's single records all lie in the target, and in memory."""
-        cdef int64_t i, row, last = self.visit.at_hand - self.mover.extent
+        cdef int64_t i, row, last = self.visit.in_memory - self.mover.extent
         for i in range(self.visit.first, self.visit.stop):
             row = self.rows.each[i] if self.rows.each else self.rows.only + i
             if not (0 <= row < self.mover.rows and 0 <= self.position(i) <= last):
@@ -270,9 +282,9 @@ cdef class Job:
             return DONE
         while self.advance(&run):
             if not self.fits(&run):
-                return NO_ROOM
-            if not 0 <= run.start <= self.visit.at_hand - run.size:
-                return DONE if self.visit.inode else UNREAD
+                return OUT_OF_BOUNDS
+            if not 0 <= run.start <= self.visit.in_memory - run.size:
+                return DONE if self.visit.inode else READ_FAILED
             self.prefetch(&run)
             if self.mover.direct and self.entries == 1 and FEW_PAGES <= run.size < READ_SIZE:
                 # A chunk's share of one of many columns, which are too small for huge pages.
@@ -286,25 +298,27 @@ cdef class Job:
         cdef int64_t start, end, first = run.entries
         cdef Run ahead, last
         while self.advance(run):
-            start, end, ahead, last = run.start, run.start + run.size, run[0], run[0]
+            start, end = run.start, run.start + run.size
+            ahead = last = run[0]
             while (self.advance(&ahead) and start <= ahead.start <= end + WIDEST_GAP
                    and ahead.start + ahead.size - start <= READ_SIZE + self.mover.extent
                    and self.fits(&ahead)):
                 end, last = max(end, ahead.start + ahead.size), ahead
             if not self.fits(run):
-                return NO_ROOM
+                return OUT_OF_BOUNDS
             if last.entries == run.entries:
                 if not self.scan(run[0]):
-                    return UNREAD
+                    return READ_FAILED
             elif not self.fill(end - start, start):
-                return UNREAD
+                return READ_FAILED
             elif self.picks:
                 self.pick(self.buffer, start, first, last.entries)
             else:
                 self.mover.move(self.buffer, run.records, run.row)
                 while run.entries < last.entries and self.advance(run):
                     self.mover.move(self.buffer + (run.start - start), run.records, run.row)
-            run[0], first = last, last.entries
+            run[0] = last
+            first = last.entries
         return DONE
 
     cdef bint is_cold(self) noexcept nogil:
@@ -321,11 +335,11 @@ cdef class Job:
             if self.visit.inode and self.open():
                 middle += self.visit.base + self.position(entry)
                 cold = fl_is_cold(self.visit.handle, middle)
-                self.leave()
+                self.close()
             entry += apart
         return cold
 
-    cdef void announce(self) noexcept nogil:
+    cdef void advise(self) noexcept nogil:
         """A disk serves scattered reads several times faster when it is asked for them at once."""
         cdef Run run = Run(start=0, size=0, records=0, row=0, entries=0)
         cdef int64_t k, start, end
@@ -340,7 +354,7 @@ cdef class Job:
                        and end - start < READ_SIZE):
                     end = max(end, run.start + run.size)
                 fl_will_read(self.visit.handle, self.visit.base + start, end - start)
-            self.leave()
+            self.close()
 
     cdef Outcome execute(self) noexcept nogil:
         cdef Outcome outcome = DONE
@@ -348,55 +362,59 @@ cdef class Job:
         self.run = Run(start=0, size=0, records=0, row=self.rows.only, entries=0)
         for k in range(self.mover.count):
             self.mover.moves[k].failed = -1
-        if self.entries >= FEWEST_ANNOUNCED and not self.scans and hint_for(False):
+        if self.entries >= FEWEST_ADVISED and not self.scans and hint_for(False):
             if self.is_cold():
-                self.announce()
+                self.advise()
         for k in range(self.visit_count if self.mover.count else 0):
-            self.visit, self.outcome = &self.visits[k], DONE
+            self.visit = &self.visits[k]
+            self.outcome = DONE
             if not self.visit.inode:
                 self.outcome = self.from_memory()
             elif self.visit.memory and not fl_guarded(from_mapping, <void*>self):
-                self.outcome = UNREAD
+                self.outcome = READ_FAILED
             outcome = self.outcome
             if outcome == DONE and self.visit.inode:
                 outcome = self.from_file(&self.run)
-                self.leave()
+                self.close()
             if outcome != DONE:
                 break
         self.mover.finish()
         free(self.buffer)
         self.buffer, self.capacity = NULL, 0
+        if outcome != DONE:
+            return outcome
         # Only now, so that a change during the read is caught too. By path, which may have moved.
-        for k in range(self.visit_count if outcome == DONE else 0):
+        for k in range(self.visit_count):
             self.visit = &self.visits[k]
-            if self.visit.borrowed or self.visit.inode and self.visit.memory:
-                self.visit.doubted |= not (<Inode>self.visit.inode).unchanged(-1)
-            if self.visit.doubted:
-                outcome = IN_DOUBT
+            if self.visit.borrowed or (self.visit.inode and self.visit.memory):
+                self.visit.changed |= not (<Inode>self.visit.inode).unchanged(-1)
+            if self.visit.changed:
+                outcome = CHANGED
         return outcome
 
-    cdef list conclude(self):
+    cdef list finish(self):
         """Raise for a read that failed. Return the values that failed their checks."""
         cdef Py_ssize_t k
         for _ in range(TRIES):
-            if self.outcome == DONE or self.outcome == NO_ROOM:
+            if self.outcome == DONE or self.outcome == OUT_OF_BOUNDS:
                 break
             for k in range(self.visit_count):
-                if self.visits[k].inode and (self.visits[k].doubted or self.outcome == UNREAD):
+                if self.visits[k].inode and (self.visits[k].changed or self.outcome == READ_FAILED):
                     (<Inode>self.visits[k].inode).confirm()
             # The change was harmless, or a mapping couldn't be read. Reading by position says why.
             self.plan(False)
             with nogil:
                 self.outcome = self.execute()
-        if self.outcome == NO_ROOM:
+        if self.outcome == OUT_OF_BOUNDS:
             raise IndexError("a job's rows lie outside its target")
-        if self.outcome == UNREAD:
+        if self.outcome == READ_FAILED:
             if not self.visit.inode:
                 raise IndexError("a job's records lie outside its origin")
             (<Inode>self.visit.inode).fail(self.status)
-        for k in range(self.visit_count if self.outcome == IN_DOUBT else 0):
-            if self.visits[k].doubted:
-                (<Inode>self.visits[k].inode).confirm()
+        if self.outcome == CHANGED:
+            for k in range(self.visit_count):
+                if self.visits[k].changed:
+                    (<Inode>self.visits[k].inode).confirm()
         return self.mover.failures()
 
 
@@ -414,15 +432,15 @@ cdef list run_all(list jobs):
     for i in range(count):
         queue[i] = <PyObject*>jobs[i]
         maps |= (<Job>queue[i]).maps
-    guarded = maps and fl_raise_guard()
+    guarded = maps and fl_install_guard()
     with nogil:
         for i in range(count):
             (<Job>queue[i]).outcome = (
                 UNGUARDED if maps and not guarded else (<Job>queue[i]).execute())
     if guarded:
-        fl_lower_guard()
+        fl_remove_guard()
     free(queue)
-    return [(<Job>job).conclude() for job in jobs]
+    return [(<Job>job).finish() for job in jobs]
 
 
 def gather(routes, dict targets, origins, Ranges ranges, bint used=False):

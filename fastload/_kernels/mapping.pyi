@@ -1,4 +1,7 @@
+from collections.abc import Callable
 from typing import final
+
+def limit_mappings(limits: Callable[[], tuple[int, int]]) -> None: ...
 
 @final
 class Mapping:

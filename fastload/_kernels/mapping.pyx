@@ -1,7 +1,7 @@
 """Mapped files, which serve scattered rows without a system call for each.
 
-The bound on resident pages is kept by mapping no more than that. Rows past a mapping's end, and
-files that get none, are read by position.
+By default a process maps as much as its memory holds. Rows past a mapping's end, and files that get
+none, are read by position.
 """
 
 from weakref import ref
@@ -9,21 +9,26 @@ from weakref import ref
 cimport cython
 from libc.stdint cimport int64_t, intptr_t
 
-from fastload._kernels.system cimport FL_MAPS_FREELY, fl_map, fl_seconds, fl_unmap
+from fastload._kernels.system cimport (
+    FL_MAPS_FREELY, fl_address_space_left, fl_map, fl_seconds, fl_unmap)
 
 cdef enum:
-    BOUND = 256 << 20
-    # Linux allows a process 65,530 mappings, and the allocator needs its share.
-    MOST_MAPPINGS = 16384
     PAGE = 4096
     # A mapping that has gone unused for this many seconds makes way for another.
     IDLE = 3
 
+cdef object get_limits = None
 cdef int64_t bounded_size = 0
 cdef int count = 0
-cdef double swept = 0
+cdef double last_eviction = 0
 # This owns the mappings. A file refers to its own weakly, and a read holds it while it runs.
 cdef set kept = set()
+
+
+def limit_mappings(limits):
+    """From now on, `limits()` gives the most bytes and the most files to map at one time."""
+    global get_limits
+    get_limits = limits
 
 
 @cython.final
@@ -42,41 +47,65 @@ cdef class Mapping:
         global bounded_size, count
         if self.pages:
             fl_unmap(self.pages, self.size)
-            bounded_size -= in_pages(self.size) * self.bounded
             count -= 1
+            if self.bounded:
+                bounded_size -= in_pages(self.size)
 
 
 cdef inline int64_t in_pages(int64_t size) noexcept:
     return (size + PAGE - 1) // PAGE * PAGE
 
 
+cdef int64_t room_left(bint bounded) except -1:
+    """The most bytes that one more mapping may have."""
+    cdef int64_t most_bytes, most_files
+    most_bytes, most_files = get_limits()
+    if count >= most_files:
+        return 0
+    cdef int64_t address_space = fl_address_space_left()
+    if not bounded:
+        return address_space
+    # Under `ulimit -v`, the program keeps three quarters of the address space that it had free.
+    most_bytes = min(most_bytes, address_space // 4 + bounded_size // 4)
+    return max(0, most_bytes - bounded_size)
+
+
+cdef int evict_idle() except -1:
+    global last_eviction
+    cdef Mapping mapping
+    cdef double now = fl_seconds()
+    if now > last_eviction + 1:
+        last_eviction = now
+        for mapping in list(kept):
+            if mapping.bounded and mapping.used < now - IDLE:
+                kept.discard(mapping)
+    return 0
+
+
 cdef int64_t mappable(int64_t size, bint bounded) except -1:
     """How much of a file of this size may be mapped now."""
-    global swept
-    cdef Mapping mapping
-    if bounded and (size > 4 * <int64_t>BOUND or not FL_MAPS_FREELY):
+    if bounded and not FL_MAPS_FREELY:
         return 0
-    if (count >= MOST_MAPPINGS or bounded and size > BOUND - bounded_size) and (
-            fl_seconds() > swept + 1):
-        swept = fl_seconds()
-        for mapping in list(kept):
-            if mapping.bounded and mapping.used < swept - IDLE:
-                kept.discard(mapping)
-        mapping = None
+    cdef int64_t room = room_left(bounded)
+    if room < size:
+        evict_idle()
+        room = room_left(bounded)
     # A small part of a file would seldom hold the row that is wanted.
-    if count >= MOST_MAPPINGS or bounded and size > 4 * (BOUND - bounded_size):
-        return 0
-    return min(size, BOUND - bounded_size) if bounded else size
+    return min(size, room) if room >= size // 4 else 0
 
 
 cdef Mapping mapped(intptr_t handle, int64_t size, bint bounded):
     """Map as much of an open file as is allowed, or return None."""
     global bounded_size, count
     cdef Mapping mapping = Mapping.__new__(Mapping)
-    mapping.size, mapping.bounded, mapping.used = mappable(size, bounded), bounded, fl_seconds()
-    mapping.pages = <char*>fl_map(handle, mapping.size) if mapping.size else NULL
+    mapping.size = mappable(size, bounded)
+    if mapping.size:
+        mapping.pages = <char*>fl_map(handle, mapping.size)
     if not mapping.pages:
         return None
-    bounded_size += in_pages(mapping.size) * bounded
+    mapping.bounded = bounded
+    mapping.used = fl_seconds()
     count += 1
+    if bounded:
+        bounded_size += in_pages(mapping.size)
     return mapping

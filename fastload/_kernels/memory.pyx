@@ -33,7 +33,9 @@ cdef class Recycler:
     cdef object __weakref__
 
     def __cinit__(self, Py_ssize_t most, int64_t limit=0):
-        self.most, self.limit, self.free = most, limit, {}
+        self.most = most
+        self.limit = limit
+        self.free = {}
 
     cpdef allocate(self, tuple shape, dtype):
         cdef Loan loan
@@ -47,11 +49,12 @@ cdef class Recycler:
         loan = Loan.__new__(Loan)
         unit = HUGE_PAGE if size > HUGE_PAGE - HUGE_PAGE // 16 else LINE
         # Sizes that vary a little, as those of windows do, share blocks.
-        loan.room = size + -size % (1 << size.bit_length() - 4)
+        loan.room = size + -size % (1 << (size.bit_length() - 4))
         blocks = self.free.get(loan.room) or self.similar(loan)
         block = loan.block = blocks.pop() if blocks else empty(loan.room + unit, uint8)
         loan.start = &block[0] + (0 - <uintptr_t>&block[0]) % unit
-        loan.size, loan.lender = size, ref(self)
+        loan.size = size
+        loan.lender = ref(self)
         return ndarray(shape, dtype, loan)
 
     cdef list similar(self, Loan loan):
@@ -71,7 +74,9 @@ cdef class Recycler:
             blocks.append(block)
         # The size that came back last is listed last, and has the first claim on the limit.
         self.free[room] = blocks
-        for room in reversed(list(self.free)) if self.limit else ():
+        if not self.limit:
+            return 0
+        for room in reversed(list(self.free)):
             blocks = self.free.get(room, [])
             del blocks[left // room:]
             left -= room * len(blocks)
@@ -91,7 +96,7 @@ cdef class Loan:
         PyBuffer_FillInfo(view, self, self.start, self.size, False, flags)
 
     def __dealloc__(self):
-        cdef Recycler lender = self.lender and self.lender()
+        cdef Recycler lender = None if self.lender is None else self.lender()
         if lender is not None:
             lender.take_back(self.room, self.block)
 
@@ -102,6 +107,8 @@ def allocate(dict schema, count, Recycler recycler, dict given=None):
     for name, (dtype, shape, depth, _) in schema.items():
         if not depth and name not in arrays:
             shape = (count, *shape)
-            arrays[name] = ndarray(shape, dtype) if recycler is None else recycler.allocate(
-                shape, dtype)
+            if recycler is None:
+                arrays[name] = ndarray(shape, dtype)
+            else:
+                arrays[name] = recycler.allocate(shape, dtype)
     return arrays

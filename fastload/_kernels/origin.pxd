@@ -34,6 +34,7 @@ cdef class Inode:
 
     cdef Descriptor opened(self, int hint)
     cdef Descriptor lend_descriptor(self)
+    cdef Mapping current_mapping(self)
     cdef Mapping lend_mapping(self, int64_t small_reads)
     cdef bint unchanged(self, intptr_t handle) noexcept nogil
     cpdef confirm(self)

@@ -12,22 +12,23 @@ from libc.string cimport memcpy, strcmp
 from fastload._kernels.mapping cimport Mapping, mappable, mapped
 from fastload._kernels.system cimport (
     FL_FOLDER, FL_GATHER_HINT, FL_NO_HINT, FL_REGULAR, FL_SCAN_HINT, FL_SHARES_HANDLES,
-    FL_WIDE_PATHS, fl_close, fl_open, fl_read_at, fl_seconds, fl_stamps, fl_stamps_of_handle,
-    fl_stamps_of_path)
+    FL_WIDE_PATHS, fl_close, fl_most_descriptors, fl_open, fl_read_at, fl_seconds, fl_stamps,
+    fl_stamps_of_handle, fl_stamps_of_path)
 
 cdef extern from "Python.h":
     bytes PyUnicode_EncodeFSDefault(str text)
 
 cdef enum:
-    # With the few that each thread is using, this stays under macOS's default limit of 256.
-    # Further files are opened for each gather: with random rows, closing one file to make room for
-    # another would gain nothing.
+    # Gathers keep this many files open, or an eighth of `ulimit -n` if that is fewer. Further files
+    # are opened for each gather: with random rows, closing one to open another would gain nothing.
     MOST_KEPT = 96
     # Mapping a file costs about as much as this many reads.
     FEWEST_MAPPED = 4
     # A file whose stamps change harmlessly this often during one read is taken at its word.
     TRIES = 3
     HEAD = 4096
+    # The attributes of a file that was seen to be away, since putting it back changes its ctime.
+    MOVED = 0
 
 cdef int kept_count = 0
 cdef bint hinted = True
@@ -44,7 +45,9 @@ def heed_environment():
 
 
 cdef int hint_for(bint scan) noexcept nogil:
-    return FL_NO_HINT if not hinted else FL_SCAN_HINT if scan else FL_GATHER_HINT
+    if not hinted:
+        return FL_NO_HINT
+    return FL_SCAN_HINT if scan else FL_GATHER_HINT
 
 
 def os_error(int64_t status, name):
@@ -63,7 +66,8 @@ cdef class Descriptor:
 
     def __dealloc__(self):
         global kept_count
-        kept_count -= self.counted
+        if self.counted:
+            kept_count -= 1
         if self.handle != -1:
             fl_close(self.handle)
 
@@ -94,8 +98,9 @@ cdef class Inode:
 
     @property
     def kind(self):
-        kind = self.stamps.kind
-        return "file" if kind == FL_REGULAR else "folder" if kind == FL_FOLDER else "special"
+        if self.stamps.kind == FL_REGULAR:
+            return "file"
+        return "folder" if self.stamps.kind == FL_FOLDER else "special"
 
     @property
     def modified(self):
@@ -127,17 +132,23 @@ cdef class Inode:
         """The descriptor that gathers share, or None if each has to open its own."""
         global kept_count
         cdef Descriptor descriptor = self.kept
-        if descriptor is None and FL_SHARES_HANDLES and not self.crowded and kept_count < MOST_KEPT:
-            self.kept = descriptor = self.opened(hint_for(False))
+        if descriptor is not None or not FL_SHARES_HANDLES or self.crowded:
+            return descriptor
+        if kept_count < MOST_KEPT and kept_count < fl_most_descriptors() // 8:
+            descriptor = self.opened(hint_for(False))
             descriptor.counted = True
             kept_count += 1
+            self.kept = descriptor
         return descriptor
+
+    cdef Mapping current_mapping(self):
+        return None if self.mapping is None else self.mapping()
 
     cdef Mapping lend_mapping(self, int64_t small_reads):
         """The mapping for a gather that would otherwise make this many small reads, or None."""
-        cdef Mapping mapping = None if self.mapping is None else self.mapping()
+        cdef Mapping mapping = self.current_mapping()
         cdef Descriptor descriptor
-        if self.mmap is None and not small_reads or self.mmap is False:
+        if self.mmap is False or (self.mmap is None and not small_reads):
             return None
         if mapping is not None:
             mapping.used = fl_seconds()
@@ -149,16 +160,22 @@ cdef class Inode:
         if mappable(self.stamps.size, self.mmap is None):
             descriptor = self.kept or self.opened(FL_NO_HINT)
             # Another thread may have mapped it while this one was opening it.
-            mapping = None if self.mapping is None else self.mapping()
-            mapping = mapping or mapped(descriptor.handle, self.stamps.size, self.mmap is None)
-            self.mapping = mapping and mapping.keep()
+            mapping = self.current_mapping()
+            if mapping is None:
+                mapping = mapped(descriptor.handle, self.stamps.size, self.mmap is None)
+            if mapping is not None:
+                self.mapping = mapping.keep()
         return mapping
 
     cdef bint unchanged(self, intptr_t handle) noexcept nogil:
         """Whether its stamps are as they were. `handle` saves a look-up, unless it is -1."""
         cdef fl_stamps now
-        if fl_stamps_of_path(self.path, &now) if handle == -1 else fl_stamps_of_handle(
-                handle, &now):
+        cdef int status
+        if handle == -1:
+            status = fl_stamps_of_path(self.path, &now)
+        else:
+            status = fl_stamps_of_handle(handle, &now)
+        if status:
             return False
         return (now.size == self.stamps.size and now.modified == self.stamps.modified
                 and now.changed == self.stamps.changed
@@ -178,16 +195,20 @@ cdef class Inode:
         if self.restore is not None:
             self.become(self.restore())
             return
+        if status or now.inode != was.inode:
+            self.stamps.attributes = MOVED
         if status:
             error = os_error(status, self.name)
             raise self.changed("was removed") if isinstance(error, FileNotFoundError) else error
         if now.size != was.size:
             raise self.changed(f"went from {was.size:,} to {now.size:,} bytes")
-        if (now.modified != was.modified or now.kind != FL_REGULAR
-                or now.inode != was.inode and now.changed != was.changed and not self.inode_drifts):
+        replaced = now.inode != was.inode and now.changed != was.changed and not self.inode_drifts
+        if replaced or now.modified != was.modified or now.kind != FL_REGULAR:
             raise self.changed("was replaced or rewritten")
-        # A new ctime alone is a chmod or a link, or else a rewrite that restored the mtime. A new
-        # inode alone is a FUSE mount, which makes its numbers up.
+        # A new ctime that no chmod, chown, link or move explains may be a rewrite that restored
+        # the mtime. A new inode alone is a FUSE mount, which makes its numbers up.
+        if now.changed != was.changed and now.attributes == was.attributes:
+            raise self.changed("was rewritten, or had its attributes set again,")
         if self.head is not None:
             with open(self.location, "rb") as file:
                 if hash(file.read(HEAD)) != self.head:
@@ -216,14 +237,14 @@ cdef class Inode:
 
     def close(self):
         """Let go of the descriptor and the mapping. A later read gets new ones."""
-        mapping = self.mapping and self.mapping()
+        cdef Mapping mapping = self.current_mapping()
         self.kept = self.mapping = None
-        if mapping:
+        if mapping is not None:
             mapping.drop()
 
     def __dealloc__(self):
-        mapping = self.mapping and self.mapping()
-        if mapping:
+        cdef Mapping mapping = self.current_mapping()
+        if mapping is not None:
             mapping.drop()
 
 
@@ -259,7 +280,10 @@ cdef class Origin:
         cdef Origin part = Origin.__new__(Origin)
         if start < 0 or not 0 <= size <= self.size - start:
             raise IndexError("the region lies outside the origin")
-        part.owner, part.inode, part.base, part.size = self, self.inode, self.base + start, size
+        part.owner = self
+        part.inode = self.inode
+        part.base = self.base + start
+        part.size = size
         part.memory = self.memory + start if self.memory else NULL
         return part
 
@@ -268,12 +292,14 @@ cdef class Origin:
 
         The order of reads then makes no difference.
         """
-        cdef Mapping mapping = None
+        if self.memory:
+            return True
         cdef int64_t reads = len(getattr(rows, "starts", rows))
-        if not self.memory and reads >= FEWEST_MAPPED:
-            mapping = self.inode.lend_mapping(
-                reads if len(rows) // reads * size < LARGE_RUN else 0)
-        return self.memory != NULL or mapping is not None and mapping.size >= self.base + self.size
+        if reads < FEWEST_MAPPED:
+            return False
+        cdef bint small = len(rows) // reads * size < LARGE_RUN
+        cdef Mapping mapping = self.inode.lend_mapping(reads if small else 0)
+        return mapping is not None and mapping.size >= self.base + self.size
 
     def opened(self, bint scan=True):
         """The same bytes through a descriptor of their own, which keeps its read-ahead state."""
@@ -302,13 +328,16 @@ cdef class Origin:
 
 cdef int64_t copy(Origin origin, char* into, int64_t size, int64_t offset) except -1:
     cdef Inode inode = origin.inode
-    cdef intptr_t handle, own = -1 if origin.descriptor is None else origin.descriptor.handle
+    cdef intptr_t handle
+    cdef intptr_t own = -1 if origin.descriptor is None else origin.descriptor.handle
     cdef int64_t status = 0
     cdef bint same
     if offset < 0:
         raise IndexError("an offset lies before the origin")
-    if not size or inode is None:
-        memcpy(into, origin.memory + offset if size else into, size)
+    if not size:
+        return 0
+    if inode is None:
+        memcpy(into, origin.memory + offset, size)
         return size
     for _ in range(TRIES):
         with nogil:

@@ -9,7 +9,7 @@ cdef extern from "c/file.h" nogil:
         FL_WIDE_PATHS, FL_SHARES_HANDLES, FL_MAPS_FREELY
     ctypedef struct fl_stamps:
         int64_t size, modified, changed
-        uint64_t inode
+        uint64_t inode, attributes
         int kind
     int fl_open(const char* path, int hint, intptr_t* handle)
     void fl_close(intptr_t handle)
@@ -17,6 +17,8 @@ cdef extern from "c/file.h" nogil:
     int fl_stamps_of_path(const char* path, fl_stamps* stamps)
     void* fl_map(intptr_t handle, int64_t size)
     void fl_unmap(void* pages, int64_t size)
+    int64_t fl_address_space_left()
+    int64_t fl_most_descriptors()
     double fl_seconds()
 
 cdef extern from "c/read.h" nogil:

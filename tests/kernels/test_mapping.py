@@ -1,4 +1,4 @@
-"""Scattered rows come from a bounded mapping, and a file that shrinks is never a signal."""
+"""Scattered rows come from a mapping, and a file that shrinks is never a signal."""
 
 import gzip
 import signal
@@ -47,21 +47,52 @@ def test_cached_rows_cost_no_read_each_unless_mapping_is_off(tmp_path, kind, mma
     assert kind == "tfrecord" or (batch[:, 0] == rows * 100).all()
 
 
-def test_rows_past_the_bound_are_read_by_position(tmp_path):
-    path, rows = tmp_path / "sparse", np.arange(0, 600 << 18, 1 << 18)
+def marked_rows(path, size, count=600):
+    """Write a sparse file in which some rows hold their own numbers, and return those."""
+    rows = np.arange(0, size // 8, size // 8 // count)
     with path.open("wb") as file:
+        file.truncate(size)
         for row in rows.tolist():
-            file.seek(4 * row)
-            file.write(row.to_bytes(4, "little"))
-    np.random.default_rng(0).shuffle(rows)
-    with fl.open(path, format=fl.Layout("<u4")) as ds:
-        assert (ds[rows] == rows).all() and (ds[rows] == rows).all()
+            file.seek(8 * row)
+            file.write(row.to_bytes(8, "little"))
+    return np.random.default_rng(0).permutation(rows)
 
 
-def test_idle_mapping_makes_way_for_a_busy_one(tmp_path):
+def test_file_of_gigabytes_is_mapped_by_default(tmp_path):
+    rows = marked_rows(tmp_path / "sparse", 3 << 29)
+    with fl.open(tmp_path / "sparse", format=fl.Layout("<u8")) as ds:
+        ds[rows]
+        before = read_calls()
+        assert (ds[rows] == rows).all()
+        assert read_calls() - before < 20
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize(("size", "mapped"), [(400, True), (1500, True), (3000, False)])
+def test_mapping_leaves_most_of_a_limited_address_space_free(tmp_path, size, mapped):
+    np.save(tmp_path / "rows.npy", marked_rows(tmp_path / "sparse.bin", size << 20))
     done = run(
         tmp_path,
         """
+        import resource
+        used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (used + (2000 << 20),) * 2)
+        ds, rows = fl.open("sparse.bin", format=fl.Layout("<u8"), threads=1), np.load("rows.npy")
+        assert (ds[rows] == rows).all() and (ds[rows] == rows).all()
+        np.empty(1400 << 20, "u1")
+        print("sparse.bin" in open("/proc/self/maps").read())
+    """,
+    )
+    assert done.stdout == f"{mapped}\n", done.stderr
+
+
+@pytest.mark.parametrize("limits", [(256 << 20, 100), (1 << 40, 1)], ids=["bytes", "files"])
+def test_idle_mapping_makes_way_for_a_busy_one(tmp_path, limits):
+    done = run(
+        tmp_path,
+        f"""
+        from fastload._kernels.mapping import limit_mappings
+
         def gather(name):
             with open(name, "wb") as file:
                 file.truncate(250 << 20)
@@ -71,12 +102,35 @@ def test_idle_mapping_makes_way_for_a_busy_one(tmp_path):
         def mapped():
             return [name in open("/proc/self/maps").read() for name in ("first.bin", "second.bin")]
 
+        fl.open(np.arange(3))
+        limit_mappings(lambda: {limits})
         (first, _), (second, _) = gather("first.bin"), gather("second.bin")
         assert mapped() == [True, False]
         time.sleep(3.1)
         second[np.arange(100)]
         assert mapped() == [False, True]
         assert not first[np.arange(100)].any()
+    """,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("suffix", ["npy", "tfrecord", "tar", "tfrecord.gz"])
+def test_sixty_shards_are_read_with_64_descriptors(tmp_path, suffix):
+    for k in range(60):
+        ids = np.arange(20 * k, 20 * k + 20)
+        fl.save(tmp_path / f"{k}.{suffix}", ids if suffix == "npy" else {"cls": ids})
+    done = run(
+        tmp_path,
+        f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        fields = {None if suffix == "npy" else "cls"!r}
+        assert len(fl.load("*.{suffix}", fields=fields, threads=16)) == 1200
+        for shuffle in (False, True, "blocks"):
+            with fl.open("*.{suffix}", fields=fields, threads=16) as ds:
+                ids = np.concatenate(list(ds.batches(100, shuffle=shuffle)))
+                assert sorted(ids.ravel()) == list(range(1200))
     """,
     )
     assert done.returncode == 0, done.stderr
@@ -189,3 +243,35 @@ def test_bus_error_of_other_code_still_ends_the_process(tmp_path):
     )
     # A sanitizer turns the signal into an exit status.
     assert done.returncode in (-signal.SIGBUS, 1) and "Bus error" in done.stderr
+
+
+def test_handler_that_is_set_during_a_gather_reports_a_later_bus_error_once(tmp_path):
+    write(tmp_path / "a.npy", CONTENTS["npy"]())
+    done = run(
+        tmp_path,
+        """
+        import ctypes
+
+        def handler():
+            action = (ctypes.c_size_t * 32)()
+            ctypes.CDLL(None).sigaction(signal.SIGBUS, None, action)
+            return action[0]
+
+        ds, rows = fl.open("a.npy", threads=1), np.arange(60_000) * 7919 % 20_000
+        usual, guarded = handler(), False
+        while not guarded:
+            faulthandler.disable()
+            (reader := threading.Thread(target=lambda: ds[rows])).start()
+            while reader.is_alive() and not guarded:
+                guarded = handler() != usual
+            faulthandler.enable()
+            reader.join()
+        ds[rows[:100]]
+        np.ones(9999).tofile("other")
+        other = np.memmap("other")
+        os.truncate("other", 0)
+        other.sum()
+    """,
+    )
+    assert done.returncode in (-signal.SIGBUS, 1)
+    assert done.stderr.count("Fatal Python error") == 1

@@ -15,6 +15,7 @@ enum { FL_REGULAR, FL_FOLDER, FL_SPECIAL };
 typedef struct {
     int64_t size, modified, changed;
     uint64_t inode;
+    uint64_t attributes; /* a digest of its permissions, its owner and its count of links */
     int kind;
 } fl_stamps;
 
@@ -58,6 +59,7 @@ static inline int fl_stamps_of_handle(intptr_t handle, fl_stamps *stamps) {
     stamps->modified = fl_since_1970(times.LastWriteTime);
     stamps->changed = fl_since_1970(times.ChangeTime);
     stamps->inode = (uint64_t)file.nFileIndexHigh << 32 | file.nFileIndexLow;
+    stamps->attributes = (uint64_t)file.nNumberOfLinks << 32 | file.dwFileAttributes;
     stamps->kind = file.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? FL_FOLDER : FL_REGULAR;
     return 0;
 }
@@ -79,6 +81,8 @@ static inline void *fl_map(intptr_t handle, int64_t size) {
 }
 
 #define fl_unmap(pages, size) ((void)UnmapViewOfFile(pages))
+#define fl_address_space_left() INT64_MAX
+#define fl_most_descriptors() INT64_MAX
 
 static inline double fl_seconds(void) {
     LARGE_INTEGER ticks, rate;
@@ -89,7 +93,9 @@ static inline double fl_seconds(void) {
 #else
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -135,6 +141,10 @@ static inline int fl_take_stamps(int failed, const struct stat *file, fl_stamps 
     stamps->modified = fl_nanoseconds(file->st_mtim);
     stamps->changed = fl_nanoseconds(file->st_ctim);
     stamps->inode = file->st_ino;
+    stamps->attributes = file->st_mode;
+    stamps->attributes = stamps->attributes * 1000003 + file->st_uid;
+    stamps->attributes = stamps->attributes * 1000003 + file->st_gid;
+    stamps->attributes = stamps->attributes * 1000003 + file->st_nlink;
     stamps->kind =
         S_ISREG(file->st_mode) ? FL_REGULAR : S_ISDIR(file->st_mode) ? FL_FOLDER : FL_SPECIAL;
     return 0;
@@ -159,6 +169,25 @@ static inline void *fl_map(intptr_t handle, int64_t size) {
 }
 
 #define fl_unmap(pages, size) ((void)munmap(pages, (size_t)(size)))
+
+static inline int64_t fl_limit(int resource) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) || limit.rlim_cur >= (rlim_t)INT64_MAX) return INT64_MAX;
+    return (int64_t)limit.rlim_cur;
+}
+
+#define fl_most_descriptors() fl_limit(RLIMIT_NOFILE)
+
+/* How many more bytes `ulimit -v` allows. Only Linux says how many are in use. */
+static inline int64_t fl_address_space_left(void) {
+    int64_t limit = fl_limit(RLIMIT_AS), used = 0;
+    char pages[32] = {0};
+    intptr_t handle = -1;
+    if (limit == INT64_MAX || fl_open("/proc/self/statm", FL_NO_HINT, &handle)) return limit;
+    if (read((int)handle, pages, sizeof pages - 1) > 0) used = atoll(pages) * sysconf(_SC_PAGESIZE);
+    fl_close(handle);
+    return used < limit ? limit - used : 0;
+}
 
 static inline double fl_seconds(void) {
     struct timespec now;
