@@ -8,10 +8,8 @@ import numpy as np
 
 from fastload import _views as views
 from fastload._batching.batches import Batches
-from fastload._batching.readable import Readable
-from fastload._batching.unscanned import can_wait
-from fastload._core.options import Settings
-from fastload._core.rows import RowSource
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, Rows, RowSource, StoredRows, Targets, take
 from fastload._core.schema import Name, spell
 from fastload._dataset.arguments import checked_out, with_out
 from fastload._dataset.opening import Resolved, open_source
@@ -20,13 +18,14 @@ from fastload._storage.cache.cache import Cache
 from fastload._tables.files import classes_of
 from fastload._tables.joins import Beside
 from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
+from fastload._values.lazy import lazy
 from fastload._values.types import Formats, Out, Selection, Shuffle
 from fastload._views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
 
 PICKLE_VERSION = 2
 
 
-class Dataset(Readable):
+class Dataset:
     """Records by row number. `open` makes one.
 
     `ds[i]` is one record, and `ds[a:b]` and `ds[indices]` are batches like those of `load`. A
@@ -39,11 +38,35 @@ class Dataset(Readable):
     {'x': array([1., 2.]), 'y': array([0, 1])}
     """
 
+    _settings: Settings
     _format: Formats
+    # Whether a read gives one column, and not a dict.
+    _bare: bool
+    # The first file, for messages.
+    _path: str | None
+    _closed = False
+    # Remote records whose scan waits until something asks for `_source`.
+    _unscanned: RowSource | None = None
     # The call that made it: "open" or a key of `VIEWS`, and the arguments. It pickles as this.
     _call: tuple[str, tuple[Any, ...]]
     # The same records, but never closed. A view's call refers to this.
     _twin: "Dataset | None" = None
+
+    @lazy
+    def _source(self) -> RowSource:
+        assert self._unscanned
+        self._unscanned.index()
+        return self._unscanned
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ValueError("the dataset is closed")
+
+    def _read(self, rows: Rows, out: Targets | None = None) -> Any:
+        self._require_open()
+        context = Context(Budget(self._settings.limit, self._path), used=bool(out))
+        columns = take(self._source, rows, context, out)
+        return columns.popitem()[1] if self._bare else columns
 
     def __getstate__(self) -> dict[str, Any]:
         self._require_open()
@@ -138,6 +161,9 @@ class Dataset(Readable):
         schema = (self._unscanned or self._source).schema
         pairs = {name: column.schema for name, column in schema.items()}
         return next(iter(pairs.values())) if self._bare else pairs
+
+    def __len__(self) -> int:
+        return self._source.index()
 
     def __getitem__(self, key: SupportsIndex | Selection) -> Any:
         if not is_one_row(key):
@@ -490,21 +516,26 @@ def opened_dataset(
 
     `warn` is for a new `open`. A pickle repeats no warning, and is spared the newer refusals.
     """
-    opened = open_source(source, format, compression, settings, selection[0], paired=warn)
+    fields, convert, bounds = selection
+    opened = open_source(source, format, compression, settings, fields, paired=warn)
     if not opened.fields:
         raise ValueError("the source has no fields, and so no records")
-    fields, convert, bounds = selection
-    planned, dataset = opened.plan(fields, convert, bounds, settings), Dataset.__new__(Dataset)
+    planned = opened.plan(fields, convert, bounds, settings)
     tables = [table for part in planned.parts for table in part.tables()]
     for table in tables:
         table.make_repeatable()
-    dataset._settings, dataset._bare = settings, planned.bare
-    if unscanned := can_wait(planned.parts):
-        dataset._unscanned = unscanned
+
+    dataset = Dataset.__new__(Dataset)
+    first, *others = planned.parts
+    if not others and isinstance(first, StoredRows) and first.can_defer_index():
+        dataset._unscanned = first
     else:
         dataset._source = planned.joined()
     dataset._call = ("open", (source, format, compression, settings, *selection))
-    dataset._format, dataset._path = opened.format, tables[0].sources[0].path if tables else None
+    dataset._settings = settings
+    dataset._format = opened.format
+    dataset._bare = planned.bare
+    dataset._path = tables[0].sources[0].path if tables else None
     if warn:
         planned.warn_of_losses()
     return dataset
