@@ -25,7 +25,7 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, Rows, Runs, listed, take
+from fastload._core.rows import Context, Rows, Runs, StoredRows, listed, take
 from fastload._core.source import ByteSource, Derived, Place, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
@@ -44,7 +44,6 @@ from fastload._storage.unpack import unpack
 from fastload._tables.documents import Documents, Grouped
 from fastload._tables.fixed import FixedTable
 from fastload._tables.shards import Fixed
-from fastload._tables.table import Table
 from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
 from fastload._values.ragged import unnest
@@ -249,7 +248,7 @@ class _Index:
         shard, record = self.lengths.shard_of(row)
         return Place(self.items.sources[shard], record, self.entries[shard].entry(record)[1])
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[StoredRows]:
         return [self.lengths, self.offsets]
 
 

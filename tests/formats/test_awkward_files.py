@@ -153,3 +153,13 @@ def test_paired_shards_that_are_out_of_step_are_refused(tmp_path, read):
 def test_arrow_gets_whole_values(values):
     pytest.importorskip("pyarrow")
     assert fl.Ragged(values, [0, 2]).to_arrow().to_pylist() == [values.tolist()]
+
+
+def test_large_compressed_shards_keep_their_order_and_the_first_fault_is_named(tmp_path):
+    parts = [np.random.default_rng(k).integers(256, size=250_000, dtype="u1") for k in range(4)]
+    paths = [write(tmp_path / f"{k}.gz", gzip.compress(npy(p), 1)) for k, p in enumerate(parts)]
+    assert_same(fl.load(paths, threads=4), np.concatenate(parts))
+    for k in (1, 3):
+        write(paths[k], gzip.compress(npy(parts[k]).replace(b"descr", b"wrong"), 1))
+    with pytest.raises(fl.FormatError, match=r"1\.gz"):
+        fl.load(paths, threads=4)

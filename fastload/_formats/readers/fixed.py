@@ -1,6 +1,6 @@
 """The reader of formats whose records have one size. A file may hold several arrays of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -54,8 +54,7 @@ class FixedReader(Reader):
             file = files.identified(number)
             if not isinstance(reader := file.format.reader, FixedReader):
                 raise files.stranger(number, file.format)
-            parts = _readable(file.read(reader.parse), wanted)
-            return {frozenset(map(_name, part.record.fields)): part for part in parts}
+            return _by_names(file.read(reader.parse), wanted)
 
         found = files.each(arrays_in)
         first = found[0]
@@ -80,7 +79,7 @@ class FixedReader(Reader):
 
     def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
         fields: dict[Name, tuple[Group, Name]] = {}
-        for part in _readable(file.header(0, self.parse), wanted):
+        for part in _by_names(file.header(0, self.parse), wanted).values():
             table = FixedTable([part], Settings())
             if table.streams():
                 table = FixedTable([_start_of(part, count)], Settings())
@@ -119,12 +118,14 @@ class FixedReader(Reader):
         ]
 
 
-def _readable(parts: Parts, wanted: Wanted) -> Iterator[Fixed]:
+def _by_names(parts: Parts, wanted: Wanted) -> Arrays:
+    arrays: Arrays = {}
     for part in parts:
         if not isinstance(part, Unreadable):
-            yield part
+            arrays[frozenset(map(_name, part.record.fields))] = part
         elif wanted is None or part.name in wanted:
             raise part.error
+    return arrays
 
 
 def _both_have(own: Arrays, first: Arrays, wanted: Wanted) -> bool:
