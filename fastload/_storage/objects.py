@@ -1,26 +1,34 @@
 """File objects. One that can really seek is read by position, and any other is a stream.
 
-A dataset outlives the `with` block of its file object, and may be read in a forked child, which
-would share the object's position or connection with its parent. So it reads through the object
-only for as long as that is safe: just before the object is closed or the process forks, it takes a
-copy of the bytes.
+A dataset may outlive the `with` block of its file object, or be read in a forked child. That works
+where the bytes can be reached without the object: a buffer is shared, and a plain file gets a
+descriptor of its own. Any other object can be read only while it is open, in its own process.
 """
 
 import io
 import os
+import sys
 import threading
-from functools import partial
+from contextlib import suppress
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary, finalize
+from weakref import WeakValueDictionary, finalize
 
 from fastload._core.source import ByteSource, Memory, Piped, Seekable, read_fully
-from fastload._storage.unpack import unpack
-from fastload._values.errors import ChangedError
+from fastload._storage.local import File
+from fastload._values.errors import ChangedError, FormatError
 
 # The file objects of these packages seek by unpacking everything that lies before the place.
 UNPACKERS = {"gzip", "bz2", "lzma", "zipfile", "compression", "_compression", "backports"}
 UNPACKERS |= {"isal", "zlib_ng", "zstandard", "pyzstd", "lz4"}
+# The file objects of these modules give exactly the bytes of the file that they wrap.
+TRANSPARENT = {"_io", "tempfile", "fsspec.implementations.local"}
 MOST_LAYERS = 8
+
+# What shows that a local file has been written to: its size and its mtime.
+Stamps = tuple[int, int]
+
+# Sources over one object share its position, and so a lock. The key is the innermost object's id.
+_locks = WeakValueDictionary[int, Any]()
 
 
 def source_of(file: Any) -> ByteSource:
@@ -30,8 +38,8 @@ def source_of(file: Any) -> ByteSource:
     layers = _layers(file)
     if not all(map(_seeks, layers)):
         return Piped(file, path)
-    loan = LOANS.setdefault(id(layers[-1]), _Loan())
-    with loan.lock:
+    lock = _locks.setdefault(id(layers[-1]), threading.RLock())
+    with lock:
         try:
             start = file.tell()
             file.seek(0, io.SEEK_END)
@@ -41,21 +49,32 @@ def source_of(file: Any) -> ByteSource:
             # Devices claim to be empty, whatever they hold.
             file.seek(start)
             return Piped(file, path)
-    if type(file) is io.BytesIO:
+    if _is_only(io.BytesIO, layers):
         # This shares the object's bytes, until the object is written to.
-        return Memory(memoryview(file.getvalue())[start:], path)
-    return FileObject(layers, loan, path, start, end - start)
+        return Memory(memoryview(layers[-1].getvalue())[start:], path)
+    return FileObject(layers, lock, path, start, end - start)
 
 
 def _layers(file: Any) -> list[Any]:
     """The object, then the one that it wraps, and so on."""
     layers = [file]
-    for layer in layers:
-        held = [*getattr(layer, "__dict__", {}).values()]
-        held = [getattr(layer, "raw", None)] if hasattr(type(layer), "raw") else held
+    while len(layers) < MOST_LAYERS:
+        outer = layers[-1]
+        if hasattr(type(outer), "raw"):
+            held = [getattr(outer, "raw", None)]
+        else:
+            held = [*getattr(outer, "__dict__", {}).values()]
         inner = [each for each in held if hasattr(type(each), "read") and each not in layers]
-        layers += inner[:1] if len(layers) < MOST_LAYERS else []
+        if not inner:
+            break
+        layers.append(inner[0])
     return layers
+
+
+def _is_only(kind: type, layers: list[Any]) -> bool:
+    """Whether the object is of this type, or only passes on the bytes of one that is."""
+    transparent = all(type(layer).__module__ in TRANSPARENT for layer in layers)
+    return transparent and type(layers[-1]) is kind
 
 
 def _seeks(layer: Any) -> bool:
@@ -71,81 +90,40 @@ def _seeks(layer: Any) -> bool:
         return False
 
 
-class _Loan:
-    """What the sources over one object share: its position, and the need to outlast it."""
-
-    def __init__(self) -> None:
-        self.lock, self.kept = threading.RLock(), WeakSet[FileObject]()
-        self.watched: list[Any] = []
-        finalize(self, _unwatch, self.watched)
-
-    def watch(self, layer: Any) -> bool:
-        """Arrange to hear of an object's closing just before it happens, if it allows that."""
-        if not hasattr(layer, "close") or any(each is layer for each in self.watched):
-            return True
-        if "close" in getattr(layer, "__dict__", ["close"]):
-            return False
-        vars(layer)["close"] = partial(_copy_and_close, layer, layer.close)
-        self.watched.append(layer)
-        return True
-
-    def copy(self) -> None:
-        for source in list(self.kept):
-            source.copy()
-        _unwatch(self.watched)
-
-
-# Each loan by the identity of its innermost object, for as long as a source uses it.
-LOANS = WeakValueDictionary[int, _Loan]()
-
-
-def _unwatch(layers: list[Any]) -> None:
-    while layers:
-        vars(layers.pop()).pop("close", None)
-
-
-def _copy_and_close(layer: Any, close: Any, *arguments: Any, **options: Any) -> Any:
-    try:
-        for loan in [*LOANS.values()]:
-            if any(each is layer for each in loan.watched):
-                loan.copy()
-    finally:
-        result = close(*arguments, **options)
-    return result
-
-
-def _before_fork() -> None:
-    for loan in [*LOANS.values()]:
-        loan.copy()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork)
-
-
 class FileObject(Seekable):
     """`size` bytes of a seekable object, from `start` on. Threads take turns with its position."""
 
-    _copy: Seekable | None = None
-    _changed: ChangedError | None = None
+    # The same file, reached without the object.
+    _own: Seekable | None = None
 
     def __init__(
-        self, layers: list[Any], loan: _Loan, path: str | None, start: int, size: int
+        self, layers: list[Any], lock: Any, path: str | None, start: int, size: int
     ) -> None:
-        self.layers, self.loan, self.path, self.start, self.size = layers, loan, path, start, size
-        self._process, self._stamps = os.getpid(), _stamps(layers[-1])
+        self.layers, self.lock = layers, lock
+        self.path, self.start, self.size = path, start, size
+        self._process = os.getpid()
+        self._stamps = self._stamps_now()
+
+    def _stamps_now(self) -> Stamps | None:
+        innermost = self.layers[-1]
+        return _stamps(innermost.fileno()) if isinstance(innermost, io.FileIO) else None
 
     def read_at(self, buffer: memoryview, offset: int) -> None:
-        if self._changed:
-            raise self._changed
-        if self._copy is None:
-            if os.getpid() != self._process:
-                raise ValueError("a file object can't be shared with a forked process; pass a path")
-            with self.loan.lock:
-                # Another thread may have closed the object while this one waited.
-                if self._copy is None:
-                    return self._read_object(buffer, offset)
-        self._copy.read_at(buffer, offset)
+        if own := self._own:
+            return own.read_at(buffer, self.start + offset)
+        name = self.path or "the file object"
+        if os.getpid() != self._process:
+            raise ValueError(
+                f"{name} can't be used after a fork, since both processes would move the object's "
+                "position. Pass a path or a URL, or open the object in this process."
+            )
+        with self.lock:
+            if any(getattr(layer, "closed", False) is True for layer in self.layers):
+                raise ValueError(
+                    f"{name} is closed, and the dataset reads through it. Keep the object open "
+                    "for as long as the dataset is used, or pass a path or a URL."
+                )
+            self._read_object(buffer, offset)
 
     def _read_object(self, buffer: memoryview, offset: int) -> None:
         file = self.layers[0]
@@ -157,36 +135,53 @@ class FileObject(Seekable):
             file.seek(position)
         if error:
             raise error
-        if got < len(buffer) or _stamps(self.layers[-1]) != self._stamps:
-            problem = "the file object's content changed while it was being read. Open it again."
-            raise self.error(problem, None, offset + got, ChangedError)
+        if got < len(buffer) or self._stamps_now() != self._stamps:
+            raise _changed(self, offset + got)
 
     def keep(self) -> None:
-        with self.loan.lock:
-            self.loan.kept.add(self)
-            if not all(map(self.loan.watch, self.layers)):
-                self.copy()
-
-    def copy(self) -> None:
-        with self.loan.lock:
-            self.loan.kept.discard(self)
-            # A change is reported by the next read, and mustn't make the caller's `close` fail.
-            try:
-                self._copy = self._copy or unpack(Piped(self.open(), self.path))
-            except ChangedError as error:
-                self._changed = error
+        if not (self._stamps and _is_only(io.FileIO, self.layers)):
+            return
+        raw = self.layers[-1]
+        # Where this fails, the object serves for as long as it is open.
+        with suppress(OSError):
+            if sys.platform != "win32":
+                self._own = _Duplicate(raw.fileno(), self.path, self._stamps)
+            elif isinstance(raw.name, str) and os.path.samestat(
+                os.stat(raw.name), os.fstat(raw.fileno())
+            ):
+                # Windows can't read from a descriptor without moving the object's position.
+                self._own = File(os.path.abspath(raw.name), self.path)
 
     def close(self) -> None:
-        self.loan.kept.discard(self)
-        if not self.loan.kept:
-            _unwatch(self.loan.watched)
-        if self._copy:
-            self._copy.close()
+        super().close()
+        self._own = None
 
 
-def _stamps(file: Any) -> tuple[int, int] | None:
-    """What shows that a local file has been written to."""
-    if not isinstance(file, io.FileIO):
-        return None
-    status = os.fstat(file.fileno())
+class _Duplicate(Seekable):
+    """A file through a copy of its descriptor, which closes when the last read lets go of it."""
+
+    def __init__(self, descriptor: int, path: str | None, stamps: Stamps) -> None:
+        self.path, self.size, self.stamps = path, stamps[0], stamps
+        self.descriptor = os.dup(descriptor)
+        finalize(self, os.close, self.descriptor)
+
+    def read_at(self, buffer: memoryview, offset: int) -> None:
+        done = 0
+        while done < len(buffer):
+            wanted = min(len(buffer) - done, self.largest_read)
+            if not (data := os.pread(self.descriptor, wanted, offset + done)):
+                break
+            buffer[done : done + len(data)] = data
+            done += len(data)
+        if done < len(buffer) or _stamps(self.descriptor) != self.stamps:
+            raise _changed(self, offset + done)
+
+
+def _stamps(descriptor: int) -> Stamps:
+    status = os.fstat(descriptor)
     return status.st_size, status.st_mtime_ns
+
+
+def _changed(source: ByteSource, offset: int) -> FormatError:
+    problem = "the file object's content changed while it was being read. Open it again."
+    return source.error(problem, None, offset, ChangedError)

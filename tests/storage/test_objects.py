@@ -1,4 +1,4 @@
-"""File objects: read by position where they can seek, and outlived by their datasets."""
+"""File objects: read by position where they can seek, and often outlived by their datasets."""
 
 import bz2
 import gzip
@@ -94,8 +94,13 @@ def test_threads_and_datasets_share_an_object_and_leave_its_position(path):
 
 @contextmanager
 def opened(kind, path):
-    if kind in ("temporary", "named"):
-        with (tempfile.NamedTemporaryFile if kind == "named" else tempfile.TemporaryFile)() as file:
+    temporary = {
+        "temporary": tempfile.TemporaryFile,
+        "named": tempfile.NamedTemporaryFile,
+        "spooled": tempfile.SpooledTemporaryFile,
+    }
+    if kind in temporary:
+        with temporary[kind]() as file:
             file.write(CONTENT)
             file.seek(0)
             yield file
@@ -118,15 +123,45 @@ def opened(kind, path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["plain", "wrapped", "temporary", "named", "fsspec", "r:", "r|", "r:gz", "zip"]
+    "kind", ["plain", "temporary", "named", "spooled", "fsspec", "r|", "r:gz", "zip"]
 )
 def test_dataset_outlives_its_object_and_the_file(path, kind):
     with opened(kind, path) as file:
         assert isinstance(find_sources(file)[0], Seekable) == (kind not in ("r|", "r:gz", "zip"))
+    if os.name == "nt" and kind in ("temporary", "named"):
+        pytest.skip("Windows reopens a file by its path, and this one has gone by then")
     with opened(kind, path) as file:
         ds = fl.open(file)
-    path.unlink()
+    if os.name != "nt":
+        path.unlink()
     assert_same(ds[::7], ROWS[::7])
+
+
+def test_plain_file_outlives_its_object_from_the_position_that_it_had(path):
+    path.write_bytes(b"prefix" + CONTENT)
+    with path.open("rb") as file:
+        file.read(6)
+        ds = fl.open(file)
+    assert_same(ds[[19_999, 0]], ROWS[[19_999, 0]])
+
+
+@pytest.mark.parametrize("kind", ["wrapped", "r:"])
+def test_other_object_that_is_closed_says_so(path, kind):
+    with opened(kind, path) as file:
+        ds = fl.open(file)
+        assert_same(ds[::7], ROWS[::7])
+    with pytest.raises(ValueError, match=r"is closed.*Keep the object open"):
+        ds[9000]
+
+
+def test_subclass_that_changes_the_bytes_is_not_bypassed(path):
+    class Inverting(io.FileIO):
+        def read(self, size):
+            return (~np.frombuffer(super().read(size), "u1")).tobytes()
+
+    path.write_bytes((~np.frombuffer(CONTENT, "u1")).tobytes())
+    with Inverting(path) as file:
+        assert_same(fl.open(file)[::7], ROWS[::7])
 
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])
@@ -137,10 +172,14 @@ def test_objects_that_seek_by_unpacking_are_read_once(module, wrap):
     assert packed.count == len(content)
 
 
-def test_dataset_that_is_dropped_lets_go_of_the_object(path):
+@pytest.mark.skipif(os.name == "nt", reason="counts descriptors")
+def test_object_is_left_as_it_is_and_no_descriptor_is_lost(path):
     with path.open("rb") as file:
-        assert len(fl.open(file)) == len(ROWS)
-        assert "close" not in vars(file)
+        before = len(os.listdir("/dev/fd"))
+        with fl.open(file) as ds:
+            assert len(ds) == len(ROWS)
+            assert "close" not in vars(file)
+        assert len(os.listdir("/dev/fd")) <= before
 
 
 def test_bytes_object_may_be_used_again():
@@ -156,21 +195,34 @@ def test_file_that_is_rewritten_under_its_object_is_an_error(path):
         ds = fl.open(file)
         path.write_bytes(npy(-ROWS))
         os.utime(path, (1, 1))
-        with pytest.raises(fl.FormatError, match="changed"):
+        with pytest.raises(fl.FormatError, match=r"changed|rewritten"):
             ds[9000]
-    with pytest.raises(fl.FormatError, match="changed"):
+    with pytest.raises(fl.FormatError, match=r"changed|rewritten"):
         ds[9000]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_forked_child_does_not_touch_the_object(path):
-    with path.open("rb") as inner, fl.open(file := Counting(inner)) as ds:
-        if not (child := os.fork()):
-            try:
-                before = file.count
-                os._exit(0 if (ds[:] == ROWS).all() and file.count == before else 1)
-            finally:
-                os._exit(2)
-        assert_same(ds[:], ROWS)
-        assert os.waitpid(child, 0)[1] == 0
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_forked_child_does_not_touch_the_object(path, wrapped):
+    def child_reads():
+        if wrapped:
+            with pytest.raises(ValueError, match="can't be used after a fork"):
+                ds[:]
+        else:
+            assert_same(ds[:], ROWS)
+
+    with path.open("rb", buffering=0) as inner:
+        file = Counting(inner)
+        with fl.open(file if wrapped else inner) as ds:
+            inner.seek(77)
+            before = file.count
+            if not (child := os.fork()):
+                try:
+                    child_reads()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(child, 0)[1] == 0
+            assert (inner.tell(), file.count) == (77, before)
+            assert_same(ds[:], ROWS)
