@@ -1,7 +1,10 @@
 """Scanning a file of variable-length records for where each starts. The result is cached."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,10 +15,16 @@ from fastload._core.options import Budget, Settings
 from fastload._core.source import ByteSource
 from fastload._kernels.builder import Store
 from fastload._kernels.executor import Turn, for_each
+from fastload._storage.local import File
 from fastload._tables import cutting
 from fastload._tables.shards import Decoder, Frames, Problems, Variable
-from fastload._values.arrays import Int64s, raw_bytes
+from fastload._values.arrays import Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
+
+# The indexes of up to this many files are also kept as one entry, if that is small enough.
+GROUP, SMALLEST_GROUP, LARGEST_GROUP_SIZE = 256, 16, 32 << 20
+# File times can be this coarse, in nanoseconds, so a newer file could change and keep its times.
+SETTLING_TIME = 2_000_000_000
 
 
 class Surveyor(Protocol):
@@ -36,6 +45,82 @@ class Scan:
     summary: Any
 
 
+def scans_of(
+    sources: Sequence[ByteSource],
+    shard: Callable[[int], Variable],
+    settings: Settings,
+    most: int,
+    threads: int,
+    checker: Decoder | None = None,
+    surveyor: Surveyor | None = None,
+) -> list[Scan]:
+    """Scan every shard: a thread for each, or all threads on the only one.
+
+    `shard(k)` describes source k. It isn't called for a file whose group is in the cache.
+    """
+    first, cache = shard(0), settings.cache
+    kind = f"group {_kind(first, settings, checker, surveyor)}"
+    scans: dict[int, Scan] = {}
+    uncached: list[tuple[range, _Group]] = []
+    for start in range(0, len(sources), GROUP):
+        numbers = range(start, min(start + GROUP, len(sources)))
+        group = _Group(sources[start : numbers.stop])
+        if cache and (entry := cache.read(group, kind, None)):
+            scans.update(zip(numbers, _parsed_group(entry, settings.skip), strict=True))
+        elif group.identity():
+            uncached.append((numbers, group))
+
+    outer, inner = (threads, 1) if len(sources) > 1 else (1, threads)
+    missing = [k for k in range(len(sources)) if k not in scans]
+    found = for_each(
+        missing, lambda k, _: scan_of(shard(k), settings, most, inner, checker, surveyor), outer
+    )
+    scans.update(zip(missing, found, strict=True))
+
+    for numbers, group in uncached:
+        members = [scans[k] for k in numbers]
+        small = sum(scan.offsets.nbytes for scan in members) <= LARGEST_GROUP_SIZE
+        if cache and small and all(_is_plain(shard(k), scans[k], first) for k in numbers):
+            cache.read(group, kind, partial(_serialised_group, members))
+    return [scans[k] for k in range(len(sources))]
+
+
+class _Group(ByteSource):
+    """Local files that are known by their `stat`s alone, which is far quicker than opening each."""
+
+    _identity: tuple[str, str] | None = None
+
+    def __init__(self, sources: Sequence[ByteSource]) -> None:
+        inodes = [each.inode for each in sources if isinstance(each, File)]
+        if len(inodes) < max(len(sources), SMALLEST_GROUP):
+            return
+        fingerprints = np.array([inode.fingerprint for inode in inodes])
+        if time.time_ns() - int(fingerprints[:, 2].max()) > SETTLING_TIME:
+            locations = "\0".join([inode.location for inode in inodes])
+            self._identity = locations, fingerprints.tobytes().hex()
+
+    def identity(self) -> tuple[str, str] | None:
+        return self._identity
+
+
+def _is_plain(shard: Variable, scan: Scan, first: Variable) -> bool:
+    """Whether a later `open` has nothing to learn from the file's start, and nothing to report."""
+    return (
+        isinstance(shard.source, File)
+        and (shard.framing.key, shard.offset) == (first.framing.key, first.offset)
+        and shard.count is None
+        and scan.losses == Losses(scan.losses.skip)
+    )
+
+
+def _kind(
+    shard: Variable, settings: Settings, checker: Decoder | None, surveyor: Surveyor | None
+) -> str:
+    """All that an index depends on, other than the file."""
+    framing = (shard.framing.key, shard.offset, shard.count)
+    return repr((framing, settings.skip, checker and checker.key, bool(surveyor)))
+
+
 def scan_of(
     shard: Variable,
     settings: Settings,
@@ -51,8 +136,7 @@ def scan_of(
         built.append(_scan(shard, settings, most, threads, checker, surveyor))
         yield from _serialised(built[0])
 
-    keys = (shard.framing.key, shard.offset, settings.skip, checker and checker.key, bool(surveyor))
-    kind = f"index {keys} {shard.count}"
+    kind = f"index {_kind(shard, settings, checker, surveyor)}"
     entry = settings.cache.read(shard.source, kind, build) if settings.cache else None
     if built:
         return built[0]
@@ -103,19 +187,42 @@ def _scan(
 
 
 def _serialised(scan: Scan) -> list[Any]:
-    import json
-
     losses = scan.losses
     first = [[error._problem, error.record, error.offset] for error in losses.problems[:1]]
-    head = json.dumps([losses.records, losses.size, losses.places, first, scan.summary]).encode()
-    return [len(head).to_bytes(8, "little"), head, raw_bytes(scan.offsets)]
+    head = [losses.records, losses.size, losses.places, first, scan.summary]
+    return _encoded(head, [scan.offsets])
 
 
 def _parsed(entry: bytes, path: str | None, skip: bool) -> Scan:
+    (records, lost, places, first, summary), offsets = _decoded(entry)
+    problems = [FormatError(problem, path, *place) for problem, *place in first]
+    return Scan(len(offsets) - 1, offsets, Losses(skip, records, lost, places, problems), summary)
+
+
+def _serialised_group(scans: list[Scan]) -> list[Any]:
+    edges = offsets_of(np.array([len(scan.offsets) for scan in scans], np.int64))
+    head = [edges.tolist(), [scan.summary for scan in scans]]
+    return _encoded(head, [scan.offsets for scan in scans])
+
+
+def _parsed_group(entry: bytes, skip: bool) -> list[Scan]:
+    (edges, summaries), offsets = _decoded(entry)
+    return [
+        Scan(stop - start - 1, offsets[start:stop], Losses(skip), summary)
+        for (start, stop), summary in zip(pairwise(edges), summaries, strict=True)
+    ]
+
+
+def _encoded(head: Any, offsets: list[Int64s]) -> list[Any]:
+    """An entry is the length of a JSON value, that value, and then offsets."""
+    import json
+
+    text = json.dumps(head).encode()
+    return [len(text).to_bytes(8, "little"), text, *map(raw_bytes, offsets)]
+
+
+def _decoded(entry: bytes) -> tuple[Any, Int64s]:
     import json
 
     end = 8 + int.from_bytes(entry[:8], "little")
-    records, lost, places, first, summary = json.loads(entry[8:end])
-    problems = [FormatError(problem, path, *place) for problem, *place in first]
-    offsets = np.frombuffer(entry, np.int64, offset=end).copy()
-    return Scan(len(offsets) - 1, offsets, Losses(skip, records, lost, places, problems), summary)
+    return json.loads(entry[8:end]), np.frombuffer(entry, np.int64, offset=end).copy()
