@@ -41,8 +41,9 @@ def open(
     format, fields, convert, bounds, compression, on_error, threads, storage_options, stack, classes
         As for `load`.
     mmap
-        By default, up to 256 MiB of files are mapped in a process, where that is safe and saves
-        time. False never maps, and True maps without that bound.
+        Whether scattered rows come from a mapping of the file, which saves a system call for each.
+        By default, files are mapped as far as they fit in the machine's or cgroup's memory, and not
+        on Windows. True maps them whatever their size, and False never does.
     cache_dir
         Where indexes, unpacked copies and remote data go. By default `FASTLOAD_CACHE`, or else the
         user's cache directory.
