@@ -25,6 +25,8 @@ class Disk(FileSystem):
 
     def __init__(self, allowance: Allowance | None = None) -> None:
         self.allowance = allowance
+        # The plain files that have been listed, whose inode numbers come free with the listing.
+        self.inodes: dict[str, int] = {}
 
     def kind(self, path: str) -> Kind | None:
         try:
@@ -49,6 +51,8 @@ class Disk(FileSystem):
 
     def _kind_of(self, entry: os.DirEntry[str]) -> Kind:
         if entry.is_file(follow_symlinks=False):
+            if os.name == "posix":
+                self.inodes[entry.path] = entry.inode()
             return "file"
         if entry.is_dir(follow_symlinks=False):
             return "folder"
@@ -77,6 +81,9 @@ class Disk(FileSystem):
         return results + for_each(rest, lambda item, _: work(item), threads, waits=True)
 
     def distinct(self, paths: list[str]) -> list[str]:
+        inodes = set(map(self.inodes.get, paths))
+        if len(inodes) == len(paths) and None not in inodes:
+            return paths
         names = defaultdict[object, list[str]](list)
         for path, file in zip(paths, self.map(_identity, paths), strict=True):
             names[file].append(path)

@@ -124,6 +124,7 @@ class Bucket(FileSystem):
         return self.opened[path]
 
     def open_folder(self, path: str, error: IsADirectoryError) -> NoReturn:
+        error.add_note("Class folders of images are read only from a disk, so copy those there.")
         raise error
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
