@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator
 
 from fastload._batching.sweep import sweep
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, RowSource, take
+from fastload._core.rows import Context, Forward, RowSource, take
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
-from fastload._stages.image.decoders import is_encoded, jpeg_library
+from fastload._stages.image import decoders
 from fastload._storage.names import PICTURE_SUFFIXES
-from fastload._tables.fetch import Forward
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
 
@@ -24,9 +23,16 @@ STEP_SIZE, LONGEST_STEP = 32 << 20, 4096
 
 
 def jpeg_decoder() -> str:
-    """Say which decoder an `Image` uses for JPEGs in this environment."""
+    """Say which decoder an `Image` uses for JPEGs in this environment.
+
+    Examples
+    --------
+    >>> import fastload.files
+    >>> fastload.files.jpeg_decoder().startswith(("libjpeg-turbo", "Pillow"))
+    True
+    """
     try:
-        is_direct = jpeg_library() is not None
+        is_direct = decoders.jpeg_library() is not None
     except ImportError:
         return "none; install pillow"
     return "libjpeg-turbo, called directly" if is_direct else "Pillow, which is slower"
@@ -56,7 +62,8 @@ def _holds_images(opened: Opened, name: Name) -> bool:
         return True
     source = opened.plan([name]).joined()
     context = Context(Budget(Settings().limit), forward=Forward())
-    return any(map(is_encoded, take(source, range(min(SAMPLES, source.index())), context)[name]))
+    samples = take(source, range(min(SAMPLES, source.index())), context)[name]
+    return any(map(decoders.is_encoded, samples))
 
 
 def read_through(source: RowSource) -> Iterator[tuple[float, list[LostRecord]]]:

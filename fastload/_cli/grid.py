@@ -19,13 +19,15 @@ PAPER, INK, FAINT = "white", "#1a1a1a", "#8c8c8c"
 
 def write(out: str, images: list[Any], captions: list[str], path: str | None) -> None:
     tiles = [_fitted(_decoded(image, path, k)) for k, image in enumerate(images)]
-    width, height = max(SMALLEST, *(tile.width for tile in tiles)), max(t.height for t in tiles)
+    width = max(SMALLEST, *(tile.width for tile in tiles))
+    height = max(tile.height for tile in tiles)
     across = min(len(tiles), max(10, ceil(sqrt(len(tiles)))))
     step_x, step_y = width + GAP, height + CAPTION + GAP
     sheet = Image.new(
         "RGB", (across * step_x + GAP, ceil(len(tiles) / across) * step_y + GAP), PAPER
     )
-    pen, small, large = ImageDraw.Draw(sheet), _font(11), _font(16)
+    pen = ImageDraw.Draw(sheet)
+    small, large = _font(11), _font(16)
     for k, tile in enumerate(tiles):
         left, top = GAP + k % across * step_x, GAP + k // across * step_y
         sheet.paste(tile, (left + (width - tile.width) // 2, top + height - tile.height), tile)

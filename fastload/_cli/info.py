@@ -1,6 +1,7 @@
 """`fastload info`."""
 
 import json
+import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -29,6 +30,7 @@ examples:
   fastload info "train-*.tfrecord" --exact --json"""
 
 Facts = dict[str, Any]
+IMAGE_FIELD = re.compile("image|img|jpe?g", re.IGNORECASE)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,6 +44,8 @@ def run(arguments: Namespace) -> int:
 
     def work(file: Any) -> int:
         facts = files.describe(file, format=arguments.format, exact=arguments.exact)
+        if any(map(_may_hold_jpegs, facts["fields"])):
+            facts["jpeg_decoder"] = files.jpeg_decoder()
         if not arguments.json:
             if described:
                 say()
@@ -50,25 +54,36 @@ def run(arguments: Namespace) -> int:
         return BAD_DATA if any("error" in field for field in facts["fields"]) else FINE
 
     status = for_each_file(arguments.files, work, arguments.format)
-    for line in json.dumps(described, indent=2).splitlines() if arguments.json else ():
-        say(line)
+    if arguments.json:
+        for line in json.dumps(described, indent=2).splitlines():
+            say(line)
     return status
+
+
+def _may_hold_jpegs(field: Facts) -> bool:
+    return field.get("dtype") == "bytes" and bool(IMAGE_FIELD.search(field["name"] or ""))
 
 
 def _say_facts(facts: Facts) -> None:
     rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
-    rows += [] if facts["bytes"] is None else [("size", counted(facts["bytes"], "byte"))]
-    rows += [("classes", _spell_classes(facts["classes"]))] if "classes" in facts else []
+    if facts["bytes"] is not None:
+        rows.append(("size", counted(facts["bytes"], "byte")))
+    if "classes" in facts:
+        rows.append(("classes", _spell_classes(facts["classes"])))
     say(facts["path"])
     if "parameters" in facts:
         rows += [(key, f"{facts[key]:,}") for key in ("shards", "parameters") if key in facts]
-        say_table([*rows, *[("metadata", "")] * bool(facts["metadata"])], "  ")
+        if facts["metadata"]:
+            rows.append(("metadata", ""))
+        say_table(rows, "  ")
         for key, value in facts["metadata"].items():
-            say(f"    {key}: {value[:200]}{'...' * (len(value) > 200)}")
+            say(f"    {key}: {shortened(value, 203)}")
         say(f"  {counted(len(facts['fields']), 'tensor')}")
     else:
         say_table([*rows, ("records", _spell_records(facts)), ("fields", "")], "  ")
     say_table([_spell_field(field) for field in facts["fields"]], "    ")
+    if "jpeg_decoder" in facts:
+        say(f"  JPEG decoder: {facts['jpeg_decoder']}")
     if "sampled_records" in facts:
         sample = counted(facts["sampled_records"], "record")
         say(f"  This comes from a sample of the first {sample}; --exact reads them all.")
@@ -92,6 +107,8 @@ def _spell_field(field: Facts) -> tuple[str, str, str]:
     name = "(array)" if field["name"] is None else field["name"]
     if "error" in field:
         return name, "unreadable", explain(field["error"])
-    axes = ["N" if field["records"] is None else str(field["records"])] if field["rank"] else []
+    axes = []
+    if field["rank"]:
+        axes.append("N" if field["records"] is None else str(field["records"]))
     axes += ["*" if length is None else str(length) for length in field["shape"]]
-    return name, field["dtype"], f"({', '.join(axes)}{',' * (len(axes) == 1)})"
+    return name, field["dtype"], f"({axes[0]},)" if len(axes) == 1 else f"({', '.join(axes)})"

@@ -72,7 +72,7 @@ def _for_a_shell(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def shortened(text: str, width: int) -> str:
@@ -89,11 +89,14 @@ def say_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 class Bar:
     """A progress bar that is drawn only on a terminal, and that leaves nothing behind."""
 
-    CELLS, PAUSE = 24, 0.1
+    CELLS = 24
+    PAUSE = 0.1
 
     def __init__(self, title: str) -> None:
-        self.title, self.visible = printable(title), sys.stderr.isatty()
-        self.width, self.due = 0, 0.0
+        self.title = printable(title)
+        self.visible = sys.stderr.isatty()
+        self.width = 0
+        self.due = 0.0
 
     def update(self, share: float) -> None:
         if not self.visible or time.monotonic() < self.due:

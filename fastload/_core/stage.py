@@ -87,8 +87,6 @@ class StageContext:
     epoch: int = 0
     # For each record of a batch, its row in the dataset that is being batched.
     rows: range | Int64s | None = None
-    # How many threads the stages may use, if other reads are using the rest.
-    threads: int | None = None
     # Whether the caller deals with the records in `lost`. If not, a bad record is always an error.
     may_shrink: bool = False
     lost: list[LostRecord] = field(default_factory=list)

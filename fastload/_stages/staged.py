@@ -7,11 +7,20 @@ from typing import Any, NamedTuple
 
 from fastload._core.machine import available_cpus
 from fastload._core.options import SMALL_JOB, Budget, Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed, pieces, take
+from fastload._core.rows import (
+    Context,
+    Forward,
+    Places,
+    Rows,
+    RowSource,
+    Targets,
+    listed,
+    pieces,
+    take,
+)
 from fastload._core.schema import Columns, Name, label
 from fastload._core.stage import BadRecordError, LostRecord, RandomKeys, Stage, StageContext, Task
 from fastload._kernels.executor import for_each
-from fastload._tables.fetch import Forward
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.errors import CheckError, FormatError, LimitError
 from fastload._values.ragged import concatenated, unnest
@@ -80,7 +89,7 @@ class Staged(RowSource):
             shared.draw_seed()
         threads = 1
         if len(rows) * self.cost >= SMALL_JOB:
-            threads = shared.threads or context.threads or self.settings.threads or available_cpus()
+            threads = context.threads or self.settings.threads or available_cpus()
         ragged: dict[Name, list[Any]] = {k: [] for k, column in self.schema.items() if column.depth}
 
         def work(assignment: Assignment, _: object) -> tuple[Columns, list[LostRecord]]:

@@ -135,7 +135,9 @@ def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
 def _for_pixels(value: Convert | DTypeLike, mode: str, channels_last: bool) -> Convert:
     convert = value if isinstance(value, Convert) else Convert(value)
     holds_pixels = convert.dtype.kind in "iuf" and np.can_cast(np.uint8, convert.dtype)
-    if not (name == "bfloat16" if (name := narrow_name(convert.dtype)) else holds_pixels):
+    if name := narrow_name(convert.dtype):
+        holds_pixels = name == "bfloat16"
+    if not holds_pixels:
         raise ValueError(f"convert needs a type of number that holds 0 to 255, not {convert.dtype}")
     if convert.dtype.itemsize > 8:
         raise ValueError(f"convert works on numbers of up to 64 bits, not {convert.dtype}")

@@ -1,8 +1,9 @@
 """Tars whose names make no samples or the wrong ones, and what lies beside a RecordIO file."""
 
+import cProfile
 import io
+import pstats
 import tarfile
-import tracemalloc
 from itertools import accumulate
 
 import pytest
@@ -57,15 +58,16 @@ def test_numbered_pictures_beside_a_plain_field_are_one_sample():
     assert list(loaded) == ["__key__", "1.jpg", "2.jpg", "cls"]
 
 
-def test_skipping_names_with_dots_takes_memory_in_proportion():
-    content = tar({f"img{k}.v{k}.jpg": b"" for k in range(2000)})
-    tracemalloc.start()
-    try:
-        with pytest.warns(fl.DataLossWarning, match="skipped 2,000"):
-            assert len(fl.load(content, on_error="skip")["__key__"]) == 0
-        assert tracemalloc.get_traced_memory()[1] < 10_000 * 2000
-    finally:
-        tracemalloc.stop()
+def test_skipping_names_with_dots_takes_calls_in_proportion():
+    def calls(count):
+        content = tar({f"img{k}.v{k}.jpg": b"" for k in range(count)})
+        warned = pytest.warns(fl.DataLossWarning, match=f"skipped {count:,}")
+        with warned, cProfile.Profile() as profile:
+            assert len(fl.load(content, on_error="skip", threads=1)["__key__"]) == 0
+        return pstats.Stats(profile).total_calls
+
+    many = calls(3000)
+    assert many < 4 * calls(1000)
 
 
 def test_class_may_have_a_byte_order_mark_or_a_fraction_of_zero():

@@ -104,6 +104,7 @@ convert(source, path, *, format=None, to=None, fields=None, on_error='raise', pr
 describe(file, *, format=None, exact=False, storage_options=None)
 find(pattern, *, format=None, on_error='raise', storage_options=None)
 head(file, count, *, format=None, fields=None, storage_options=None)
+jpeg_decoder()
 """,
     "fastload.tf_string": """
 decode(buffer, count, *, layout='c_api')

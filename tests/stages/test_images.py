@@ -157,12 +157,12 @@ def test_view_leaves_a_bad_image_out_of_its_own_fields_too():
     assert np.array_equal(batch["data"], PIXELS[[9, 1, 2]])
 
 
-def test_padded_batch_loses_a_bad_image_with_its_mark():
+def test_padded_batch_marks_a_bad_image_as_a_filler():
     ds = fl.open(as_strings(damaged(1)[:3]), convert=DECODE, on_error="skip")
     with pytest.warns(fl.DataLossWarning):
         [batch] = ds.batches(4, pad_last=True)
-    assert batch["valid"].tolist() == [True, True, False]
-    assert np.array_equal(batch["data"], PIXELS[[0, 2, 0]])
+    assert batch["valid"].tolist() == [True, False, True, False]
+    assert np.array_equal(batch["data"][[0, 2, 3]], PIXELS[[0, 2, 0]])
 
 
 def test_resumed_epoch_has_the_same_crops():

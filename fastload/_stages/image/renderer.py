@@ -24,7 +24,8 @@ class Renderer:
     shape: Shape
 
     def __init__(self, image: Image, stored_shape: Shape | None, sample: bytes | None = None):
-        self._image, self._stored_shape = image, stored_shape
+        self._image = image
+        self._stored_shape = stored_shape
         if stored_shape is None:
             self._library = decoders.jpeg_library()
             self._size = image.size or _size_of(sample)

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, RowSource, take
+from fastload._core.rows import Context, Forward, RowSource, take
 from fastload._core.schema import Column, Columns, Name, label
 from fastload._core.stage import BadRecordError, Stage, Task
 from fastload._stages.image.renderer import Renderer
-from fastload._stages.staged import Staged, blamed
-from fastload._tables.fetch import Forward
+from fastload._stages.staged import blamed
 from fastload._values.arrays import BYTE
 from fastload._values.image import Image
 
@@ -59,12 +58,3 @@ def _renderer(source: RowSource, name: Name, image: Image, settings: Settings) -
             first_error = first_error or blamed(source, row, name, failure)
     assert first_error
     raise first_error
-
-
-Rendered = Staged
-
-
-def rendered(source: RowSource, images: Mapping[Name, Image], settings: Settings) -> RowSource:
-    for table in source.tables():
-        table.make_repeatable()
-    return Staged(source, [ImageStage(source, k, images, settings) for k in images], settings)
