@@ -29,9 +29,8 @@ from fastload._values.errors import ChangedError, FormatError, printable
 from fastload._values.warn import warn_of_loss
 
 NAME = "imagefolder"
-EXTENSIONS = PICTURE_SUFFIXES
 # Files with these are common beside pictures, and aren't worth opening.
-OTHER_EXTENSIONS = (
+OTHER_SUFFIXES = (
     ".txt", ".json", ".xml", ".csv", ".md", ".cls", ".mat", ".npy", ".npz", ".pt", ".tar", ".gz",
     ".wav", ".flac", ".mp3", ".mp4", ".parquet", ".tfrecord",
 )  # fmt: skip
@@ -87,15 +86,17 @@ class PictureScan:
             name
             for name in files
             if name[0] != "."
-            and (name.lower().endswith(EXTENSIONS) or self._holds_picture(folder, name))
+            and (name.lower().endswith(PICTURE_SUFFIXES) or self._holds_picture(folder, name))
         ]
         return [name for name in folders if not SYSTEM_ENTRY.fullmatch(name)], pictures
 
     def _holds_picture(self, folder: str, name: str) -> bool:
         path = os.path.join(self.location, folder, name)
-        if name.lower().endswith(OTHER_EXTENSIONS) or SYSTEM_ENTRY.fullmatch(name):
+        if name.lower().endswith(OTHER_SUFFIXES) or SYSTEM_ENTRY.fullmatch(name):
             return False
-        if (download := UNFINISHED.fullmatch(name)) and download[1].lower().endswith(EXTENSIONS):
+        if (download := UNFINISHED.fullmatch(name)) and download[1].lower().endswith(
+            PICTURE_SUFFIXES
+        ):
             self.unfinished.append(os.path.join(folder, name))
             return False
         if Disk().kind(path) == "special":
@@ -107,7 +108,7 @@ class PictureScan:
 class FirstReleaseScan(PictureScan):
     """What release 0.2.0 took for the pictures, and so what the rows of its pickles are."""
 
-    EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+    SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
     def _classes(self) -> Iterator[str]:
         entries = Disk().entries(self.location)
@@ -116,7 +117,7 @@ class FirstReleaseScan(PictureScan):
     def _select(
         self, folder: str, folders: list[str], files: list[str]
     ) -> tuple[list[str], list[str]]:
-        return folders, [name for name in files if name.lower().endswith(self.EXTENSIONS)]
+        return folders, [name for name in files if name.lower().endswith(self.SUFFIXES)]
 
 
 class ImageFolder(Folder):
@@ -160,10 +161,6 @@ class ImageFolder(Folder):
             problem = "images were added, removed or renamed after it was opened. Open it again."
             raise self.error(problem, kind=ChangedError)
         return scan
-
-    @property
-    def digest(self) -> bytes:
-        return self.listing.digest(self.labels)
 
 
 def _raise(error: OSError) -> NoReturn:

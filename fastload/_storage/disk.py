@@ -77,8 +77,9 @@ class Disk(FileSystem):
         results = [work(item) for item in items[:TRIAL_CALLS]]
         waited = (time.perf_counter() - started) - (time.thread_time() - worked)
         rest = items[TRIAL_CALLS:]
-        threads = CALLS_AT_ONCE if waited > LONG_WAIT else 1
-        return results + for_each(rest, lambda item, _: work(item), threads, waits=True)
+        if waited < LONG_WAIT:
+            return [*results, *map(work, rest)]
+        return results + for_each(rest, lambda item, _: work(item), CALLS_AT_ONCE, waits=True)
 
     def distinct(self, paths: list[str]) -> list[str]:
         inodes = set(map(self.inodes.get, paths))

@@ -23,7 +23,7 @@ NUMBERED = re.compile(
 )
 # The AWS command line adds eight random hexadecimal digits, and rclone puts them before its suffix.
 UNFINISHED = re.compile(
-    rf"(.+?)(?:(?:_|\.[0-9a-f]{{8}})?\.(?:{DOWNLOAD_SUFFIXES})|\.(?=[0-9]*[a-f])[0-9a-f]{{8}})",
+    rf"(.+?)(?=[._])(?:(?:_|\.[0-9a-f]{{8}})?\.(?:{DOWNLOAD_SUFFIXES})|\.(?=[0-9]*[a-f])[0-9a-f]{{8}})",
     re.IGNORECASE | re.DOTALL,
 )
 
