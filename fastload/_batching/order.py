@@ -25,7 +25,8 @@ def share(total: int, rank: int, world_size: int) -> range:
     """A rank's part of range(total), split as evenly as possible."""
     each, extra = divmod(total, world_size)
     start = rank * each + min(rank, extra)
-    return range(start, start + each + (rank < extra))
+    count = each + 1 if rank < extra else each
+    return range(start, start + count)
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ class Blocks:
 
     def runs(self, number: int) -> Iterator[range]:
         """The rows of a window, as runs to be read one after the other."""
-        window, size, key = self.window(number), self.run_length, (self.seed, self.epoch)
+        window = self.window(number)
+        size = self.run_length
+        key = (self.seed, self.epoch)
         # The rotation moves the runs' edges, and the short run at the end, with each epoch.
         rotation = int(permuted(range(1), self.length, ROTATION, *key)[0])
-        whole_runs, at = self.length // size, window.start
+        whole_runs = self.length // size
+        at = window.start
         while at < window.stop:
             run, within = divmod(at, size)
             if run < whole_runs:

@@ -2,8 +2,8 @@
 
 from fastload._views.fields import Renamed, RowNumbers
 from fastload._views.joined import Concat, Mix
-from fastload._views.mapped import Picked, Shuffled, Sliced
 from fastload._views.packed import Packed
+from fastload._views.reindexed import Picked, Shuffled, Sliced
 from fastload._views.windows import Windows
 
 __all__ = [

@@ -7,8 +7,8 @@ from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._views.fields import RowNumbers
 from fastload._views.joined import Concat, Mix, first_row
-from fastload._views.mapped import Picked, Sliced
 from fastload._views.packed import Packed
+from fastload._views.reindexed import Picked, Sliced
 
 
 def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:

@@ -14,7 +14,9 @@ class Renamed(RowSource):
 
     def __init__(self, parent: RowSource, name: Name) -> None:
         [(self.inner, column)] = parent.schema.items()
-        self.parents, self.name, self.count = (parent,), name, parent.index()
+        self.parents = (parent,)
+        self.name = name
+        self.count = parent.index()
         self.schema = {name: column}
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
@@ -45,10 +47,12 @@ class Renamed(RowSource):
 
 
 class RowNumbers(RowSource):
-    """A column whose record is its own row number. `numbered` puts it beside the others."""
+    """A column whose record is its row number, counted from `first`."""
 
     def __init__(self, name: str, count: int, first: int = 0) -> None:
-        self.name, self.count, self.first = name, count, first
+        self.name = name
+        self.count = count
+        self.first = first
         self.schema = {name: Column(np.dtype(np.int64))}
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:

@@ -13,7 +13,7 @@ from fastload._kernels.mixture import draw
 from fastload._tables.joins import Chain
 from fastload._values.arrays import Int64s
 from fastload._values.lazy import lazy
-from fastload._views.mapped import Mapped
+from fastload._views.reindexed import Reindexed
 
 # The first word of the key of each pass over a source. It can never change.
 MIX = int.from_bytes(b"mix")
@@ -37,7 +37,7 @@ class Concat(Chain):
         return self._spelling
 
 
-class Mix(Mapped):
+class Mix(Reindexed):
     """Each record is one of a `Concat` of the sources, which all have records and a weight."""
 
     # Where row 0 stands in the endless sequence.
@@ -53,7 +53,9 @@ class Mix(Mapped):
         """A seed of None keeps each source in its own order."""
         concat = Concat(sources)
         super().__init__(concat, length)
-        self.starts, self.forks, self.seed = concat.locator.starts, forks_of(weights), seed
+        self.starts = concat.locator.starts
+        self.forks = forks_of(weights)
+        self.seed = seed
 
     def in_epoch(self, epoch: int) -> "Mix":
         """The stretch of the sequence that this epoch takes."""
@@ -77,7 +79,8 @@ def first_row(epoch: int, length: int) -> int:
 
 def forks_of(weights: Sequence[Fraction]) -> NDArray[np.uint64]:
     """The tree that `draw` walks. Its shares are worked out exactly, and rounded once."""
-    sums, forks = [Fraction(0), *accumulate(weights)], np.zeros(len(weights), np.uint64)
+    sums = [Fraction(0), *accumulate(weights)]
+    forks = np.zeros(len(weights), np.uint64)
     branches = [(0, len(weights))]
     for first, stop in branches:
         if stop - first > 1:

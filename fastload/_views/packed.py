@@ -32,7 +32,9 @@ class Packed(Composite):
             raise ValueError(f"pack adds the field {POSITIONS!r}, which the dataset already has")
         if size >= 2**31:
             raise ValueError(f"size must be less than 2**31, as positions are int32, not {size:,}")
-        self.parents, self.size, self.offsets = (parent,), size, _offsets(parent, settings)
+        self.parents = (parent,)
+        self.size = size
+        self.offsets = _offsets(parent, settings)
         self.schema = {k: Column(c.dtype, (size, *c.shape)) for k, c in parent.schema.items()}
         self.schema[POSITIONS] = Column(np.dtype(np.int32), (size,))
         total = int(self.offsets[-1])
@@ -51,12 +53,12 @@ class Packed(Composite):
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         documents, skips, counts, places = self._parts(rows, places)
-        flat, apart = {}, {}
+        flat, copies = {}, {}
         for name, column in self.schema.items():
             target = targets[name]
             # The parts are placed in plain memory, which not every `out` is.
             if not target.flags.carray:
-                target = apart[name] = np.array(target, order="C")
+                target = copies[name] = np.array(target, order="C")
             flat[name] = target.reshape(len(target) * self.size, *column.shape[1:])
         positions = flat.pop(POSITIONS, None)
         if flat and len(rows):
@@ -64,7 +66,7 @@ class Packed(Composite):
         # Each large write empties the processor's caches, so little Python runs between the two.
         if positions is not None:
             count_up(positions, counts, places)
-        for name, target in apart.items():
+        for name, target in copies.items():
             targets[name][...] = target
         return {}
 
@@ -83,7 +85,7 @@ def _offsets(documents: RowSource, settings: Settings) -> Int64s:
             f"pack keeps up to 16 bytes for each of the {len(rows):,} documents, but the limit is "
             f"{settings.limit:,}. Pack the datasets first, and then mix or join them."
         )
-    offsets, firsts = np.zeros(len(rows) + 1, np.int64), rows[::DOCUMENTS_AT_A_TIME]
+    offsets = np.zeros(len(rows) + 1, np.int64)
 
     def measure(first: int, turn: Turn) -> None:
         some = rows[first : first + DOCUMENTS_AT_A_TIME]
@@ -92,5 +94,5 @@ def _offsets(documents: RowSource, settings: Settings) -> Int64s:
         with turn:
             ends += offsets[first]
 
-    for_each(firsts, measure, min(len(firsts), settings.threads_for(64 * len(rows))) or 1)
+    for_each(rows[::DOCUMENTS_AT_A_TIME], measure, settings.threads_for(64 * len(rows)))
     return offsets

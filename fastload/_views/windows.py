@@ -17,13 +17,17 @@ class Windows(Composite):
     def __init__(self, parent: RowSource, size: int, step: int) -> None:
         if any(column.depth for column in parent.schema.values()):
             raise ValueError("windows need records of a fixed size, such as those of a token file")
-        self.parents, self.size, self.step = (parent,), size, step
+        self.parents = (parent,)
+        self.size = size
+        self.step = step
         self.schema = {k: c._replace(shape=(size, *c.shape)) for k, c in parent.schema.items()}
         # Any step or size past the end gives the same windows, and a huge one would overflow.
-        most, edges = min(parent.index() + 1, 2**63 - 1), parent.edges()
+        most = min(parent.index() + 1, 2**63 - 1)
         size, step = min(size, most), min(step, most)
+        edges = parent.edges()
         starts = offsets_of(np.maximum(0, (np.diff(edges) - size) // step + 1))
-        self.locator, self.count = Locator(starts, edges[:-1].copy(), step), int(starts[-1])
+        self.locator = Locator(starts, edges[:-1].copy(), step)
+        self.count = int(starts[-1])
 
     def _runs(self, rows: Rows) -> Runs:
         return Runs(self.locator.locate(listed(rows, 0)[0], 0, False).positions, self.size)
@@ -33,15 +37,15 @@ class Windows(Composite):
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         places = places if isinstance(places, int) else listed(rows, places)[1]
-        joined, apart = {}, {}
+        joined, copies = {}, {}
         for name, column in self.schema.items():
             target = targets[name]
             # The parent sees the first two axes as one, which not every `out` allows.
             if target.strides[0] != self.size * target.strides[1]:
-                target = apart[name] = np.array(target, order="C")
+                target = copies[name] = np.array(target, order="C")
             joined[name] = target.reshape(len(target) * self.size, *column.shape[1:])
         self.parents[0].read(self._runs(rows), joined, places * self.size, context)
-        for name, target in apart.items():
+        for name, target in copies.items():
             targets[name][...] = target
         return {}
 

@@ -18,11 +18,13 @@ SHUFFLED = int.from_bytes(b"shuffled")
 SCATTERED_SIZE = 256
 
 
-class Mapped(Composite):
+class Reindexed(Composite):
     """A subclass says which record, in `rows_for`."""
 
     def __init__(self, parent: RowSource, count: int) -> None:
-        self.parents, self.schema, self.count = (parent,), parent.schema, count
+        self.parents = (parent,)
+        self.schema = parent.schema
+        self.count = count
 
     def rows_for(self, rows: Int64s) -> Int64s:
         """The parent's rows for these, in a new array."""
@@ -58,19 +60,22 @@ class Mapped(Composite):
         return max(super().record_size(), SCATTERED_SIZE)
 
 
-class Sliced(Mapped):
+class Sliced(Reindexed):
     """A range of the parent's rows. With a step of 1, ranges, runs and files stay what they are."""
 
     def __init__(self, parent: RowSource, rows: range) -> None:
         super().__init__(parent, len(rows))
-        self.start, self.step = rows.start if rows else 0, rows.step if len(rows) > 1 else 1
+        # Ranges with the same rows are the same view, to a saved state too.
+        self.start = rows.start if rows else 0
+        self.step = rows.step if len(rows) > 1 else 1
 
     def rows_for(self, rows: Int64s) -> Int64s:
         return (rows if self.step == 1 else rows * self.step) + self.start
 
     def request(self, rows: Rows, places: Places) -> tuple[Rows, Places]:
         if isinstance(rows, range):
-            first, step = self.start + rows.start * self.step, rows.step * self.step
+            first = self.start + rows.start * self.step
+            step = rows.step * self.step
             return range(first, first + len(rows) * step, step) if rows else range(0), places
         if isinstance(rows, Runs) and self.step == 1:
             return Runs(rows.starts + self.start, rows.counts), places
@@ -88,7 +93,7 @@ class Sliced(Mapped):
         return self.spelled("select", self.start, self.step, self.count)
 
 
-class Picked(Mapped):
+class Picked(Reindexed):
     """The parent's rows that an array lists."""
 
     def __init__(self, parent: RowSource, rows: Int64s) -> None:
@@ -106,7 +111,7 @@ class Picked(Mapped):
         return self.spelled("select", self.digest)
 
 
-class Shuffled(Mapped):
+class Shuffled(Reindexed):
     """The parent's rows in one keyed order."""
 
     def __init__(self, parent: RowSource, seed: int) -> None:
