@@ -148,8 +148,9 @@ class Pipeline:
         columns = take(self.source, rows, context)
         if self.pad_last:
             stages.warn_of_losses()
-            named = {"data": columns.popitem()[1]} if self.bare else columns
-            return with_valid(named, len(rows), len(step.rows), stages.lost_positions())
+            if self.bare:
+                columns = {"data": columns.popitem()[1]}
+            return with_valid(columns, len(rows), len(step.rows), stages.lost_positions())
         if stages.lost:
             columns = stages.without_lost(columns)
         return columns.popitem()[1] if self.bare else columns

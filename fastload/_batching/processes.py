@@ -26,10 +26,10 @@ def sign_of_several_ranks() -> str | None:
     """What says that there are several ranks, in words for a message."""
     if group := process_group():
         return f"torch.distributed has {group[1]} ranks" if group[1] > 1 else None
-    names = SIZE_VARIABLES
+    names = list(SIZE_VARIABLES)
     # An sbatch script has SLURM_NTASKS too, though it is one process. It is always task 0.
     if _number("SLURM_PROCID"):
-        names += ("SLURM_NTASKS",)
+        names.append("SLURM_NTASKS")
     for name in names:
         if size := _number(name):
             return f"{name} is {size}" if size > 1 else None

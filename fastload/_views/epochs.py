@@ -6,7 +6,7 @@ from itertools import count
 from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._views.fields import RowNumbers
-from fastload._views.joined import Concat, Mix, first_row
+from fastload._views.joined import Concat, Mix
 from fastload._views.packed import Packed
 from fastload._views.reindexed import Picked, Sliced
 
@@ -16,9 +16,12 @@ def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
     # A selection names particular records, and they stay the same.
     if epoch == 0 or isinstance(source, Picked | Sliced):
         return source
-    if isinstance(source, Mix):
-        return source.in_epoch(epoch)
     parents = [in_epoch(parent, epoch, settings) for parent in source.parents]
+    if isinstance(source, Mix):
+        later = copy(source)
+        later.parents = tuple(parents)
+        later.first = _first_row(epoch, source.index())
+        return later
     if parents == list(source.parents):
         return source
     if isinstance(source, Packed):
@@ -28,11 +31,16 @@ def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
     return moved
 
 
+def _first_row(epoch: int, length: int) -> int:
+    """Where an epoch starts in an endless sequence, which begins again before int64 overflows."""
+    return epoch % (2**63 // length) * length if length else 0
+
+
 def _counted_on(source: RowSource, epoch: int) -> RowSource:
     """Row numbers beside a mix go on with it, since the first epoch's belong to other records."""
     if not isinstance(source, RowNumbers):
         return source
-    return RowNumbers(source.name, source.index(), first_row(epoch, source.index()))
+    return RowNumbers(source.name, source.index(), _first_row(epoch, source.index()))
 
 
 def _packed(first: Packed, documents: RowSource, epoch: int, settings: Settings) -> Packed:

@@ -1,7 +1,6 @@
 """Views of several datasets: end to end, or mixed by weight."""
 
 from collections.abc import Sequence
-from copy import copy
 from fractions import Fraction
 from itertools import accumulate
 
@@ -57,12 +56,6 @@ class Mix(Reindexed):
         self.forks = forks_of(weights)
         self.seed = seed
 
-    def in_epoch(self, epoch: int) -> "Mix":
-        """The stretch of the sequence that this epoch takes."""
-        later = copy(self)
-        later.first = first_row(epoch, self.index())
-        return later
-
     def rows_for(self, rows: Int64s) -> Int64s:
         rows = rows + self.first
         draw(rows, self.starts, self.forks, None if self.seed is None else (MIX, self.seed))
@@ -70,11 +63,6 @@ class Mix(Reindexed):
 
     def spelling(self) -> str:
         return self.spelled("mix", self.count, self.seed, self.forks.astype(">u8").tobytes().hex())
-
-
-def first_row(epoch: int, length: int) -> int:
-    """Where an epoch starts in an endless sequence, which begins again before int64 overflows."""
-    return epoch % (2**63 // length) * length if length else 0
 
 
 def forks_of(weights: Sequence[Fraction]) -> NDArray[np.uint64]:

@@ -68,6 +68,11 @@ def test_epochs_of_a_mix_are_stretches_of_a_longer_one():
     assert ds[:].tolist() == mix(60)[:20].tolist()
 
 
+def test_mix_of_mixes_leaves_no_record_out():
+    batches = fl.mix([mix(20), numbers(200, 205)], [4, 1]).batches(8)
+    assert len({row for epoch in epochs(batches, 9) for row in epoch}) == 105
+
+
 def test_later_epoch_of_a_mix_resumes():
     before, after = mix(20).batches(8), mix(20).batches(3)
     before.set_epoch(2)
