@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from fastload._core.rows import RowSource
-from fastload._core.source import ByteSource, Derived, Memory
+from fastload._core.source import ByteSource, Derived, Memory, Piped
 from fastload._kernels.executor import for_each
 from fastload._tables.files import FolderRows
 
@@ -54,7 +54,7 @@ def require_match(
             raise ValueError(
                 f"the state's {key}{meaning} is {state.get(key)!r}, but ours is {own.get(key)!r}"
             )
-    # States of version 1, and those of arrays in memory, have no files to compare.
+    # States of version 1, and those of pipes and of memory, have no files to compare.
     if "files" in state and "files" in own and state["files"] != own["files"]:
         raise ValueError(
             "the state was saved over other files, or over these in another order, so resuming "
@@ -74,7 +74,7 @@ def _crc(text: str) -> str:
 def _files_digest(source: RowSource, threads: int) -> str | None:
     """A digest of each file's size and first bytes, in order, or None if there are no files."""
     stored = dict.fromkeys(map(_as_stored, source.files()))
-    files = [file for file in stored if not isinstance(file, Memory)]
+    files = [file for file in stored if not isinstance(file, Memory | Piped)]
 
     def digests(first: int, _: object) -> bytes:
         return b"".join(map(_file_digest, files[first : first + FILES_AT_A_TIME]))
@@ -93,8 +93,5 @@ def _as_stored(file: ByteSource) -> ByteSource:
 
 
 def _file_digest(file: ByteSource) -> bytes:
-    # A pipe has been read, and only its copy is left.
-    if file.size is None and file.unpacked:
-        file = file.unpacked
     first_bytes, _ = file.peek(min(FIRST_BYTES, file.size or FIRST_BYTES))
     return sha256(f"{file.size}:".encode() + first_bytes).digest()
