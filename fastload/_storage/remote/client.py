@@ -93,7 +93,9 @@ class Client:
             parts = urlsplit(location)
             at_home = server_of(parts) == home
             sent = {**private, **headers} if at_home else dict(headers)
-            range_hidden = hide_range and at_home and sent.pop("Range", None)
+            range_hidden = hide_range and at_home and "Range" in sent
+            if range_hidden:
+                del sent["Range"]
             reply = self._connections.get(parts, sent)
             if reply.status not in _ANSWERS:
                 with closing(reply):

@@ -132,6 +132,22 @@ def test_final_status_is_not_retried(server, x, status, kind, fails):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [(b"HTTP/1.1 200 OK\r\nContent-Length: 0", "ended early"), (b"SSH-2.0-hush\r\n", "not HTTP")],
+)
+def test_head_that_is_cut_or_garbled_is_refused(server, reply, problem, fails, monkeypatch):
+    def answer():
+        with listener.accept()[0] as connection:
+            connection.recv(1 << 16)
+            connection.sendall(reply)
+
+    monkeypatch.setattr(waiting, "ATTEMPTS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(answer)
+        fails(OSError, problem, at(f"http://127.0.0.1:{listener.getsockname()[1]}/x").head, 1)
+
+
 def test_closed_port_is_an_error(server, fails):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
