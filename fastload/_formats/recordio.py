@@ -238,6 +238,7 @@ def _describe(probe: Probe) -> list[Variable]:
             shard.count = int(claim) - 1 if claim < MOST_EXACT else None
     if shard.count is None:
         shard.count = _count_if_cut(probe)
+        shard.promised_by = "its .idx"
     return [shard]
 
 

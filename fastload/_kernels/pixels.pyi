@@ -8,7 +8,9 @@ MOST_SCANS: int
 USES_AVX2: bool
 FUNCTIONS: tuple[str, ...]
 
-_Outcome: TypeAlias = Literal["undecoded", "cut", "damaged", "misfit", "pixels", "scans"]
+_Outcome: TypeAlias = Literal[
+    "undecoded", "unended", "gap", "cut", "damaged", "misfit", "pixels", "scans"
+]
 
 @type_check_only
 class _ImageOptions(Protocol):

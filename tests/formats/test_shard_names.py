@@ -92,7 +92,7 @@ def test_recordio_cut_between_records_is_found_by_its_index(tmp_path, start, new
     assert len(fl.open(path)) == 900
     path.write_bytes(b"".join(records[:-1]))
     for read in (fl.load, fl.open):
-        with pytest.raises(fl.FormatError, match=r"promises 900 records.*truncated"):
+        with pytest.raises(fl.FormatError, match=r"its .idx promises 900 records.*truncated"):
             read(path)
     with pytest.warns(fl.DataLossWarning):
         assert len(fl.open(path, on_error="skip")) == 899
