@@ -9,7 +9,7 @@ HELP = """\
 Show the cache of indexes, unpacked copies and remote data, or empty it.
 
 FASTLOAD_CACHE names its folder, and FASTLOAD_CACHE_BYTES bounds its size.
-Clearing is safe while jobs run: it leaves the entries that they are using.
+Clearing is safe while jobs run: they make again what they need.
 
 examples:
   fastload cache
@@ -17,7 +17,7 @@ examples:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--clear", action="store_true", help="remove what no process is using")
+    parser.add_argument("--clear", action="store_true", help="remove every entry")
 
 
 def run(arguments: Namespace) -> int:
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> int:
     info = files.cache_info()
     say(info["folder"])
     rows = [("removed", _amount(removed))] if removed else []
-    rows += [("in use" if removed else "holds", _amount(info))]
+    rows += [("holds", _amount(info))]
     say_table([*rows, ("limit", counted(info["limit"], "byte"))], "  ")
     return FINE
 
