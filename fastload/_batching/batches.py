@@ -11,7 +11,7 @@ from fastload._batching.padding import VALID
 from fastload._batching.pipeline import Made, Pipeline, Transform
 from fastload._batching.readahead import read_ahead, read_uncounted
 from fastload._batching.schedules import BlockShuffle, GlobalShuffle, InOrder, run_length
-from fastload._batching.state import STATE_VERSION, dataset_state, require_match
+from fastload._batching.state import STATE_VERSION, identifying_state, require_match
 from fastload._core.machine import available_cpus, default_threads
 from fastload._core.options import Settings
 from fastload._core.rows import RowSource
@@ -206,7 +206,7 @@ class Batches:
 
     @lazy
     def _dataset_state(self) -> dict[str, str]:
-        return dataset_state(self._dataset._source, self._threads())
+        return identifying_state(self._dataset._source, self._threads())
 
     def _threads(self) -> int:
         dataset = self._dataset

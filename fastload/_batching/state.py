@@ -26,7 +26,7 @@ MUST_MATCH = {
 }
 
 
-def dataset_state(source: RowSource, threads: int) -> dict[str, str]:
+def identifying_state(source: RowSource, threads: int) -> dict[str, str]:
     """The entries of a state that describe the dataset. None of them depends on a path."""
     names = "\0".join(sorted(name or "" for name in source.schema))
     state = {"fingerprint": f"{source.index()}:{_crc(names)}"}

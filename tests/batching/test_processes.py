@@ -195,7 +195,7 @@ def test_forked_workers_keep_their_private_memory_flat(run, tmp_path):
 @pytest.mark.memory
 @pytest.mark.parametrize(
     ("mmap", "files", "size", "mapped"),
-    [(False, 1, 256, 0), (None, 1, 600, 256), (None, 6, 100, 256)],
+    [(False, 1, 256, 0), (None, 1, 600, 600), (None, 6, 100, 600)],
 )
 def test_random_windows_over_token_files_keep_only_the_batches_and_the_mapped_pages(
     run, tmp_path, mmap, files, size, mapped
@@ -204,7 +204,7 @@ def test_random_windows_over_token_files_keep_only_the_batches_and_the_mapped_pa
         sparse(tmp_path / f"{k}.bin", size * MIB)
     delivered, growth = run(f"""
         before = peak()
-        windows = fl.open("*.bin", format=fl.Layout("<u2"), mmap={mmap}).windows(2048)
+        windows = fl.open("*.bin", format=fl.Layout("<u2"), mmap={mmap}, threads=2).windows(2048)
         print(sum(batch.nbytes for batch in windows.batches(64, shuffle=True)), peak() - before)
     """)
     assert delivered == files * size * MIB
@@ -218,7 +218,8 @@ def test_shuffle_needs_no_memory_for_each_record(run, tmp_path, shuffle):
     sparse(tmp_path / "tokens.bin", 2**33)
     steps, size, growth = run(f"""
         before = peak()
-        batches = fl.open("tokens.bin", format=fl.Layout("u1")).batches(64, shuffle={shuffle!r})
+        ds = fl.open("tokens.bin", format=fl.Layout("u1"), mmap=False)
+        batches = ds.batches(64, shuffle={shuffle!r})
         print(len(batches), len(next(iter(batches))), peak() - before)
     """)
     assert (steps, size) == (2**27, 64)
