@@ -115,8 +115,8 @@ class CacheFolder:
         def chunks() -> Iterator[memoryview]:
             nonlocal build_failed
             try:
-                for view in map(memoryview, build()):
-                    if view.nbytes:
+                for buffer in build():
+                    if (view := memoryview(buffer)).nbytes:
                         yield view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
             except OSError:
                 build_failed = True
