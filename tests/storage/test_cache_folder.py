@@ -324,6 +324,20 @@ def impatient(monkeypatch):
     monkeypatch.setattr(locks, "PATIENCE", 0.5)
 
 
+def test_slow_builder_keeps_its_file_and_a_dead_one_leaves_its_room(root, bound, impatient):
+    def build():
+        time.sleep(0.7)
+        fl.files.clear_cache()
+        yield content("a")
+
+    put("a")
+    (entry,) = root.glob("?" * 40)
+    os.utime(entry.rename(root / "state" / f"{entry.name}.0123456789ab.partial"), (1e9, 1e9))
+    bound(SIZE * 3 // 2)
+    assert get("a", build, True, SIZE - 4) == content("a")
+    assert leftovers(root) == []
+
+
 def test_one_thread_builds_while_the_others_wait_even_if_it_is_slow(root, impatient):
     builds = []
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 CHECKSUM = 4
 ENTRY = re.compile(r"[0-9a-f]{40}")
-STATE = re.compile(r"([0-9a-f]{40})\.(used|lock|[0-9a-f]+\.partial)")
+TEMPORARY = re.compile(r"[0-9a-f]{40}\.(lock|[0-9a-f]+\.partial)")
 # Large entries leave the rest of the cache to indexes, each of which saves reading a whole file.
 LARGE_SHARE = 7 / 8
 # Listing a large folder is slow, so a listing is relied on for this many times what it took.
@@ -110,6 +110,7 @@ class CacheFolder:
         """Build an entry of about `size` bytes, unless another process does, and `find` it."""
         if (limit := chosen_limit()) is not None and size + CHECKSUM > limit:
             return None
+        partial = self.beside(name, f"{os.urandom(6).hex()}.partial")
         build_failed = False
 
         def chunks() -> Iterator[memoryview]:
@@ -126,20 +127,21 @@ class CacheFolder:
             if (found := find()) is not None:
                 return found
             self.remove(name)  # A damaged file would take up the room of its successor.
-            self._write(name, chunks(), size, large)
+            self._write(name, partial, chunks(), size, large)
             return find()
 
         try:
             for folder in (self.path, self.state):
                 os.makedirs(folder, 0o700, exist_ok=True)
-            return locks.with_lock(self.beside(name, "lock"), find_or_build)
+            return locks.with_lock(self.beside(name, "lock"), find_or_build, partial)
         except OSError:
             if build_failed:
                 raise
             return find()
 
-    def _write(self, name: str, chunks: Iterable[memoryview], size: int, large: bool) -> None:
-        partial = self.beside(name, f"{os.urandom(6).hex()}.partial")
+    def _write(
+        self, name: str, partial: str, chunks: Iterable[memoryview], size: int, large: bool
+    ) -> None:
         share, crc = LARGE_SHARE if large else 1, crc32c(name.encode())
         try:
             with open(partial, "xb", opener=locks.private) as file:
@@ -216,13 +218,11 @@ class CacheFolder:
     def _sweep(self) -> list[os.stat_result]:
         """Remove what dead processes left behind, and return the partial files of live ones."""
         claims = []
-        for match in filter(None, map(STATE.fullmatch, _names(self.state))):
-            path, lock = os.path.join(self.state, match[0]), self.beside(match[1], "lock")
-            if match[2] == "used":
-                continue
-            if locks.abandoned(path) and (locks.abandoned(lock) or not os.path.exists(lock)):
+        for name in filter(TEMPORARY.fullmatch, _names(self.state)):
+            path = os.path.join(self.state, name)
+            if locks.abandoned(path):
                 locks.remove(path)
-            elif match[2] != "lock":
+            elif name.endswith(".partial"):
                 with suppress(FileNotFoundError):
                     claims.append(os.stat(path))
         return claims

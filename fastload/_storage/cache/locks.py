@@ -39,8 +39,11 @@ def abandoned(path: str) -> bool:
         return False
 
 
-def with_lock(path: str, work: Callable[[], T]) -> T:
-    """Not a context manager, because Ctrl-C can stop one of those before it lets go."""
+def with_lock(path: str, work: Callable[[], T], output: str) -> T:
+    """Call `work` with the lock held. The file that it writes at `output` is kept alive too.
+
+    This is not a context manager, because Ctrl-C can stop one of those before it lets go.
+    """
     pause, deadline = 0.0002, time.monotonic() + LONGEST_WAIT
     while not _create(path):
         if abandoned(path) or time.monotonic() > deadline:
@@ -51,7 +54,7 @@ def with_lock(path: str, work: Callable[[], T]) -> T:
         pause = min(pause * 1.5, 0.05)
     try:
         done = threading.Event()
-        heart = threading.Thread(target=_beat, args=(path, done), daemon=True)
+        heart = threading.Thread(target=_beat, args=([path, output], done), daemon=True)
         try:
             # Without a thread, the others only stop waiting sooner.
             with suppress(RuntimeError):
@@ -71,7 +74,8 @@ def _create(path: str) -> bool:
     return False
 
 
-def _beat(path: str, done: threading.Event) -> None:
-    with suppress(OSError):
-        while not done.wait(HEARTBEAT):
-            os.utime(path)
+def _beat(paths: list[str], done: threading.Event) -> None:
+    while not done.wait(HEARTBEAT):
+        for path in paths:
+            with suppress(OSError):
+                os.utime(path)
