@@ -24,7 +24,7 @@ from fastload._storage.tape import CHUNK
 from fastload._tables import cutting
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import item_route
-from fastload._tables.scan import Scan, Surveyor, scan_of
+from fastload._tables.scan import Scan, Surveyor, scans_of
 from fastload._tables.shards import Decoder, Frames, Problems, Variable
 from fastload._tables.stream import StreamingTable
 from fastload._tables.unindexed import Chunks, RecordCursor
@@ -101,16 +101,12 @@ class VariableTable(StreamingTable):
         return table
 
     def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
-        """Scan every shard: a thread for each, or all threads on the only one."""
         self.make_repeatable()
         threads = self.scan_threads()
-        outer, inner = (threads, 1) if len(self.sources) > 1 else (1, threads)
-
-        def work(k: int, _: Turn) -> Scan:
-            return scan_of(self.shard(k), self.settings, self.most, inner, checker, surveyor)
-
         with self._memory_limited(), scanning(self.sources):
-            self.scans = for_each(range(len(self.sources)), work, outer)
+            self.scans = scans_of(
+                self.sources, self.shard, self.settings, self.most, threads, checker, surveyor
+            )
 
     def index(self) -> int:
         if self.count is None:
