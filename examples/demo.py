@@ -45,7 +45,7 @@ def load_with_numpy(paths: list[Path], scaled: bool) -> Columns:
 
 def seconds(load: Callable[[], Columns]) -> float:
     start = time.perf_counter()
-    _result = load()  # Held, so that freeing it is not timed.
+    _result = load()  # FetchedSpans, so that freeing it is not timed.
     return time.perf_counter() - start
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 
 from fastload._api.load import load
-from fastload._core.source import Memory
 from fastload._formats.cifar_pickle import read_pickle
+from fastload._storage.memory import Memory
 from fastload._values import types
 from fastload._values.arrays import Array
 from fastload._values.convert import Convert

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from fastload._batching.sweep import sweep
+from fastload._batching.sequential import read_in_order
+from fastload._core.damage import DamagePolicy
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, Forward, RowSource, take
+from fastload._core.rows import Context, Cursors, RowSource, take
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._core.stage import LostRecord, StageContext
@@ -42,7 +43,7 @@ def bad_images(
     source: ByteSource, format: object, progress: Callable[[float], object]
 ) -> Iterator[FormatError]:
     """An error for each image that can't be decoded. Records that are damaged are passed over."""
-    settings = Settings(skip=True)
+    settings = Settings(damage=DamagePolicy.SKIP)
     opened = open_source([source], format, "auto", settings)
     names = [name for name in opened.fields if _holds_images(opened, name)]
     for k, name in enumerate(names):
@@ -61,7 +62,7 @@ def _holds_images(opened: Opened, name: Name) -> bool:
     if name in opened.images or f".{name}".lower().endswith(PICTURE_SUFFIXES):
         return True
     source = opened.plan([name]).joined()
-    context = Context(Budget(Settings().limit), forward=Forward())
+    context = Context(Budget(Settings().limit), cursors=Cursors())
     samples = take(source, range(min(SAMPLES, source.index())), context)[name]
     return any(map(decoders.is_encoded, samples))
 
@@ -71,7 +72,7 @@ def read_through(source: RowSource) -> Iterator[tuple[float, list[LostRecord]]]:
     count = source.index()
     shared = StageContext(may_shrink=True)
     step = min(LONGEST_STEP, 1 + STEP_SIZE // max(1, source.record_size()))
-    for number, _ in enumerate(sweep(source, step, shared), 1):
+    for number, _ in enumerate(read_in_order(source, step, shared), 1):
         lost = shared.lost
         shared.lost = []
         yield min(1, number * step / max(1, count)), lost

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastload._api.save import save
-from fastload._batching.sweep import sweep
+from fastload._batching.sequential import read_in_order
 from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._dataset.opening import Resolved, all_sources, open_source, resolve
@@ -53,7 +53,9 @@ def convert(
     """
     target = _target(os.fsdecode(path), to)
     settings = Settings.of(None, on_error)
-    resolved = resolve(source, format=format, storage_options=storage_options, skip=settings.skip)
+    resolved = resolve(
+        source, format=format, storage_options=storage_options, damage=settings.damage
+    )
     try:
         if not (fields or format) and _copies_payloads(resolved, target):
             format = target.undecoded
@@ -126,7 +128,7 @@ def _batches(
 
 def _pieces(part: RowSource, step: int) -> Iterator[Batch]:
     scalar = part.scalar
-    for piece in sweep(part, step):
+    for piece in read_in_order(part, step):
         yield {name: column.reshape(()) for name, column in piece.items()} if scalar else piece
 
 

@@ -38,8 +38,8 @@ def find(
     >>> fl.files.find("part-*.npy")
     ['part-2.npy', 'part-10.npy']
     """
-    skip = Settings.of(None, on_error).skip
-    found = look_up(with_options(pattern, storage_options), format, skip=skip)
+    damage = Settings.of(None, on_error).damage
+    found = look_up(with_options(pattern, storage_options), format, damage=damage)
     found = without_blanks(found, format_for(format))
     return [each.url if isinstance(each, Remote) else str(each.path) for each in found]
 

@@ -21,7 +21,7 @@ from fastload._values.arrays import select_rows
 from fastload._values.errors import FormatError, LimitError, let_go
 from fastload._values.slices import Slices
 from fastload._weights.loading import fieldwise_load
-from fastload._weights.subtensors import forward_for
+from fastload._weights.subtensors import cursors_for
 from fastload._weights.targets import require_usable
 
 
@@ -100,7 +100,7 @@ def load(
         classes=classes,
         storage_options=storage_options,
         stack=settings.stack,
-        skip=settings.skip,
+        damage=settings.damage,
     )
     sources = all_sources(resolved)
     fields = settled_fields(fields)
@@ -108,7 +108,7 @@ def load(
     call = _Load(resolved, sources, settings, fields, rows, convert, bounds, out, bar)
     try:
         # A wrong guess means a second read, which a pipe doesn't allow.
-        reads_all = rows is None and out is None and not settings.skip
+        reads_all = rows is None and out is None and not settings.damage.skips
         if reads_all and all(each.repeatable for each in sources):
             with suppress(WrongGuess):
                 return call.read(
@@ -173,16 +173,16 @@ class _Load:
         return planned
 
     def _columns(self, planned: Planned, context: Context) -> Columns:
-        if self.settings.skip and self.out is None:
-            context.images = StageContext(may_shrink=True)
+        if self.settings.damage.skips and self.out is None:
+            context.stages = StageContext(may_shrink=True)
         if self.rows is None:
             aligned = isinstance(self.resolved, dict)
             columns = _whole(planned, self.out, context, self.bar, aligned)
         else:
             columns = _some(planned, self.rows, self.out, context, self.bar)
-        if self.settings.skip:
+        if self.settings.damage.skips:
             planned.warn_of_losses()
-        return context.images.without_lost(columns) if context.images else columns
+        return context.stages.without_lost(columns) if context.stages else columns
 
 
 def _whole(planned: Planned, out: Any, context: Context, bar: Any, aligned: bool) -> Columns:
@@ -219,10 +219,10 @@ def _some(planned: Planned, key: Any, out: Any, context: Context, bar: Any) -> C
     if bar is not None:
         bar.reset(len(rows) * len(planned.parts))
         context.progress = bar.update
-    context.forward = forward_for(source, rows)
+    context.cursors = cursors_for(source, rows)
     columns = take(source, rows, context, arrays)
-    if context.forward:
-        context.forward.finish()
+    if context.cursors:
+        context.cursors.finish()
     return columns
 
 

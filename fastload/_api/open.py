@@ -65,7 +65,7 @@ def open(
         classes=classes,
         storage_options=storage_options,
         stack=settings.stack,
-        skip=settings.skip,
+        damage=settings.damage,
     )
     for each in all_sources(resolved):
         if each.inode and mmap is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastload._api.bad_images import bad_images
-from fastload._core.damage import Losses
+from fastload._core.damage import DamagePolicy, Losses
 from fastload._core.source import ByteSource
 from fastload._dataset.opening import Resolved, all_sources, first_source, formats_of, resolve
 from fastload._formats.detect import files_of, format_for
@@ -148,7 +148,7 @@ def _verify_one(source: ByteSource, format: object, images: bool, progress: Prog
 def _with_images(
     found: Findings, source: ByteSource, format: object, progress: Progress
 ) -> Findings:
-    losses, bad_records = Losses(skip=True), set()
+    losses, bad_records = Losses(DamagePolicy.SKIP), set()
     try:
         for error in bad_images(source, format, progress):
             losses.report(error, 0)

@@ -36,12 +36,7 @@ class Batchable(Protocol):
     _bare: bool
     _path: str | None
     _closed: bool
-
-    @property
-    def _source(self) -> RowSource: ...
-
-    @property
-    def _unscanned(self) -> RowSource | None: ...
+    _source: RowSource
 
     def __len__(self) -> int: ...
 
@@ -210,7 +205,7 @@ class Batches:
 
     def _threads(self) -> int:
         dataset = self._dataset
-        staged = has_stages(dataset._unscanned or dataset._source)
+        staged = has_stages(dataset._source)
         # Decoding needs processors, where plain reads soon run out of memory bandwidth.
         return dataset._settings.threads or (available_cpus() if staged else default_threads())
 
@@ -381,12 +376,14 @@ class Batches:
         dataset, options = self._dataset, self._options
         settings = dataset._settings
         threads = self._threads()
-        if source := self._uncounted(position):
+        source = dataset._source
+        # Records that have no index yet can be read in order without one.
+        if source.count is None and not (options.shuffle or options.pad_last):
             in_order = InOrder(0, options.batch_size, *ranks, bool(options.drop_last))
             steps = read_uncounted(source, in_order, position)
         else:
             mix_epoch = 0 if epoch == self._version_1_epoch else epoch
-            source = in_epoch(dataset._source, mix_epoch, settings)
+            source = in_epoch(source, mix_epoch, settings)
             planned = self._schedule(epoch, ranks).steps(seed, epoch, position)
             steps = read_ahead(source, planned, threaded=options.prefetch > 0, threads=threads)
         pipeline = Pipeline(
@@ -405,13 +402,6 @@ class Batches:
         # Each loop leaves its memory to the next.
         pipeline.recycler = self._recycler = self._recycler or Recycler(pipeline.depth + 2)
         return pipeline.batches(steps)
-
-    def _uncounted(self, position: int) -> RowSource | None:
-        """The records, if they have no index yet and this epoch can do without one."""
-        source, options = self._dataset._unscanned, self._options
-        if not source or source.count is not None:
-            return None
-        return None if options.shuffle or options.pad_last or position else source
 
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""

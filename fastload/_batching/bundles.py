@@ -50,8 +50,8 @@ def bundled(steps: Iterable[Fetched], most: int, at_once: int = 1) -> Iterator[l
 
 
 def _continues(last: Fetched, fetched: Fetched) -> bool:
-    (before, held), (step, also_held) = last, fetched
-    if step.filler is not None or held != also_held:
+    (before, prefetched), (step, also_held) = last, fetched
+    if step.filler is not None or prefetched != also_held:
         return False
     if isinstance(before.rows, range) and isinstance(step.rows, range):
         return before.rows.stop == step.rows.start
@@ -66,11 +66,11 @@ def batches_of(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterabl
 def _made(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterable[Any]:
     if len(bundle) == 1:
         return [make(bundle[0])]
-    (position, first, *_), held = bundle[0]
+    (position, first, *_), prefetched = bundle[0]
     parts: list[Any] = [step.rows for step, _ in bundle]
     rows = range(first.start, parts[-1].stop) if isinstance(first, range) else np.concatenate(parts)
     try:
-        whole = make((Step(position, rows, None), held))
+        whole = make((Step(position, rows, None), prefetched))
     except Exception:
         # The error belongs to one batch, and is raised when that one is asked for.
         return map(make, bundle)

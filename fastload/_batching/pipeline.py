@@ -136,7 +136,7 @@ class Pipeline:
         return self.transform(batch, np.random.default_rng(key))
 
     def _read(self, fetched: Fetched) -> Any:
-        step, held = fetched
+        step, prefetched = fetched
         rows = numbers = step.rows
         if step.filler is not None:
             rows = np.concatenate([row_array(step.rows), step.filler])
@@ -144,7 +144,9 @@ class Pipeline:
             numbers = np.concatenate([row_array(step.rows), step.filler + self.source.index()])
         stages = StageContext(self.seed, self.epoch, numbers, may_shrink=True)
         budget = Budget(self.settings.limit, self.path)
-        context = Context(budget, self.read_threads, self.recycler, held=held, images=stages)
+        context = Context(
+            budget, self.read_threads, self.recycler, prefetched=prefetched, stages=stages
+        )
         columns = take(self.source, rows, context)
         if self.pad_last:
             stages.warn_of_losses()

@@ -13,7 +13,7 @@ import numpy as np
 from fastload._batching.schedules import InOrder
 from fastload._core.options import READS_AT_ONCE, Budget
 from fastload._core.readahead import DEPTH
-from fastload._core.rows import Context, Forward, Prefetched, RowSource, Runs, prefetch
+from fastload._core.rows import Context, Cursors, Prefetched, RowSource, Runs, prefetch
 from fastload._core.schedule import Step, Window
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
@@ -60,16 +60,16 @@ def read_ahead(
         fetched = _scattered(source, steps, READS_AT_ONCE // 2, threaded)
     else:
         fetched = ((step, ()) for step in steps)
-    for step, held in fetched:
+    for step, prefetched in fetched:
         if step.filler is not None and not in_place:
-            context = Context(Budget(0), 1, forward=Forward())
-            held = [*held, prefetch(source, step.filler, context)]
-        yield step, held
+            context = Context(Budget(0), 1, cursors=Cursors())
+            prefetched = [*prefetched, prefetch(source, step.filler, context)]
+        yield step, prefetched
 
 
 def read_uncounted(source: RowSource, schedule: InOrder, position: int) -> Iterator[Fetched]:
     """The same for an epoch in order, whose length is found out only by getting to its end."""
-    context = Context(Budget(0), 1, forward=Forward())
+    context = Context(Budget(0), 1, cursors=Cursors())
     stride = schedule.batch_size * schedule.world_size
     following: int | None = position
     # Every rank has to pass over every record, so those of one machine share what they fetch.
@@ -111,13 +111,13 @@ def _by_windows(
     )
     current = None
     for step in steps:
-        held: list[Prefetched] = []
+        prefetched: list[Prefetched] = []
         for window in step.windows:
             if window is not current and window != current:
                 holdings: Prefetched = {}  # The last window can go before another one comes.
                 current, holdings = window, next(fetched)
-            held.append(holdings)
-        yield step, held
+            prefetched.append(holdings)
+        yield step, prefetched
 
 
 class Stretch(NamedTuple):
@@ -133,14 +133,14 @@ def _in_order(
     source: RowSource, steps: Iterator[Step], threaded: bool, threads: int
 ) -> Iterator[Fetched]:
     """Compressed files are streamed, and only the decoding of their records is parallel."""
-    tables, forward = source.tables(), Forward(threads if threaded else 1)
+    tables, cursors = source.tables(), Cursors(threads if threaded else 1)
     # Ranges can be fetched in any order, unlike the bytes of a stream.
     if any(each.in_flight > 1 for each in tables) and not any(each.streams() for each in tables):
         depth, size, edges = DEPTH, REMOTE_SIZE, source.edges()
         context = Context(Budget(0), 1, _REMOTE_WINDOWS)
     else:
         depth, size, edges = 1, IN_ORDER_SIZE, np.zeros(1, np.int64)
-        context = Context(Budget(0), 1, Recycler(2), forward=forward)
+        context = Context(Budget(0), 1, Recycler(2), cursors=cursors)
     record_size = max(1, source.record_size())
     gap = max(getattr(file, "widest_gap", STREAM_GAP) for file in source.files())
     stretches = _stretches(steps, size // record_size, gap // record_size, edges)
@@ -149,27 +149,30 @@ def _in_order(
         try:
             holdings = prefetch(source, stretch.rows, context)
             if stretch.steps and stretch.steps[-1].following is None:
-                forward.finish()
+                cursors.finish()
         except TruncationError as error:
             return stretch, error
         return stretch, holdings
 
-    held: list[Prefetched] = []
+    prefetched: list[Prefetched] = []
     for stretch, holdings in _prefetched(stretches, read, depth, threaded):
         if isinstance(holdings, TruncationError):
             # The batches that lie before the cut come first, as they do from a plain file.
-            again = Context(Budget(0), 1, forward=Forward())
+            again = Context(Budget(0), 1, cursors=Cursors())
             for step in stretch.steps:
                 if step.following is not None:
                     yield step, [prefetch(source, step.rows, again)]
             raise holdings
-        held = [*held, holdings]
+        prefetched = [*prefetched, holdings]
         for step in stretch.steps:
             # A range could run from one stretch into the next, but a single row can't.
-            yield step._replace(rows=row_array(step.rows)) if len(held) > 1 else step, held
-            held = [holdings]
+            yield (
+                step._replace(rows=row_array(step.rows)) if len(prefetched) > 1 else step,
+                prefetched,
+            )
+            prefetched = [holdings]
         if not stretch.begins_another:
-            held = []
+            prefetched = []
 
 
 def _stretches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Iterator[Stretch]:

@@ -9,8 +9,11 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from fastload._core.rows import RowSource
-from fastload._core.source import ByteSource, Derived, Memory, Piped
+from fastload._core.source import ByteSource
 from fastload._kernels.executor import for_each
+from fastload._storage.derived import Derived
+from fastload._storage.memory import Memory
+from fastload._storage.pipe import Piped
 from fastload._tables.files import FolderRows
 
 STATE_VERSION = 2

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastload._core.schema import Column, Name, label
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._kernels.route import BLOCK, Recipe
 from fastload._values.arrays import DType, native
 from fastload._values.convert import Convert
@@ -106,12 +106,12 @@ class Output:
             )
         return max(1, math.prod(self.column.shape[axis % len(shape) - self.column.depth + 1 :]))
 
-    def failure(self, index: int, value: Any, place: Place | None) -> CheckError:
+    def failure(self, index: int, value: Any, location: Location | None) -> CheckError:
         reason = f"doesn't fit {self.dtype}"
         if self.bounds and not self.bounds[0] <= value <= self.bounds[1]:
             reason = f"is outside the bounds {self.bounds}"
-        where = f"{place.source.path}: " if place and place.source.path else ""
-        where += f"record {place.record}: " if place else ""
+        where = f"{location.source.path}: " if location and location.source.path else ""
+        where += f"record {location.record}: " if location else ""
         error = CheckError(index, value, printable(f"{where}this value of {self} {reason}"))
         error._field = self.name
         return error

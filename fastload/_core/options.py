@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fastload._core.damage import DamagePolicy
 from fastload._core.machine import default_threads, memory_limit
 from fastload._core.source import SourceCache
 from fastload._values.arrays import whole_number
@@ -17,13 +18,11 @@ READS_AT_ONCE = 8
 @dataclass(slots=True)
 class Settings:
     threads: int | None = None
-    skip: bool = False
+    damage: DamagePolicy = DamagePolicy.RAISE
     max_bytes: int | None = None
     cache: SourceCache | None = None
     # Hears how many more records are done or, when verifying, what share of the file is.
     progress: Callable[[float], object] | None = None
-    # Also object to what a reader can ignore, and keep no index.
-    verifying: bool = False
     # The least share of the selected fields' bytes that the result will hold. It lets a scan give
     # up on a stream that inflates past the limit.
     share: float = 0
@@ -36,7 +35,7 @@ class Settings:
             raise ValueError(f'on_error is "raise" or "skip", not {on_error!r}')
         return cls(
             None if threads is None else whole_number("threads", threads, 1),
-            on_error == "skip",
+            DamagePolicy(on_error),
             None if max_bytes is None else whole_number("max_bytes", max_bytes),
         )
 

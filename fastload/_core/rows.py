@@ -10,8 +10,8 @@ from fastload._core.conversion import Output
 from fastload._core.damage import Losses
 from fastload._core.options import Budget
 from fastload._core.schema import Columns, Name, Schema, label
-from fastload._core.source import ByteSource, Place
-from fastload._core.stage import ImageContext
+from fastload._core.source import ByteSource, Location
+from fastload._core.stage import StageContext
 from fastload._kernels.memory import Recycler, allocate
 from fastload._values.arrays import Array, Int64s, offsets_of, row_array
 from fastload._values.lazy import lazy
@@ -63,7 +63,7 @@ class Cursor(Protocol):
 AnyCursor = TypeVar("AnyCursor", bound=Cursor)
 
 
-class Forward:
+class Cursors:
     """Each source's cursor, for reads whose rows ascend. One thread uses it at a time.
 
     With several `threads`, the reads will go on through the files, so later ones are begun early.
@@ -93,11 +93,11 @@ class Context:
     # Whether the caller gave the targets, so that their pages have been written to before.
     used: bool = False
     # What has been fetched ahead for it, if anything.
-    held: Sequence[Prefetched] = ()
+    prefetched: Sequence[Prefetched] = ()
     # If rows come in ascending order, streams are read with this and needn't be unpacked.
-    forward: Forward | None = None
+    cursors: Cursors | None = None
     progress: Callable[[float], object] | None = None
-    images: ImageContext | None = None
+    stages: StageContext | None = None
 
 
 class RowSource:
@@ -177,10 +177,10 @@ class RowSource:
         """Every record, in one pass."""
         return take(self, range(self.index()), context, out)
 
-    def place(self, row: int) -> Place | None:
+    def location(self, row: int) -> Location | None:
         """Where a record is stored."""
         for parent, rows in self.asks(np.array([row], np.int64)):
-            return parent.place(int(listed(rows, 0)[0][0]))
+            return parent.location(int(listed(rows, 0)[0][0]))
         return None
 
     def key_of(self, row: int) -> str | None:
@@ -328,8 +328,8 @@ def agreed_lengths(source: RowSource, rows: Rows, lengths: dict[Name, Int64s]) -
                 f"{label(name)} has {found[at]:,} values, but {label(first)} has "
                 f"{expected[at]:,}. Fields that are packed together must have equal lengths."
             )
-            place = source.place(row)
-            raise place.error(problem) if place else ValueError(f"record {row}: {problem}")
+            location = source.location(row)
+            raise location.error(problem) if location else ValueError(f"record {row}: {problem}")
     return expected
 
 

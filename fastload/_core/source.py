@@ -1,6 +1,5 @@
 """A byte source is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
 
-import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +8,7 @@ import numpy as np
 from fastload._core.readahead import ReadAhead
 from fastload._kernels.executor import checkpoint
 from fastload._kernels.origin import Inode, Origin
-from fastload._values.errors import FormatError, TruncationError
+from fastload._values.errors import FormatError
 
 # Python gets control back this often during a long read, so that Ctrl-C works.
 LONGEST_READ = 16 << 20
@@ -111,7 +110,7 @@ class ByteSource:
         return kind(problem, self.path, record, offset)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where a record is stored."""
 
     source: ByteSource
@@ -179,118 +178,6 @@ class _Cursor:
 
     def fraction(self) -> float:
         return self.offset / max(1, self.source.size)
-
-
-class Memory(Seekable):
-    """Contiguous bytes, or an array with no negative stride."""
-
-    def __init__(self, buffer: Any, path: str | None = None) -> None:
-        self.path, self.buffer, self.origin = path, buffer, Origin(buffer)
-        self.size = self.origin.size
-
-
-class Derived(ByteSource):
-    """Bytes that come from another source. `label` tells them from others that do."""
-
-    def __init__(self, source: ByteSource, label: str) -> None:
-        self.source, self.label = source, label
-        self.path, self.inode, self.in_flight = source.path, source.inode, source.in_flight
-
-    @property
-    def stored_size(self) -> int | None:
-        return self.source.stored_size if self.size is None else self.size
-
-    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
-        return self.source.watch_scan(listener)
-
-    def identity(self) -> tuple[str, str] | None:
-        whole = self.source.identity()
-        return whole and (f"{whole[0]}\0{self.label}", whole[1])
-
-    def forget(self) -> None:
-        self.source.forget()
-
-    def close(self) -> None:
-        super().close()
-        self.source.close()
-
-
-class Region(Derived, Seekable):
-    source: Seekable
-
-    def __init__(self, source: Seekable, start: int, size: int) -> None:
-        super().__init__(source, f"{start}+{size}")
-        self.start, self.size = start, size
-        self.origin = source.origin and source.origin.region(start, size)
-        self.widest_gap, self.largest_read = source.widest_gap, source.largest_read
-
-    def whole(self) -> tuple[Seekable, int]:
-        whole, start = self.source.whole()
-        return whole, start + self.start
-
-    def read_at(self, buffer: memoryview, offset: int) -> None:
-        self.source.read_at(buffer, self.start + offset)
-
-
-class Piped(ByteSource):
-    """Something that can be read only once. What `peek` saw is kept, and read again first."""
-
-    def __init__(self, file: Any, path: str | None, owner: Any = None) -> None:
-        self.file, self.path, self._owner = file, path, owner
-        self._head = b""
-        self._failure: FormatError | None = None
-
-    def peek(self, size: int) -> tuple[bytes, FormatError | None]:
-        if size > len(self._head):
-            buffer = memoryview(bytearray(size))
-            got, self._failure = read_fully(self, buffer)
-            self._head = bytes(buffer[:got])
-        return self._head[:size], self._failure if size > len(self._head) else None
-
-    @property
-    def repeatable(self) -> bool:
-        return self.unpacked is not None
-
-    def open(self) -> Stream:
-        return self
-
-    def readinto(self, buffer: memoryview) -> int:
-        if self._head:
-            data, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
-            buffer[: len(data)] = data
-            return len(data)
-        if self._failure:
-            raise self._failure
-        try:
-            return self._read_file(buffer)
-        except EOFError as error:
-            raise self.error(f"the stream is truncated: {error}", kind=TruncationError) from error
-        except (zlib.error, OSError) as error:
-            # gzip file objects report bad data as an OSError.
-            if type(error).__name__ == "BadGzipFile" or isinstance(error, zlib.error):
-                raise self.error(f"the stream is damaged: {error}") from error
-            raise
-
-    def _read_file(self, buffer: memoryview) -> int:
-        # Never through the descriptor: a gzip.open object's points at the compressed bytes.
-        # `read` comes first because classes that inherit `readinto` often don't implement it.
-        if not hasattr(self.file, "read"):
-            return int(self.file.readinto(buffer))
-        data = self.file.read(len(buffer))
-        if data is None:
-            raise ValueError("the file object is non-blocking, so its end can't be told")
-        if isinstance(data, str):
-            raise ValueError('the file object gives text; open it in binary mode, with "rb"')
-        buffer[: len(data)] = data
-        return len(data)
-
-    def fraction(self) -> float:
-        return 0.0
-
-    def close(self) -> None:
-        super().close()
-        if self._owner:
-            self._owner.close()
 
 
 def read_fully(stream: Stream, buffer: memoryview) -> tuple[int, FormatError | None]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastload._core.damage import Losses
+from fastload._core.damage import DamagePolicy, Losses
 from fastload._core.schema import Columns, Name, Schema
 from fastload._values.arrays import Array, Int64s, row_array
 from fastload._values.errors import FormatError
@@ -123,7 +123,7 @@ class StageContext:
         by_file: dict[str | None, Losses] = {}
         for position in sorted(by_position):
             _, error, size = by_position[position]
-            by_file.setdefault(error.path, Losses(skip=True)).report(error, size)
+            by_file.setdefault(error.path, Losses(DamagePolicy.SKIP)).report(error, size)
         for losses in by_file.values():
             losses.warn()
 
@@ -147,6 +147,3 @@ def _compacted(column: Any, kept: Int64s) -> Any:
     for at in range(in_place, len(kept), step):
         result[at : at + step] = column[kept[at : at + step]]
     return result
-
-
-ImageContext = StageContext

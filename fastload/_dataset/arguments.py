@@ -8,7 +8,7 @@ import numpy as np
 
 from fastload._core.rows import RowSource, Targets
 from fastload._core.schema import Column, Name, label
-from fastload._core.source import Memory
+from fastload._storage.memory import Memory
 from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
 from fastload._values.floats import narrow_name
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastload import _views as views
 from fastload._batching.batches import Batches
+from fastload._core.damage import DamagePolicy
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, RowSource, StoredRows, Targets, take
 from fastload._core.schema import Name, spell
@@ -16,9 +17,8 @@ from fastload._dataset.opening import Resolved, open_source
 from fastload._dataset.pickling import as_tuples, from_tuples
 from fastload._storage.cache.cache import Cache
 from fastload._tables.files import classes_of
-from fastload._tables.joins import Beside
+from fastload._tables.joins import SideBySide
 from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
-from fastload._values.lazy import lazy
 from fastload._values.types import Formats, Out, Selection, Shuffle
 from fastload._views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
 
@@ -45,18 +45,12 @@ class Dataset:
     # The first file, for messages.
     _path: str | None
     _closed = False
-    # Remote records whose scan waits until something asks for `_source`.
-    _unscanned: RowSource | None = None
+    # Remote records may have no index yet. Anything that reads by row asks for the length first.
+    _source: RowSource
     # The call that made it: "open" or a key of `VIEWS`, and the arguments. It pickles as this.
     _call: tuple[str, tuple[Any, ...]]
     # The same records, but never closed. A view's call refers to this.
     _twin: "Dataset | None" = None
-
-    @lazy
-    def _source(self) -> RowSource:
-        assert self._unscanned
-        self._unscanned.index()
-        return self._unscanned
 
     def _require_open(self) -> None:
         if self._closed:
@@ -73,7 +67,12 @@ class Dataset:
         name, arguments = self._call
         if name == "open":
             source, format, compression, settings, *rest = arguments
-            options = (settings.threads, settings.skip, settings.cache.folder, settings.stack)
+            options = (
+                settings.threads,
+                settings.damage.skips,
+                settings.cache.folder,
+                settings.stack,
+            )
             arguments = (as_tuples(source), format, compression, options, *rest)
         return {"version": PICKLE_VERSION, "call": name, "arguments": arguments}
 
@@ -82,7 +81,8 @@ class Dataset:
             raise ValueError("this dataset was pickled by a later version of fastload")
         if state["call"] == "open":
             source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
-            settings = Settings(threads, skip, cache=Cache(folder), stack=stack)
+            damage = DamagePolicy.SKIP if skip else DamagePolicy.RAISE
+            settings = Settings(threads, damage, cache=Cache(folder), stack=stack)
             dataset = opened_dataset(from_tuples(source), format, compression, settings, *rest)
         else:
             dataset = VIEWS[state["call"]](*state["arguments"])
@@ -158,7 +158,7 @@ class Dataset:
         >>> fl.open(np.zeros((5, 3), "u1"), convert="float32").schema
         (dtype('float32'), (3,))
         """
-        schema = (self._unscanned or self._source).schema
+        schema = self._source.schema
         pairs = {name: column.schema for name, column in schema.items()}
         return next(iter(pairs.values())) if self._bare else pairs
 
@@ -274,7 +274,7 @@ class Dataset:
         source = self._named("data")
         if not isinstance(name, str) or name in source.schema:
             raise ValueError(f"name must be a string that no field has yet, not {name!r}")
-        both = Beside([source, views.RowNumbers(name, len(self))], [*source.schema, name])
+        both = SideBySide([source, views.RowNumbers(name, len(self))], [*source.schema, name])
         view = self._view(both, "numbered", name)
         view._bare = False
         return view
@@ -394,7 +394,7 @@ class Dataset:
         >>> fl.open(np.arange(3)).close()
         """
         self._closed = True
-        for table in (self._unscanned or self._source).tables():
+        for table in self._source.tables():
             table.close()
 
     def __enter__(self) -> Self:
@@ -528,7 +528,7 @@ def opened_dataset(
     dataset = Dataset.__new__(Dataset)
     first, *others = planned.parts
     if not others and isinstance(first, StoredRows) and first.can_defer_index():
-        dataset._unscanned = first
+        dataset._source = first
     else:
         dataset._source = planned.joined()
     dataset._call = ("open", (source, format, compression, settings, *selection))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastload._core.damage import DamagePolicy
 from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
@@ -42,12 +43,12 @@ def resolve(
     classes: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     stack: bool = False,
-    skip: bool = False,
+    damage: DamagePolicy = DamagePolicy.RAISE,
     problems: list[FormatError] | None = None,
 ) -> Resolved:
     """Look up a source's paths and URLs. With `arrays`, it may be columns in memory.
 
-    A missing or stale shard is an error, a warning with `skip`, or else added to `problems`.
+    A missing or stale shard counts as damage. With `problems`, it is only put there.
     """
     heed_environment()
     source = with_options(source, storage_options)
@@ -65,7 +66,7 @@ def resolve(
                 format=formats.get(name),
                 classes=classes,
                 stack=stack,
-                skip=skip and len(source) == 1,  # Columns must stay in step.
+                damage=_for_columns(damage, source),
                 problems=problems,
             )
             for name, each in source.items()
@@ -77,7 +78,7 @@ def resolve(
         format,
         classes=classes,
         stack=stack,
-        skip=skip,
+        damage=damage,
         problems=problems,
         allowance=allowance,
     )
@@ -174,15 +175,15 @@ def _open_columns(
     source: dict[str, Resolved], format: Any, compression: str | None, settings: Settings
 ) -> Opened:
     formats = formats_of(source, format)
-    # Columns would fall out of step if one of them lost a record. Only one field of each source is
-    # kept, so no share of its bytes is sure to be.
-    own = replace(settings, skip=settings.skip and len(source) == 1, share=0)
+    damage = _for_columns(settings.damage, source)
+    # Only one field of each source is kept, so no share of its bytes is sure to be.
+    own = replace(settings, damage=damage, share=0)
     fields: dict[Name, tuple[Group, Name]] = {}
     for name, part in source.items():
         try:
             one = open_source(part, formats[name], compression, own, name)
         except FormatError as error:
-            if settings.skip and not own.skip:
+            if damage is not settings.damage:
                 error.add_note("A dict of sources never skips: its columns would fall out of step.")
             raise
         if len(one.fields) != 1 and name not in one.fields:
@@ -193,6 +194,11 @@ def _open_columns(
         fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         formats[name] = one.format
     return Opened(fields, formats if any(formats.values()) else None)
+
+
+def _for_columns(damage: DamagePolicy, sources: Collection[str]) -> DamagePolicy:
+    """Columns would fall out of step if one of them lost a record."""
+    return damage if len(sources) == 1 else DamagePolicy.RAISE
 
 
 def _require_pairs(sources: Mapping[str, Resolved], fields: Fields) -> None:

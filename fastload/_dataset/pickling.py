@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from fastload._core.source import ByteSource, Memory
+from fastload._core.source import ByteSource
 from fastload._dataset.opening import Resolved
 from fastload._formats.imagefolder import ImageFolder
 from fastload._storage.local import File
+from fastload._storage.memory import Memory
 from fastload._storage.remote.source import Remote, Url, all_opened
 
 

@@ -13,7 +13,7 @@ from fastload._dataset.arguments import by_field, chosen_fields
 from fastload._formats.fields import Fields, Group
 from fastload._formats.format import disagreement
 from fastload._stages.kinds import is_stage, with_stages
-from fastload._tables.joins import Beside, Chain
+from fastload._tables.joins import Chain, SideBySide
 
 
 @dataclass(slots=True)
@@ -69,7 +69,7 @@ class Planned:
 
     def joined(self) -> RowSource:
         """The parts side by side, ready to be read by row."""
-        source = self.parts[0] if len(self.parts) == 1 else Beside(self.parts, self.names)
+        source = self.parts[0] if len(self.parts) == 1 else SideBySide(self.parts, self.names)
         if scalars := [name for table in source.tables() if table.scalar for name in table.schema]:
             raise ValueError(
                 f"{label(scalars[0])} has rank 0, so no records; load it whole, or choose fields="

@@ -14,7 +14,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import record_of, require_records, write_records
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.layout import struct_of
 
 IMAGE_SHAPE = (3, 32, 32)
@@ -45,8 +45,8 @@ def _is_bright(sample: bytes) -> bool:
     return bool(words.T.copy().max(axis=1).min() >= BRIGHT)
 
 
-def _describe(name: str, probe: Probe) -> list[Fixed]:
-    return [Fixed(probe.source, RECORDS[name], 0, None, _suggest_the_other)]
+def _describe(name: str, probe: Probe) -> list[FixedShard]:
+    return [FixedShard(probe.source, RECORDS[name], 0, None, _suggest_the_other)]
 
 
 def _suggest_the_other(present: int) -> str:

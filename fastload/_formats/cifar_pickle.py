@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from fastload._core.source import Memory, Region, Seekable
+from fastload._core.source import Seekable
 from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.readers.fixed import FixedReader
 from fastload._kernels.unpickle import Call, LongString, Machine
+from fastload._storage.derived import Region
+from fastload._storage.memory import Memory
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import BYTE, Array, DType, Shape
 from fastload._values.errors import LimitError
 
@@ -53,7 +55,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if START.match(probe.head) else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Fixed]:
+def _describe(probe: Probe) -> list[FixedShard]:
     source = probe.seekable()
     batch = read_pickle(source)
     try:
@@ -79,9 +81,9 @@ def _describe(probe: Probe) -> list[Fixed]:
         image = image._replace(strides=tuple(stride * shape[0] for stride in image.strides))
         record = record._replace(fields=(image,), stride=1)
     return [
-        Fixed(data, record, 0, shape[0]),
+        FixedShard(data, record, 0, shape[0]),
         *(
-            Fixed(
+            FixedShard(
                 Memory(column.tobytes(), source.path),
                 array_record(name, column.dtype, shape[:1], False),
                 0,

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from fastload._core.options import Settings
-from fastload._core.source import ByteSource, Memory
+from fastload._core.source import ByteSource
 from fastload._formats import layout, mistaken
 from fastload._formats.format import Files, Fit, Format, Identified
 from fastload._formats.registry import FORMATS
 from fastload._formats.tfrecord import records as tfrecord
 from fastload._storage.compression import codec_of, inflate, split_suffix
 from fastload._storage.find import Folder
+from fastload._storage.memory import Memory
 from fastload._storage.probe import FURTHEST_GUESS, Probe
 from fastload._values.errors import FormatError
 from fastload._values.example import Example

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastload._core.conversion import Output
-from fastload._core.damage import Losses
+from fastload._core.damage import DamagePolicy, Losses
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, StoredRows, take
 from fastload._core.schema import Name
@@ -80,7 +80,7 @@ def check_rows(stored: StoredRows, source: ByteSource, progress: Progress) -> Fi
     rows = stored.plan([Output(name, name, column) for name, column in stored.columns.items()])
     count = rows.index()
     step = 1 + STEP_SIZE // max(1, rows.record_size())
-    losses, limit = Losses(skip=True), Settings().limit
+    losses, limit = Losses(DamagePolicy.SKIP), Settings().limit
     for start in range(0, count, step):
         some = range(start, min(start + step, count))
         try:

@@ -16,7 +16,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import MOST_AXES, array_record
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import Shape
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -39,7 +39,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.size and shape else Fit.LIKELY
 
 
-def _describe(probe: Probe) -> list[Fixed]:
+def _describe(probe: Probe) -> list[FixedShard]:
     magic = probe.header(4, "the IDX magic number")
     if not _has_magic(magic):
         problem = (
@@ -48,7 +48,7 @@ def _describe(probe: Probe) -> list[Fixed]:
         raise probe.source.error(f"{problem} It is damaged, or another format.", offset=0)
     shape = struct.unpack(f">{magic[3]}I", probe.header(4 * magic[3], "the shape", 4))
     record = array_record(None, np.dtype(DTYPES[magic[2]]), shape, False)
-    return [Fixed(probe.source, record, 4 + 4 * len(shape), prod(shape[:1]), scalar=not shape)]
+    return [FixedShard(probe.source, record, 4 + 4 * len(shape), prod(shape[:1]), scalar=not shape)]
 
 
 def _header(code: int, shape: Shape) -> bytes:

@@ -26,7 +26,6 @@ from fastload._storage.find import find_sources
 from fastload._storage.names import PICTURE_SUFFIXES, SYSTEM_ENTRY
 from fastload._tables.files import FolderRows, Listing
 from fastload._values.errors import ChangedError, FormatError, printable
-from fastload._values.warn import warn_of_loss
 
 NAME = "imagefolder"
 # Files with these are common beside pictures, and aren't worth opening.
@@ -210,9 +209,7 @@ def folder_tables(sources: list[ByteSource], settings: Settings) -> list[FolderR
             raise folder.error(problem)
         for name in folder.unfinished:
             error = folder.error(f"{name!r} is an unfinished download. Finish it, or remove it.")
-            if not settings.skip:
-                raise error
-            warn_of_loss(str(error))
+            settings.damage.pass_over(error)
         sources[k] = folder
         tables.append(FolderRows(folder.listing, folder.labels, folder.classes, settings))
     return tables

@@ -17,7 +17,7 @@ from fastload._formats.readers.framed import FramedReader
 from fastload._formats.variable_layout import VariableRecords
 from fastload._storage.probe import Probe
 from fastload._tables.measuring import wrong_guard
-from fastload._tables.shards import Field, Fixed, Guard, Record, Variable
+from fastload._tables.shards import Field, FixedShard, FramedShard, Guard, Record
 from fastload._values.arrays import c_strides
 from fastload._values.layout import Layout, Struct, struct_of
 
@@ -36,7 +36,7 @@ def record_of(struct: Struct, guard: tuple[str, int, str] | None = None) -> Reco
     return Record(tuple(fields.values()), struct.size, struct.size, checked)
 
 
-def confirmed(probe: Probe, shard: Fixed) -> Fixed:
+def confirmed(probe: Probe, shard: FixedShard) -> FixedShard:
     """Refuse a first length that no later record repeats.
 
     It may be the damaged one, and on_error="skip" would then return rows of the wrong size.
@@ -119,17 +119,17 @@ def _read_header(layout: Layout, probe: Probe) -> int | None:
     return count
 
 
-def _describe_variable(layout: Layout, probe: Probe) -> list[Variable]:
+def _describe_variable(layout: Layout, probe: Probe) -> list[FramedShard]:
     count = _read_header(layout, probe)
     records = VariableRecords(layout._record)
-    return [Variable(probe.source, records, records, layout._header.size, count)]
+    return [FramedShard(probe.source, records, records, layout._header.size, count)]
 
 
-def _describe_fixed(layout: Layout, probe: Probe) -> list[Fixed]:
+def _describe_fixed(layout: Layout, probe: Probe) -> list[FixedShard]:
     count = _read_header(layout, probe)
     struct = layout._record
     advice = _padding_advice(struct, count)
-    return [Fixed(probe.source, record_of(struct), layout._header.size, count, advice)]
+    return [FixedShard(probe.source, record_of(struct), layout._header.size, count, advice)]
 
 
 def _padding_advice(struct: Struct, count: int | None) -> Callable[[int], str]:

@@ -12,7 +12,7 @@ from fastload._formats.format import Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 
 HEADER_SIZE = 1024
 DTYPES = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}
@@ -22,7 +22,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head[:8] in DTYPES else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Fixed]:
+def _describe(probe: Probe) -> list[FixedShard]:
     header = probe.header(HEADER_SIZE, "the header")
     magic, version, count = struct.unpack_from("<iiI", header)
     if header[:8] not in DTYPES:
@@ -32,7 +32,7 @@ def _describe(probe: Probe) -> list[Fixed]:
             offset=0,
         )
     record = array_record(None, np.dtype(DTYPES[header[:8]]), (), False)
-    return [Fixed(probe.source, record, HEADER_SIZE, count)]
+    return [FixedShard(probe.source, record, HEADER_SIZE, count)]
 
 
 FORMATS = [Format("llmc", "", _sniff, FixedReader(_describe), has_signature=True)]

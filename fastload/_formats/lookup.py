@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from fastload._core.damage import DamagePolicy
 from fastload._core.source import ByteSource
 from fastload._formats import imagefolder
 from fastload._formats.detect import format_for, formats_named
@@ -16,7 +17,6 @@ from fastload._storage.folders import Search
 from fastload._storage.local import Allowance
 from fastload._storage.probe import Probe
 from fastload._values.errors import FormatError
-from fastload._values.warn import warn_of_loss
 
 # These formats start as any ZIP archive or pickle does, such as training_args.bin or meta.pkl.
 # What they hold sets them apart.
@@ -29,13 +29,13 @@ def look_up(
     *,
     classes: Iterable[str] | None = None,
     stack: bool = False,
-    skip: bool = False,
+    damage: DamagePolicy = DamagePolicy.RAISE,
     problems: list[FormatError] | None = None,
     allowance: Allowance | None = None,
 ) -> list[ByteSource]:
     """The files that `source` stands for.
 
-    A missing shard is an error. With `skip` it is a warning, and with `problems` it is put there.
+    A missing shard counts as damage. With `problems`, it is only put there.
     """
     if classes is not None or (isinstance(format, str) and format == imagefolder.NAME):
         return imagefolder.image_folders(source, classes)
@@ -47,11 +47,9 @@ def look_up(
     for error in search.problems:
         if problems is not None:
             problems.append(error if isinstance(error, FormatError) else FormatError(str(error)))
-        elif skip:
-            warn_of_loss(str(error))
         else:
             error.add_note('on_error="skip" reads the files that are there.')
-            raise error
+            damage.pass_over(error)
     return found
 
 

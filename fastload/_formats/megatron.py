@@ -24,9 +24,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from fastload._core.conversion import Output
+from fastload._core.damage import DamagePolicy
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, Runs, StoredRows, listed, take
-from fastload._core.source import ByteSource, Derived, Place, Seekable
+from fastload._core.source import ByteSource, Location, Seekable
 from fastload._formats.columns import cast, first_of, require_fields
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
 from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
@@ -39,11 +40,12 @@ from fastload._formats.megatron_pair import (
 )
 from fastload._formats.mistaken import by_signature
 from fastload._formats.npy import array_record
+from fastload._storage.derived import Derived
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
-from fastload._tables.documents import Documents, Grouped
+from fastload._tables.documents import DocumentRows, DocumentShard
 from fastload._tables.fixed import FixedTable
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
 from fastload._values.ragged import unnest
@@ -74,10 +76,10 @@ class _Entries(NamedTuple):
     count: int  # type: ignore[assignment]
     start: int
 
-    def column(self, dtype: DType) -> Fixed:
+    def column(self, dtype: DType) -> FixedShard:
         offset = self.start if dtype == LENGTH else self.start + LENGTH.itemsize * self.count
         record = array_record(None, dtype, (), False)
-        return Fixed(self.source, record, offset, self.count, allows_surplus=True)
+        return FixedShard(self.source, record, offset, self.count, allows_surplus=True)
 
     def entry(self, row: int) -> tuple[int, int]:
         """A sequence's length and offset."""
@@ -101,7 +103,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if beside in (MAGIC, OLD_MAGIC) else Fit.NO
 
 
-def _describe(probe: Probe) -> Documents:
+def _describe(probe: Probe) -> DocumentShard:
     if isinstance(probe.source, Derived) and not isinstance(probe.source, Seekable):
         raise probe.source.error("a Megatron corpus can't be read compressed. Unpack both files.")
     is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
@@ -121,7 +123,9 @@ def _describe(probe: Probe) -> Documents:
             cause = "Its writer let the offsets wrap at 2**31; write the index again."
         problem = f"its sequences end at byte {end:,} of {tokens.path}, which has {tokens.size:,}."
         raise entries.source.error(f"{problem} {cause}")
-    return Documents(Fixed(tokens, array_record(None, dtype, (), False), 0), _Index, entries)
+    return DocumentShard(
+        FixedShard(tokens, array_record(None, dtype, (), False), 0), _Index, entries
+    )
 
 
 def _partner(source: ByteSource, which: int) -> Seekable:
@@ -188,7 +192,7 @@ def _holds_ids(tokens: Seekable) -> bool:
 class _Index:
     """The tables of several corpora as one. They are read as any other fixed-size records are."""
 
-    def __init__(self, shards: Sequence[Documents], items: FixedTable) -> None:
+    def __init__(self, shards: Sequence[DocumentShard], items: FixedTable) -> None:
         self.entries: list[Any] = [shard.table for shard in shards]
         self.items = items
         self.width = items.record.size
@@ -239,14 +243,14 @@ class _Index:
 
     def _damaged(self, row: int, length: int, offset: int, end: int) -> FormatError:
         tokens = self.items.sources[self.lengths.shard_of(row)[0]].path
-        return self.lengths.place(row).error(
+        return self.lengths.location(row).error(
             f"{length:,} tokens from byte {offset:,} of {tokens} should end at byte {end:,}, and "
             "don't. The index is damaged."
         )
 
-    def place(self, row: int) -> Place:
+    def location(self, row: int) -> Location:
         shard, record = self.lengths.shard_of(row)
-        return Place(self.items.sources[shard], record, self.entries[shard].entry(record)[1])
+        return Location(self.items.sources[shard], record, self.entries[shard].entry(record)[1])
 
     def tables(self) -> list[StoredRows]:
         return [self.lengths, self.offsets]
@@ -255,13 +259,13 @@ class _Index:
 class _CorpusReader(Reader):
     def open(self, files: Files, request: OpenRequest) -> Contents:
         # The index would fall out of step with tokens that were left out.
-        settings = replace(request.settings, skip=False)
+        settings = replace(request.settings, damage=DamagePolicy.RAISE)
         alike = groupby(files.headers(_describe), lambda corpus: corpus.items.record)
-        return Contents(fields_of([Grouped.of(list(run), settings) for _, run in alike]))
+        return Contents(fields_of([DocumentRows.of(list(run), settings) for _, run in alike]))
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         """Tokens have no checksum, so it is the index that can be checked."""
-        corpus = Grouped.of(file.headers(_describe), Settings())
+        corpus = DocumentRows.of(file.headers(_describe), Settings())
         count = corpus.index()
         for start in range(0, count, MOST_CHECKED):
             stop = min(start + MOST_CHECKED, count)

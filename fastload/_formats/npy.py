@@ -21,7 +21,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.mistaken import by_looks
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Field, Fixed, Record
+from fastload._tables.shards import Field, FixedShard, Record
 from fastload._values.arrays import DType, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 
@@ -55,7 +55,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head.startswith(MAGIC) else Fit.NO
 
 
-def describe(probe: Probe, name: Name = None) -> list[Fixed]:
+def describe(probe: Probe, name: Name = None) -> list[FixedShard]:
     # Shards mostly repeat one header, so each is read only once.
     head = probe.head
     text = head[: 10 + int.from_bytes(head[8:10], "little")]
@@ -67,7 +67,9 @@ def describe(probe: Probe, name: Name = None) -> list[Fixed]:
             _known.clear()
         _known[key] = found
     return [
-        Fixed(probe.source, record, offset, count, allows_surplus=True, scalar=scalar, sequel=MAGIC)
+        FixedShard(
+            probe.source, record, offset, count, allows_surplus=True, scalar=scalar, sequel=MAGIC
+        )
     ]
 
 

@@ -14,7 +14,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.readers.fixed import FixedReader
 from fastload._formats.transposing import by_column
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed, Unreadable
+from fastload._tables.shards import FixedShard, Unreadable
 from fastload._values.errors import FormatError
 
 
@@ -22,10 +22,10 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.head[:4] in (b"PK\3\4", b"PK\5\6") else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Fixed | Unreadable]:
+def _describe(probe: Probe) -> list[FixedShard | Unreadable]:
     from fastload._storage.archive import members
 
-    descriptions: list[Fixed | Unreadable] = []
+    descriptions: list[FixedShard | Unreadable] = []
     others = []
     for name, member in members(probe.seekable()).items():
         # macOS adds these to what it zips or copies.

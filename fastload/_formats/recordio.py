@@ -24,15 +24,15 @@ import numpy as np
 
 from fastload._core.damage import Losses
 from fastload._core.schema import Column, Name
-from fastload._core.source import ByteSource, Place, Seekable
+from fastload._core.source import ByteSource, Location, Seekable
 from fastload._formats.format import Fit, Format
 from fastload._formats.readers.framed import FramedReader
 from fastload._kernels import recordio as kernel
 from fastload._storage.probe import Probe
 from fastload._storage.tape import MOST_SURPLUS, Tape
 from fastload._tables.cutting import SKIP_ADVICE
-from fastload._tables.framed import VariableTable
-from fastload._tables.shards import Cells, Frames, Problems, Variable
+from fastload._tables.framed import FramedTable
+from fastload._tables.shards import Cells, FramedShard, Frames, Problems
 from fastload._values.arrays import BYTE, DType, Int64s, offsets_of
 from fastload._values.errors import FormatError
 
@@ -94,9 +94,9 @@ class _Bookkeeping:
     claim: float = NO_CLAIM
     marker: bytes = b""
 
-    def finish(self, tape: Tape, place: Place, losses: Losses) -> None:
+    def finish(self, tape: Tape, location: Location, losses: Losses) -> None:
         # Until the images are all there, a record with labels may as well be one of them.
-        ends_at = float(np.float32(place.record + 1))
+        ends_at = float(np.float32(location.record + 1))
         claim = self.claim if self.claim == ends_at else NO_CLAIM
         needed = 1
         while 0 < needed < MOST_SURPLUS and tape.fill(needed):
@@ -115,10 +115,10 @@ class _Bookkeeping:
             tape.skip()
         else:
             return
-        error = place.error(f"{problem} The file is damaged or truncated; {SKIP_ADVICE}")
-        if tape.offset == place.offset:
+        error = location.error(f"{problem} The file is damaged or truncated; {SKIP_ADVICE}")
+        if tape.offset == location.offset:
             FRAMING.recover(tape)
-        losses.report(error, tape.offset - place.offset, lost)
+        losses.report(error, tape.offset - location.offset, lost)
 
 
 def _label_counts(payloads: Frames) -> Int64s:
@@ -190,7 +190,7 @@ class _LabelSurveyor:
         return [min(both), max(both)] if both else []
 
 
-def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -> None:
+def _infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> None:
     counts = {1}
     if wanted is None or "label" in wanted:
         table.scan(surveyor=_LabelSurveyor())
@@ -223,8 +223,8 @@ def _count_if_cut(probe: Probe) -> int | None:
         return index.read(index.size, 0).count(b"\t")
 
 
-def _describe(probe: Probe) -> list[Variable]:
-    shard = Variable(probe.source, FRAMING, None, infer=_infer, ending=_Bookkeeping())
+def _describe(probe: Probe) -> list[FramedShard]:
+    shard = FramedShard(probe.source, FRAMING, None, infer=_infer, ending=_Bookkeeping())
     head = probe.head
     length, flag = (int.from_bytes(head[at : at + 4], "little") for at in (4, 8))
     if head.startswith(MAGIC) and length >> 29 == 0 and len(head) >= PART_HEADER + 4:

@@ -15,7 +15,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, write_records
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.layout import Struct, struct_of
 
 MNIST_IMAGE = 784
@@ -50,7 +50,7 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if probe.size and count > 1 and image_size == MNIST_IMAGE else Fit.LIKELY
 
 
-def _describe(probe: Probe) -> list[Fixed]:
+def _describe(probe: Probe) -> list[FixedShard]:
     count = _int32(probe.header(4, "the count"))
     length = _int32(probe.header(4, "the first length", 4)) if count else MNIST_IMAGE + 1
     if count < 0 or length < 1:
@@ -60,7 +60,7 @@ def _describe(probe: Probe) -> list[Fixed]:
     if image_size is None:
         image_size = length if length == MNIST_IMAGE else length - 1
     record = record_of(_struct(image_size), ("length", length, ADVICE))
-    return [confirmed(probe, Fixed(probe.source, record, 4, count))]
+    return [confirmed(probe, FixedShard(probe.source, record, 4, count))]
 
 
 def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:

@@ -83,8 +83,8 @@ class VariableRecords:
         walker = Walker(self.plan, self.struct.alignment)
         wrong = walker.find_fields(frames.data, frames.starts, frames.ends, positions, values)
         if wrong >= 0:
-            place = frames.place(int(frames.ids[wrong]))
-            raise place.error("its size isn't what it was when the file was opened.")
+            location = frames.location(int(frames.ids[wrong]))
+            raise location.error("its size isn't what it was when the file was opened.")
         return [self._cells(member, frames, positions, values) for member in self.chosen], []
 
     def _cells(self, member: Member, frames: Frames, positions: Int64s, values: Int64s) -> Cells:
@@ -97,8 +97,8 @@ class VariableRecords:
                 else np.full_like(rows, length)
             )
             if levels and rows.sum() > len(frames.data) + MOST_EMPTY_ROWS:
-                place = frames.place(int(frames.ids[rows.argmax()]))
-                raise place.error(f"{member.name!r} has {rows.max():,} empty rows.", LimitError)
+                location = frames.location(int(frames.ids[rows.argmax()]))
+                raise location.error(f"{member.name!r} has {rows.max():,} empty rows.", LimitError)
             levels.append(offsets_of(each.repeat(rows) if levels else each))
             rows = rows * each
         counts = rows if levels else 1

@@ -15,7 +15,7 @@ from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.layout import confirmed, record_of, require_records, write_records
 from fastload._formats.readers.fixed import FixedReader
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.layout import Struct, struct_of
 
 
@@ -34,7 +34,7 @@ def _sniff(dtype: str, probe: Probe) -> Fit:
     return Fit.LIKELY if repeats or (probe.size == size and probe.name.endswith("vecs")) else Fit.NO
 
 
-def _describe(dtype: str, probe: Probe) -> list[Fixed]:
+def _describe(dtype: str, probe: Probe) -> list[FixedShard]:
     d = int.from_bytes(probe.header(4, "the first row's d"), "little", signed=True)
     advice = (
         "The file is damaged, or its rows differ in length. Such rows load with "
@@ -46,7 +46,7 @@ def _describe(dtype: str, probe: Probe) -> list[Fixed]:
     return [
         confirmed(
             probe,
-            Fixed(probe.source, record, 0, None, partial(_suggest_bare_array, d, record.size)),
+            FixedShard(probe.source, record, 0, None, partial(_suggest_bare_array, d, record.size)),
         )
     ]
 

@@ -13,14 +13,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastload._core.source import Region
 from fastload._formats.columns import cast, dense, first_of, require_fields, write_array
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.npy import array_record
 from fastload._formats.readers.fixed import FixedReader
 from fastload._formats.transposing import by_column
+from fastload._storage.derived import Region
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import Shape
 
 HEADER = struct.Struct("<II")
@@ -61,14 +61,14 @@ def _sniff_truth(probe: Probe) -> Fit:
     return fit if sensible and distances[::2].any() and distances[1::2].any() else Fit.NO
 
 
-def _describe(dtype: str, probe: Probe) -> list[Fixed]:
+def _describe(dtype: str, probe: Probe) -> list[FixedShard]:
     shape = _shape(probe)
     record = array_record(None, np.dtype(dtype), shape, False)
 
     def advice(present: int) -> str:
         return 'Its size fits format="groundtruth".' if present == 8 * shape[0] * shape[1] else ""
 
-    return [Fixed(probe.source, record, HEADER.size, shape[0], advice)]
+    return [FixedShard(probe.source, record, HEADER.size, shape[0], advice)]
 
 
 def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
@@ -77,7 +77,7 @@ def _write(dtype: str, file: BinaryIO, batches: Iterable[Batch]) -> None:
     write_array(file, batches, np.dtype(dtype), lambda n: _header((n, d)))
 
 
-def _describe_truth(probe: Probe) -> list[Fixed]:
+def _describe_truth(probe: Probe) -> list[FixedShard]:
     shape = _shape(probe)
     source, size = probe.seekable(), 4 * shape[0] * shape[1]
     if source.size != HEADER.size + 2 * size:
@@ -88,7 +88,7 @@ def _describe_truth(probe: Probe) -> list[Fixed]:
         )
     regions = (Region(source, HEADER.size + k * size, size) for k in range(len(TRUTH)))
     return [
-        Fixed(region, array_record(name, dtype, shape, False), 0, shape[0])
+        FixedShard(region, array_record(name, dtype, shape, False), 0, shape[0])
         for region, (name, dtype) in zip(regions, TRUTH.items(), strict=True)
     ]
 

@@ -9,7 +9,7 @@ from fastload._core.machine import available_cpus
 from fastload._core.options import SMALL_JOB, Budget, Settings
 from fastload._core.rows import (
     Context,
-    Forward,
+    Cursors,
     Places,
     Rows,
     RowSource,
@@ -78,13 +78,13 @@ class Staged(RowSource):
         return self.parents[0].edges()
 
     def load(self, out: Targets, context: Context) -> Columns:
-        forward = context.forward = Forward()
+        cursors = context.cursors = Cursors()
         columns = super().load(out, context)
-        forward.finish()
+        cursors.finish()
         return columns
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        shared = context.images = context.images or StageContext()
+        shared = context.stages = context.stages or StageContext()
         if self.is_random:
             shared.draw_seed()
         threads = 1
@@ -176,8 +176,7 @@ class Staged(RowSource):
         lost = []
         for i, failure in sorted(assignment.task.failures.items()):
             error = blamed(self.parents[0], int(assignment.rows[i]), name, failure)
-            if not self.settings.skip:
-                raise error
+            self.settings.damage.admit(error)
             if not shared.may_shrink:
                 error.add_note("Only batches, and load without out=, can leave a record out.")
                 raise error
@@ -198,8 +197,8 @@ def blamed(source: RowSource, row: int, name: Name, failure: BadRecordError) -> 
         where.append(f"key {key!r}")
     problem = f"in {' of '.join(where)}, {failure}." if where else f"{failure}."
     kind = LimitError if failure.is_limit else FormatError
-    place = source.place(row)
-    return place.error(problem, kind) if place else kind(problem, None, row)
+    location = source.location(row)
+    return location.error(problem, kind) if location else kind(problem, None, row)
 
 
 def _with_each_place(rows: Rows, places: Places) -> tuple[Rows, Int64s]:

@@ -5,8 +5,9 @@ import struct
 import zipfile
 from typing import Any
 
-from fastload._core.source import ByteSource, Derived, Region, Seekable, Stream
+from fastload._core.source import ByteSource, Seekable, Stream
 from fastload._storage.compression import Inflated, fastest_zlib
+from fastload._storage.derived import Derived, Region
 from fastload._storage.tape import Tape
 from fastload._values.errors import FormatError
 

@@ -10,7 +10,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from fastload._core.source import ByteSource, Derived, Piped, Stream, new_buffer
+from fastload._core.source import ByteSource, Stream, new_buffer
+from fastload._storage.derived import Derived
+from fastload._storage.pipe import Piped
 from fastload._values.errors import LimitError, TruncationError
 
 SUFFIXES = {

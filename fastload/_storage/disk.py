@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-from fastload._core.source import ByteSource, Piped, Stream
+from fastload._core.source import ByteSource, Stream
 from fastload._kernels.executor import for_each
 from fastload._storage.filesystem import Entry, FileSystem, Item, Kind, Result
 from fastload._storage.local import Allowance, File
+from fastload._storage.pipe import Piped
 
 # Windows calls a name with a wildcard invalid, and a long list in braces is too long.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENAMETOOLONG)

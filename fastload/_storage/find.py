@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator, Set
 from typing import Any
 
-from fastload._core.source import ByteSource, Memory
+from fastload._core.source import ByteSource
 from fastload._storage.disk import ABSENT, Disk, Folder, local_file
 from fastload._storage.folders import Search
 from fastload._storage.local import Allowance
+from fastload._storage.memory import Memory
 from fastload._storage.objects import source_of
 from fastload._storage.remote import is_url
 from fastload._storage.remote.find import remote_sources

@@ -13,8 +13,10 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
-from fastload._core.source import ByteSource, Memory, Piped, Seekable, read_fully
+from fastload._core.source import ByteSource, Seekable, read_fully
 from fastload._storage.local import File
+from fastload._storage.memory import Memory
+from fastload._storage.pipe import Piped
 from fastload._values.errors import ChangedError, FormatError
 
 # The file objects of these packages seek by unpacking everything that lies before the place.

@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 
-from fastload._core.source import ByteSource, Memory, Seekable, SourceCache
+from fastload._core.source import ByteSource, Seekable, SourceCache
 from fastload._kernels.origin import Inode
+from fastload._storage.memory import Memory
 from fastload._storage.tape import Tape
 from fastload._values.errors import ChangedError, FormatError, LimitError
 

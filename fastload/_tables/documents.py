@@ -21,9 +21,9 @@ from fastload._core.rows import (
     take,
 )
 from fastload._core.schema import Columns
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._tables.fixed import FixedTable
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import Int64s, offsets_of
 from fastload._values.ragged import Ragged
 
@@ -37,21 +37,21 @@ class RunIndex(Protocol):
     def runs(self, rows: Rows, /) -> Runs:
         """The runs, once they have been checked."""
 
-    def place(self, row: int, /) -> Place: ...
+    def location(self, row: int, /) -> Location: ...
 
     def tables(self) -> list[StoredRows]:
         """Any tables that the index itself is read from."""
 
 
 class IndexedRuns(Protocol):
-    def __call__(self, shards: Sequence["Documents"], items: FixedTable, /) -> RunIndex: ...
+    def __call__(self, shards: Sequence["DocumentShard"], items: FixedTable, /) -> RunIndex: ...
 
 
 @dataclass(slots=True)
-class Documents:
+class DocumentShard:
     """The description of a file of items, which a table in another file divides into runs."""
 
-    items: Fixed
+    items: FixedShard
     # Makes one index for several such files, given the table of their items.
     join: IndexedRuns
     # What `join` needs to know of this file's table.
@@ -78,7 +78,7 @@ class _NotedStarts:
         return self.biased.take(rows) - self.BIAS
 
 
-class Grouped(StoredRows):
+class DocumentRows(StoredRows):
     def __init__(self, items: FixedTable, index: RunIndex) -> None:
         self.items, self.runs = items, index
         self.parents = (items,)
@@ -87,15 +87,15 @@ class Grouped(StoredRows):
         self.columns = {name: column._replace(depth=1) for name, column in items.columns.items()}
 
     @classmethod
-    def of(cls, shards: Sequence[Documents], settings: Settings) -> "Grouped":
+    def of(cls, shards: Sequence[DocumentShard], settings: Settings) -> "DocumentRows":
         items = FixedTable([shard.items for shard in shards], settings)
         return cls(items, shards[0].join(shards, items))
 
-    def plan(self, outputs: Sequence[Output]) -> "Grouped":
+    def plan(self, outputs: Sequence[Output]) -> "DocumentRows":
         flat = [*map(copy, outputs)]
         for output in flat:
             output.result = output.result._replace(depth=0)
-        planned = Grouped(self.items.plan(flat), self.runs)
+        planned = DocumentRows(self.items.plan(flat), self.runs)
         planned.starts = self.starts
         planned.outputs = outputs
         planned.schema = {each.name: each.result for each in outputs}
@@ -133,8 +133,8 @@ class Grouped(StoredRows):
     ) -> None:
         self.items.read(Runs(self.starts.of(rows) + skips, counts), targets, places, context)
 
-    def place(self, row: int) -> Place:
-        return self.runs.place(row)
+    def location(self, row: int) -> Location:
+        return self.runs.location(row)
 
     def record_size(self) -> int:
         return 8 + self.items.record_size() * self.items.index() // max(1, self.index())
@@ -156,8 +156,8 @@ class EachFile:
         numbers = listed(rows, 0)[0]
         return Runs(self.edges[numbers], self.edges[numbers + 1] - self.edges[numbers])
 
-    def place(self, row: int) -> Place:
-        return Place(self.sources[row], 0, 0)
+    def location(self, row: int) -> Location:
+        return Location(self.sources[row], 0, 0)
 
     def tables(self) -> list[StoredRows]:
         return []

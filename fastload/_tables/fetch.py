@@ -6,7 +6,6 @@ shuffle. Whichever it is, the records are then decoded and placed as if they cam
 
 from collections.abc import Sequence
 
-from fastload._core.rows import Forward as Forward
 from fastload._kernels.locate import Ranges
 from fastload._kernels.memory import Recycler
 from fastload._kernels.origin import Origin
@@ -14,13 +13,11 @@ from fastload._kernels.route import Route
 from fastload._kernels.spans import Inventory, relocated
 from fastload._values.arrays import BYTE, Int64s
 
-__all__ = ["Forward", "Held", "Spans", "find_in"]
-
 # Three rows: a shard, and the start and the stop of some bytes in it.
 Spans = Int64s
 
 
-class Held:
+class FetchedSpans:
     """Memory for some spans of a table. Those within `gap` of each other become one."""
 
     def __init__(self, spans: Spans, gap: int, recycler: Recycler | None) -> None:
@@ -30,7 +27,7 @@ class Held:
 
 
 def find_in(
-    several: Sequence[Held], ranges: Ranges, route: Route
+    several: Sequence[FetchedSpans], ranges: Ranges, route: Route
 ) -> tuple[list[Origin], Ranges] | None:
     """The same ranges, as they lie in whichever of `several` has each, if one has each whole."""
     moved = relocated([each.inventory for each in several], ranges, route)

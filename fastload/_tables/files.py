@@ -12,7 +12,7 @@ from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
 from fastload._core.schema import Column, Columns
-from fastload._core.source import ByteSource, Place
+from fastload._core.source import ByteSource, Location
 from fastload._kernels.executor import for_each
 from fastload._kernels.origin import os_error
 from fastload._kernels.paths import CHANGED_SIZE, NOT_A_FILE, WIDE_PATHS, Paths
@@ -136,10 +136,10 @@ class FolderRows(StoredRows):
     def record_size(self) -> int:
         return self.listing.mean_size
 
-    def place(self, row: int) -> Place:
+    def location(self, row: int) -> Location:
         file = ByteSource()
         file.path = self.listing.path_of(row)
-        return Place(file, row, 0)
+        return Location(file, row, 0)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         names = [output.name for output in self.outputs if output.field == "image"]

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from fastload._core.conversion import Output
-from fastload._core.damage import STRICT, Losses
+from fastload._core.damage import STRICT, DamagePolicy, Losses
 from fastload._core.options import SMALL_JOB, Settings
 from fastload._core.rows import Context, Places, Rows, Targets, pieces, row_at
 from fastload._core.schema import Column, Columns, Schema
-from fastload._core.source import Place, Seekable
+from fastload._core.source import Location, Seekable
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import Turn, for_each
 from fastload._kernels.gather import gather
@@ -25,7 +25,7 @@ from fastload._storage.unpack import unpack
 from fastload._tables import measuring
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import WIDEST_ROUTE, routes_of
-from fastload._tables.shards import Fixed, Record
+from fastload._tables.shards import FixedShard, Record
 from fastload._tables.stream import StreamingTable
 from fastload._values.arrays import native, row_array
 from fastload._values.runs import Part
@@ -60,7 +60,7 @@ class FixedTable(StreamingTable):
     # The work on one record, as a number of bytes.
     weight: int
 
-    def __init__(self, shards: list[Fixed], settings: Settings, alone: bool = True) -> None:
+    def __init__(self, shards: list[FixedShard], settings: Settings, alone: bool = True) -> None:
         super().__init__([], settings)
         self.record = shards[0].record
         self.columns = columns_of(self.record)
@@ -73,23 +73,25 @@ class FixedTable(StreamingTable):
         if None not in [shard.count for shard in self.shards]:
             self.index()
 
-    def _measured(self, shard: Fixed) -> list[Fixed]:
+    def _measured(self, shard: FixedShard) -> list[FixedShard]:
         """Check a shard's size if it is known. Under "skip", return its runs of good records."""
         source, guard, settings = shard.source, shard.record.guard, self.settings
-        if not settings.skip:
+        if not settings.damage.skips:
             if source.size is not None:
                 if guard and not measuring.fits(shard, source.size):
                     # A record whose length differs explains a wrong size better.
                     measuring.survey(shard, STRICT, settings)
                 shard.count = measuring.measure(shard, source.size, STRICT)
             return [shard]
-        self.losses.append(losses := Losses(skip=True))
+        self.losses.append(losses := Losses(DamagePolicy.SKIP))
         if not source.repeatable or self.needs_seeking:
             source = unpack(
                 source, settings.cache, settings.max_bytes, damaged=not self.needs_seeking
             )
             shard.source = source
-        if isinstance(source, Seekable) and not (guard or source.failure or settings.verifying):
+        if isinstance(source, Seekable) and not (
+            guard or source.failure or settings.damage.verifies
+        ):
             runs = [(0, measuring.measure(shard, source.size, losses))]
         else:
             runs = measuring.survey(shard, losses, settings)
@@ -125,9 +127,9 @@ class FixedTable(StreamingTable):
     def record_size(self) -> int:
         return sum([column.least_size for column in self.columns.values()])
 
-    def place(self, row: int) -> Place:
+    def location(self, row: int) -> Location:
         k, record = self.shard_of(row)
-        return measuring.place_of(self.shards[k], record)
+        return measuring.location_of(self.shards[k], record)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         weight = self.weight
@@ -199,14 +201,14 @@ class FixedTable(StreamingTable):
         row, part, index, _ = failure
         return row, list(self.schema).index(part.name) if part.kept else -1, index
 
-    def _error(self, failure: Failure, first: int, shard: Fixed, row: int) -> Exception:
+    def _error(self, failure: Failure, first: int, shard: FixedShard, row: int) -> Exception:
         """`row` is the failed one of `shard`, and the read began at row `first` of the result."""
         _, part, index, value = failure
         if not part.kept:
             return measuring.wrong_guard(shard, row, value)
         output = self.outputs[list(self.schema).index(part.name)]
         return output.failure(
-            index + first * prod(part.whole), value, measuring.place_of(shard, row)
+            index + first * prod(part.whole), value, measuring.location_of(shard, row)
         )
 
     def spans(self, rows: Rows) -> Spans | None:
@@ -230,7 +232,7 @@ class FixedTable(StreamingTable):
         return self.shards[shard].offset + (self.shards[shard].count or 0) * self.record.size
 
     def check_size(self, shard: int, size: int) -> None:
-        if not self.settings.skip:
+        if not self.settings.damage.skips:
             measuring.measure(self.shards[shard], size, STRICT)
 
     def streams(self) -> bool:

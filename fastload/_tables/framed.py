@@ -12,7 +12,7 @@ from fastload._core.damage import STRICT, Losses
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Places, Rows, Targets, listed, pieces
 from fastload._core.schema import Columns, Name
-from fastload._core.source import ByteSource, Place
+from fastload._core.source import ByteSource, Location
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME, Turn, for_each
 from fastload._kernels.gather import collect
@@ -25,7 +25,7 @@ from fastload._tables import cutting
 from fastload._tables.fetch import Spans
 from fastload._tables.routes import item_route
 from fastload._tables.scan import Scan, Surveyor, scans_of
-from fastload._tables.shards import Decoder, Frames, Problems, Variable
+from fastload._tables.shards import Decoder, FramedShard, Frames, Problems
 from fastload._tables.stream import StreamingTable
 from fastload._tables.unindexed import Chunks, RecordCursor
 from fastload._values.arrays import Int64s
@@ -40,7 +40,7 @@ MOST_DECODED = 8 << 20
 COLUMN_SET_UP = 4 << 10
 
 
-class VariableTable(StreamingTable):
+class FramedTable(StreamingTable):
     """`describe(k)` gives shard k. It is called only as the shard is reached, so that a small file
     can be read with the same call that tells its format.
     """
@@ -52,24 +52,24 @@ class VariableTable(StreamingTable):
     moves: list[tuple[Name, Route, bool]]
 
     def __init__(
-        self, sources: list[ByteSource], describe: Callable[[int], Variable], settings: Settings
+        self, sources: list[ByteSource], describe: Callable[[int], FramedShard], settings: Settings
     ) -> None:
         super().__init__(sources, settings)
         self._describe = describe
-        self._shards: dict[int, Variable] = {}
+        self._shards: dict[int, FramedShard] = {}
         first = self.shard(0)
         self.framing = first.framing
         # The records in a chunk.
         self.most = MOST_RECORDS
         self.scans: list[Scan] = []
-        if settings.skip:
-            self.losses = [Losses(skip=True) for _ in sources]
+        if settings.damage.skips:
+            self.losses = [Losses(settings.damage) for _ in sources]
         # Whether the scans that a survey left behind list only records that will decode.
         self.surveyed_clean = False
         if first.decoder:
             self.use(first.decoder)
 
-    def shard(self, k: int) -> Variable:
+    def shard(self, k: int) -> FramedShard:
         if k not in self._shards:
             self._shards[k] = self._describe(k)
             self.sources[k] = self._shards[k].source
@@ -110,14 +110,14 @@ class VariableTable(StreamingTable):
 
     def index(self) -> int:
         if self.count is None:
-            if not self.scans or (self.settings.skip and not self.surveyed_clean):
-                self.scan(self.decoder if self.settings.skip else None)
+            if not self.scans or (self.settings.damage.skips and not self.surveyed_clean):
+                self.scan(self.decoder if self.settings.damage.skips else None)
             self.losses[:] = [scan.losses for scan in self.scans]
             offsets = [scan.offsets for scan in self.scans]
             counts = [scan.count for scan in self.scans]
             self.mean_size = max(1, sum(int(each[-1]) for each in offsets) // max(1, sum(counts)))
             starts = self.starts_of(counts)
-            if not self.settings.verifying:
+            if not self.settings.damage.verifies:
                 self.records = Locator(starts, tables=offsets)
             # This comes last, since other threads take it to mean that the index is whole.
             self.count = int(starts[-1])
@@ -125,7 +125,7 @@ class VariableTable(StreamingTable):
 
     def can_defer_index(self) -> bool:
         # Under "skip", `open` has to say what was left out.
-        return self.in_flight > 1 and not self.scans and not self.settings.skip
+        return self.in_flight > 1 and not self.scans and not self.settings.damage.skips
 
     def count_through(self, rows: range, context: Context) -> int:
         def cut(k: int) -> Iterator[Frames]:
@@ -134,11 +134,11 @@ class VariableTable(StreamingTable):
         def cursor() -> RecordCursor:
             return RecordCursor(cut, len(self.sources), max(1, self.scan_threads() // 2))
 
-        assert context.forward
-        return context.forward.of(self, cursor).count_through(rows)
+        assert context.cursors
+        return context.cursors.of(self, cursor).count_through(rows)
 
     def prefetch(self, rows: Rows, context: Context, scattered: bool) -> object | None:
-        cursor = context.forward and context.forward.cursors.get(self)
+        cursor = context.cursors and context.cursors.cursors.get(self)
         if isinstance(cursor, RecordCursor) and isinstance(rows, range):
             return cursor.holding(rows)
         return super().prefetch(rows, context, scattered)
@@ -149,9 +149,9 @@ class VariableTable(StreamingTable):
         widens = any(c.depth and c.dtype.itemsize == 8 for c in self.columns.values())
         return max(self.mean_size * (4 if widens else 1), self._dense_size())
 
-    def place(self, row: int) -> Place:
+    def location(self, row: int) -> Location:
         k, record = self.shard_of(row)
-        return Place(self.sources[k], record, int(self.scans[k].offsets[record]))
+        return Location(self.sources[k], record, int(self.scans[k].offsets[record]))
 
     def key_of(self, row: int) -> str | None:
         if not (key_of := getattr(self.decoder, "key_of", None)):
@@ -171,7 +171,7 @@ class VariableTable(StreamingTable):
                 context.progress(len(some))
 
         try:
-            if context.held and isinstance(chunks := context.held[0].get(self), Chunks):
+            if context.prefetched and isinstance(chunks := context.prefetched[0].get(self), Chunks):
                 assert isinstance(rows, range)
                 self._decode(chunks.frames(rows), STRICT, builder, places, 0, ANY_TIME)
             elif len(rows):
@@ -190,10 +190,10 @@ class VariableTable(StreamingTable):
         ranges = self.records.locate(rows, 0, True)
         ranges.scans = in_order
         data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
-        return Frames(data, starts, ends, np.arange(len(rows)), partial(self._place_of, rows))
+        return Frames(data, starts, ends, np.arange(len(rows)), partial(self._location_of, rows))
 
-    def _place_of(self, rows: Int64s, number: int) -> Place:
-        return self.place(int(rows[number]))
+    def _location_of(self, rows: Int64s, number: int) -> Location:
+        return self.location(int(rows[number]))
 
     def _decode(
         self,
@@ -212,7 +212,9 @@ class VariableTable(StreamingTable):
             order = _reporting(frames, damaged + refused, losses, turn)
         if failure := builder.put(self.moves, cells, len(payloads.ids), places, fraction, order):
             record, k, index, value = failure
-            raise self.outputs[k].failure(index, value, payloads.place(int(payloads.ids[record])))
+            raise self.outputs[k].failure(
+                index, value, payloads.location(int(payloads.ids[record]))
+            )
 
     def spans(self, rows: Rows) -> Spans:
         in_runs = not isinstance(rows, range) or rows.step == 1
@@ -236,7 +238,7 @@ class VariableTable(StreamingTable):
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
         """A chunk goes on through small files until it is full, since its set-up is the same."""
         # Once the length is fixed, no more records can be left out.
-        skips = self.settings.skip and self.count is None
+        skips = self.settings.damage.skips and self.count is None
         limit = self.settings.limit
         parts: list[Frames] = []
         records = size = 0

@@ -51,7 +51,7 @@ class Composite(RowSource):
         return f"{kind}({own})" + (f" of [{'; '.join(theirs)}]" if any(theirs) else "")
 
 
-class Beside(Composite):
+class SideBySide(Composite):
     """Columns that are stored apart, in the order of `names`."""
 
     def __init__(self, parents: Sequence[RowSource], names: Collection[Name]) -> None:

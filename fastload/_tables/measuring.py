@@ -8,27 +8,27 @@ import numpy as np
 
 from fastload._core.damage import Losses
 from fastload._core.options import Budget, Settings
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._storage.tape import Tape
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import Int64s
 from fastload._values.errors import FormatError, TruncationError
 
 SKIP_ADVICE = 'on_error="skip" reads the whole records.'
 
 
-def place_of(shard: Fixed, row: int) -> Place:
-    return Place(shard.source, shard.first + row, shard.offset + row * shard.record.stride)
+def location_of(shard: FixedShard, row: int) -> Location:
+    return Location(shard.source, shard.first + row, shard.offset + row * shard.record.stride)
 
 
-def wrong_guard(shard: Fixed, row: int, found: object) -> FormatError:
+def wrong_guard(shard: FixedShard, row: int, found: object) -> FormatError:
     guard = shard.record.guard
     assert guard
     problem = f"its {guard.field.name} is {found}, but the first record's is {guard.value}."
-    return place_of(shard, row).error(f"{problem} {guard.advice}")
+    return location_of(shard, row).error(f"{problem} {guard.advice}")
 
 
-def fits(shard: Fixed, size: int) -> bool:
+def fits(shard: FixedShard, size: int) -> bool:
     """Whether a source of `size` bytes holds exactly the shard's records."""
     present = size - shard.offset
     if shard.count is None:
@@ -36,7 +36,7 @@ def fits(shard: Fixed, size: int) -> bool:
     return present == shard.count * shard.record.size
 
 
-def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) -> int:
+def measure(shard: FixedShard, size: int, losses: Losses, verifying: bool = False) -> int:
     """The whole records in a source of `size` bytes. What doesn't fit goes to `losses`."""
     each, present = shard.record.size, max(0, size - shard.offset)
     expected = None if shard.count is None else shard.count * each
@@ -71,11 +71,11 @@ def measure(shard: Fixed, size: int, losses: Losses, verifying: bool = False) ->
         # In Fortran order every record has lost its end.
         raise shard.source.error(f"{problem} The file is probably truncated.", offset=size)
     lost = 1 if shard.count is None else shard.count - whole
-    losses.report(place_of(shard, whole).error(f"{problem} {advice}"), spare, lost)
+    losses.report(location_of(shard, whole).error(f"{problem} {advice}"), spare, lost)
     return whole
 
 
-def _refuse_sequel(shard: Fixed, rest: Tape) -> None:
+def _refuse_sequel(shard: FixedShard, rest: Tape) -> None:
     if rest.fill(len(shard.sequel)) and rest.data[: len(shard.sequel)] == shard.sequel:
         raise shard.source.error(
             "another array starts here, as when np.save is called twice on one open file. Call "
@@ -84,11 +84,13 @@ def _refuse_sequel(shard: Fixed, rest: Tape) -> None:
         )
 
 
-def _advice(shard: Fixed, present: int, otherwise: str) -> str:
+def _advice(shard: FixedShard, present: int, otherwise: str) -> str:
     return (shard.advice and shard.advice(present)) or otherwise
 
 
-def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, memoryview, float]]:
+def cut(
+    shard: FixedShard, losses: Losses, verifying: bool
+) -> Iterator[tuple[int, memoryview, float]]:
     """Stream whole records: the first's number, their bytes, and how far the source is read."""
     tape, each, row = Tape(shard.source, shard.offset), shard.record.size, 0
     while each and row != shard.count and tape.fill(each):
@@ -103,7 +105,7 @@ def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, me
         _refuse_sequel(shard, tape)
     spare = tape.finish()
     if tape.error:
-        error = place_of(shard, row).error(tape.error._problem)
+        error = location_of(shard, row).error(tape.error._problem)
         if not isinstance(tape.error, TruncationError):
             raise tape.error
         losses.report(error, spare, int(spare > 0) if shard.count is None else shard.count - row)
@@ -111,15 +113,15 @@ def cut(shard: Fixed, losses: Losses, verifying: bool) -> Iterator[tuple[int, me
         measure(shard, tape.offset, losses, verifying)
 
 
-def survey(shard: Fixed, losses: Losses, settings: Settings) -> list[tuple[int, int]]:
+def survey(shard: FixedShard, losses: Losses, settings: Settings) -> list[tuple[int, int]]:
     """Read through a shard, and return the runs of good rows as (start, stop)."""
     guard, count = shard.record.guard, 0
     runs: list[tuple[int, int]] = []
     bad, start = 0, 0
     budget = Budget(settings.limit, shard.source.path)
     kept = settings.share * sum(f.dtype.itemsize * prod(f.shape) for f in shard.record.fields)
-    for first, data, fraction in cut(shard, losses, settings.verifying):
-        if settings.verifying and settings.progress:
+    for first, data, fraction in cut(shard, losses, settings.damage.verifies):
+        if settings.damage.verifies and settings.progress:
             settings.progress(fraction)
         count = first + len(data) // shard.record.size
         if guard:
@@ -143,7 +145,7 @@ def survey(shard: Fixed, losses: Losses, settings: Settings) -> list[tuple[int, 
     return [run for run in runs if run[0] < run[1]] or runs[:1]
 
 
-def part_of(shard: Fixed, start: int, stop: int) -> Fixed:
+def part_of(shard: FixedShard, start: int, stop: int) -> FixedShard:
     """A shard of some of another's rows. Its source holds more, and is no longer measured."""
     offset = shard.offset + start * shard.record.stride
     return replace(shard, offset=offset, count=stop - start, first=shard.first + start)

@@ -9,12 +9,12 @@ from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
 from fastload._core.schema import Column, Columns, Name
-from fastload._core.source import Memory
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
+from fastload._storage.memory import Memory
 from fastload._tables.fixed import FixedTable
 from fastload._tables.routes import item_route
-from fastload._tables.shards import Cells, Field, Fixed, Record
+from fastload._tables.shards import Cells, Field, FixedShard, Record
 from fastload._values.arrays import Array, Int64s, native, offsets_of, raw_bytes
 from fastload._values.ragged import Ragged, Strings, unnest
 from fastload._values.runs import copy_runs, expand_runs
@@ -32,7 +32,7 @@ def table_of(column: Array | Ragged, settings: Settings) -> "FixedTable | Ragged
     record = Record((field,), column.strides[0], column.itemsize * prod(field.shape))
     source = Memory(column)
     source.size = len(column) * record.size  # Strides may spread the records, or overlap them.
-    shard = Fixed(source, record, 0, len(column))
+    shard = FixedShard(source, record, 0, len(column))
     return FixedTable([shard], Settings(settings.threads, max_bytes=settings.max_bytes))
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastload._core.damage import Losses
+from fastload._core.damage import DamagePolicy, Losses
 from fastload._core.machine import memory_limit
 from fastload._core.options import Budget, Settings
 from fastload._core.source import ByteSource
@@ -17,7 +17,7 @@ from fastload._kernels.builder import Store
 from fastload._kernels.executor import Turn, for_each
 from fastload._storage.local import File
 from fastload._tables import cutting
-from fastload._tables.shards import Decoder, Frames, Problems, Variable
+from fastload._tables.shards import Decoder, FramedShard, Frames, Problems
 from fastload._values.arrays import Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
 
@@ -47,7 +47,7 @@ class Scan:
 
 def scans_of(
     sources: Sequence[ByteSource],
-    shard: Callable[[int], Variable],
+    shard: Callable[[int], FramedShard],
     settings: Settings,
     most: int,
     threads: int,
@@ -66,7 +66,7 @@ def scans_of(
         numbers = range(start, min(start + GROUP, len(sources)))
         group = _Group(sources[start : numbers.stop])
         if cache and (entry := cache.read(group, kind, None)):
-            scans.update(zip(numbers, _parsed_group(entry, settings.skip), strict=True))
+            scans.update(zip(numbers, _parsed_group(entry, settings.damage), strict=True))
         elif group.identity():
             uncached.append((numbers, group))
 
@@ -103,26 +103,26 @@ class _Group(ByteSource):
         return self._identity
 
 
-def _is_plain(shard: Variable, scan: Scan, first: Variable) -> bool:
+def _is_plain(shard: FramedShard, scan: Scan, first: FramedShard) -> bool:
     """Whether a later `open` has nothing to learn from the file's start, and nothing to report."""
     return (
         isinstance(shard.source, File)
         and (shard.framing.key, shard.offset) == (first.framing.key, first.offset)
         and shard.count is None
-        and scan.losses == Losses(scan.losses.skip)
+        and scan.losses == Losses(scan.losses.policy)
     )
 
 
 def _kind(
-    shard: Variable, settings: Settings, checker: Decoder | None, surveyor: Surveyor | None
+    shard: FramedShard, settings: Settings, checker: Decoder | None, surveyor: Surveyor | None
 ) -> str:
     """All that an index depends on, other than the file."""
     framing = (shard.framing.key, shard.offset, shard.count)
-    return repr((framing, settings.skip, checker and checker.key, bool(surveyor)))
+    return repr((framing, settings.damage.skips, checker and checker.key, bool(surveyor)))
 
 
 def scan_of(
-    shard: Variable,
+    shard: FramedShard,
     settings: Settings,
     most: int,
     threads: int,
@@ -141,45 +141,47 @@ def scan_of(
     if built:
         return built[0]
     if entry:
-        return _parsed(entry, shard.source.path, settings.skip)
+        return _parsed(entry, shard.source.path, settings.damage)
     return _scan(shard, settings, most, threads, checker, surveyor)
 
 
 def _scan(
-    shard: Variable,
+    shard: FramedShard,
     settings: Settings,
     most: int,
     threads: int,
     checker: Decoder | None,
     surveyor: Surveyor | None,
 ) -> Scan:
-    scan = Scan(0, np.zeros(1, np.int64), Losses(settings.skip), None)
+    scan = Scan(0, np.zeros(1, np.int64), Losses(settings.damage), None)
     starts = Store(scan.offsets.dtype, (), Budget(memory_limit(), shard.source.path))
     end = shard.offset
 
     def visit(item: tuple[Frames, float], turn: Turn) -> None:
         nonlocal end
         chunk, problems, summary = item[0], Problems(), None
-        if settings.skip or surveyor:
+        if settings.damage.skips or surveyor:
             payloads, problems = shard.framing.open(chunk)
             summary = surveyor and surveyor.look(payloads)
             problems += checker.decode(payloads)[1] if checker else []
         # Without "skip" a damaged payload keeps its row, and fails when that row is read.
-        problems = problems if settings.skip else []
-        good, base = cutting.without(chunk, problems), chunk.place(0).offset
+        problems = problems if settings.damage.skips else []
+        good, base = cutting.without(chunk, problems), chunk.location(0).offset
         with turn:
             cutting.report(chunk, problems, scan.losses)
             scan.count += len(good.ids)
             if surveyor:
                 scan.summary = surveyor.merge(scan.summary, summary, shard.source)
-            if len(good.ids) and not settings.verifying:
+            if len(good.ids) and not settings.damage.verifies:
                 np.add(good.starts, base, out=starts.reserve(len(good.ids), item[1]))
                 end = base + int(good.ends[-1])
-        if settings.verifying and settings.progress:
+        if settings.damage.verifies and settings.progress:
             settings.progress(item[1])
 
     # Verifying reads every byte, since the disk may be what is at fault.
-    chunks = cutting.cut(shard, scan.losses, most, settings.limit, skims=not settings.verifying)
+    chunks = cutting.cut(
+        shard, scan.losses, most, settings.limit, sparse=not settings.damage.verifies
+    )
     for_each(chunks, visit, threads)
     starts.reserve(1, 1)[0] = end
     scan.offsets = starts.finish()
@@ -193,10 +195,10 @@ def _serialised(scan: Scan) -> list[Any]:
     return _encoded(head, [scan.offsets])
 
 
-def _parsed(entry: bytes, path: str | None, skip: bool) -> Scan:
+def _parsed(entry: bytes, path: str | None, damage: DamagePolicy) -> Scan:
     (records, lost, places, first, summary), offsets = _decoded(entry)
-    problems = [FormatError(problem, path, *place) for problem, *place in first]
-    return Scan(len(offsets) - 1, offsets, Losses(skip, records, lost, places, problems), summary)
+    problems = [FormatError(problem, path, *location) for problem, *location in first]
+    return Scan(len(offsets) - 1, offsets, Losses(damage, records, lost, places, problems), summary)
 
 
 def _serialised_group(scans: list[Scan]) -> list[Any]:
@@ -205,10 +207,10 @@ def _serialised_group(scans: list[Scan]) -> list[Any]:
     return _encoded(head, [scan.offsets for scan in scans])
 
 
-def _parsed_group(entry: bytes, skip: bool) -> list[Scan]:
+def _parsed_group(entry: bytes, damage: DamagePolicy) -> list[Scan]:
     (edges, summaries), offsets = _decoded(entry)
     return [
-        Scan(stop - start - 1, offsets[start:stop], Losses(skip), summary)
+        Scan(stop - start - 1, offsets[start:stop], Losses(damage), summary)
         for (start, stop), summary in zip(pairwise(edges), summaries, strict=True)
     ]
 

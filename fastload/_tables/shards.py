@@ -1,7 +1,7 @@
 """What a format tells the engine about a file.
 
-`Fixed` records have one size, and `Variable` ones have to be found. A container, such as npz, is
-just a list of descriptions with differently named fields.
+A `FixedShard`'s records have one size, and a `FramedShard`'s have to be found. A container, such as
+npz, is just a list of shards with differently named fields.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from fastload._core.damage import Losses
 from fastload._core.schema import Name, Schema
-from fastload._core.source import ByteSource, Place
+from fastload._core.source import ByteSource, Location
 from fastload._kernels.origin import Origin
 from fastload._storage.tape import Tape
 from fastload._values.arrays import DType, Int64s, Shape
@@ -41,7 +41,7 @@ class Record(NamedTuple):
 
 
 @dataclass(slots=True)
-class Fixed:
+class FixedShard:
     source: ByteSource
     record: Record
     offset: int
@@ -61,10 +61,12 @@ class Frames(NamedTuple):
     starts: Int64s
     ends: Int64s
     ids: Int64s
-    place: Callable[[int], Place]
+    location: Callable[[int], Location]
 
     def select(self, which: Any) -> "Frames":
-        return Frames(self.data, self.starts[which], self.ends[which], self.ids[which], self.place)
+        return Frames(
+            self.data, self.starts[which], self.ends[which], self.ids[which], self.location
+        )
 
 
 class Cells(NamedTuple):
@@ -113,7 +115,7 @@ class Ending(Protocol):
     # The least that makes a whole file out of some records.
     marker: bytes
 
-    def finish(self, tape: Tape, place: Place, losses: Losses, /) -> None:
+    def finish(self, tape: Tape, location: Location, losses: Losses, /) -> None:
         """Check and pass it. If more records follow, report that and leave the tape at them."""
 
 
@@ -139,7 +141,7 @@ class Decoder(Protocol):
 
 
 @dataclass(slots=True)
-class Variable:
+class FramedShard:
     source: ByteSource
     framing: Framing
     decoder: Decoder | None  # None until it has been inferred
@@ -152,7 +154,7 @@ class Variable:
     promised_by: str = "the header"  # where `count` comes from
     # skim(origin, buffer, offset) stands for reading a local file from a record's start, but fills
     # only what finding and checking records looks at. It returns whether the next read may skim.
-    skim: Callable[[Origin, memoryview, int], bool] | None = None
+    read_sparsely: Callable[[Origin, memoryview, int], bool] | None = None
 
 
 class Unreadable(NamedTuple):
@@ -160,6 +162,3 @@ class Unreadable(NamedTuple):
 
     name: str
     error: FormatError
-
-
-Description = Fixed | Variable | Unreadable

@@ -16,7 +16,7 @@ from fastload._values.slices import byte_ranges
 WIDEST_LOCAL_GAP = 64 << 10
 
 
-class NarrowTable(FixedTable):
+class SubtensorTable(FixedTable):
     """The records of `table`, with one field, which is cut down to a slice of each axis."""
 
     def __init__(self, table: FixedTable, name: Name, slices: Sequence[slice]) -> None:

@@ -9,17 +9,18 @@ import numpy as np
 from fastload._core.damage import Losses
 from fastload._core.options import SMALL_JOB, Settings
 from fastload._core.rows import Context, Rows, StoredRows
-from fastload._core.source import ByteSource, Memory, Seekable
+from fastload._core.source import ByteSource, Seekable
 from fastload._kernels.executor import for_each
 from fastload._kernels.locate import Locator, Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
+from fastload._storage.memory import Memory
 from fastload._storage.ranges import copy_from_segments, copy_ranges, read_ranges
 from fastload._storage.tape import Tape
 from fastload._storage.unpack import unpack
 from fastload._tables.cursor import StreamCursor
-from fastload._tables.fetch import Held, Spans, find_in
+from fastload._tables.fetch import FetchedSpans, Spans, find_in
 from fastload._values.arrays import Int64s
 
 
@@ -52,9 +53,9 @@ class Table(StoredRows):
         return self.origins is not None
 
     def streams(self) -> bool:
-        return self.packed() and not any(losses.places for losses in self.losses)
+        return self.has_streams() and not any(losses.places for losses in self.losses)
 
-    def packed(self) -> bool:
+    def has_streams(self) -> bool:
         """Whether some shard is a stream that has no copy yet. One thread at a time may read it."""
         return self.origins is None and not all(
             isinstance(each, Seekable) or each.unpacked for each in self.sources
@@ -62,7 +63,7 @@ class Table(StoredRows):
 
     def threads_for(self, size: int, context: Context) -> int:
         """The threads for a read of this many bytes."""
-        if self.packed():
+        if self.has_streams():
             return 1
         return context.threads or self.settings.threads_for(size, self.in_flight)
 
@@ -80,9 +81,9 @@ class Table(StoredRows):
 
         Kernels read local files and memory as they go. Anything else is brought to memory first.
         """
-        if context.held:
+        if context.prefetched:
             # Neighbouring records are read as one range, even if two windows hold them.
-            windows = [window[self] for window in context.held if window.get(self)]
+            windows = [window[self] for window in context.prefetched if window.get(self)]
             if windows and (found := find_in(windows, ranges, route)):
                 return found
         if origins := self.origins or self._origins_for(ranges.shards, context):
@@ -91,9 +92,9 @@ class Table(StoredRows):
         assert found
         return found
 
-    def _fetched(self, spans: Spans, context: Context, scattered: bool = False) -> Held:
+    def _fetched(self, spans: Spans, context: Context, scattered: bool = False) -> FetchedSpans:
         gap = 0 if scattered else getattr(self.sources[0], "widest_gap", Seekable.widest_gap)
-        fetched = Held(spans, gap, context.recycler)
+        fetched = FetchedSpans(spans, gap, context.recycler)
         placed, data = fetched.inventory.spans, fetched.data
         if origins := self.origins or self._origins_for(placed[0], context):
             threads = context.threads if len(data) >= SMALL_JOB else 1
@@ -114,7 +115,7 @@ class Table(StoredRows):
         return fetched
 
     def _cursor(self, context: Context) -> StreamCursor | None:
-        cursors = context.forward
+        cursors = context.cursors
         if not (cursors and self.streams()):
             return None
         return cursors.of(
@@ -144,7 +145,9 @@ class Table(StoredRows):
 
     def seekable(self, shard: int, limit: int | None = None) -> Seekable:
         """The shard's source, or for a stream, a copy that is made on first use."""
-        return unpack(self.sources[shard], self.settings.cache, limit, damaged=self.settings.skip)
+        return unpack(
+            self.sources[shard], self.settings.cache, limit, damaged=self.settings.damage.skips
+        )
 
     def make_repeatable(self) -> None:
         for k, each in enumerate(self.sources):

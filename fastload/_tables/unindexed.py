@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
         base, ends = frames.starts[start], frames.ends[start:stop]
         data, starts = frames.data[base : ends[-1]], frames.starts[start:stop] - base
         ids = np.arange(stop - start)
-        return Frames(data, starts, ends - base, ids, lambda k: frames.place(start + k))
+        return Frames(data, starts, ends - base, ids, lambda k: frames.location(start + k))
 
 
 class Chunks(list[Chunk]):

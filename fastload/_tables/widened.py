@@ -10,14 +10,14 @@ from fastload._core.options import Settings
 from fastload._core.rows import Context, Places, Rows, Targets, listed
 from fastload._core.schema import Columns
 from fastload._tables.fixed import FixedTable
-from fastload._tables.shards import Fixed
+from fastload._tables.shards import FixedShard
 from fastload._values.arrays import DType, native
 
 
-class PaddedTable(FixedTable):
+class WidenedTable(FixedTable):
     """Its records have one field, of `S` or `U` values that are narrower than `wide`."""
 
-    def __init__(self, shards: list[Fixed], settings: Settings, wide: DType) -> None:
+    def __init__(self, shards: list[FixedShard], settings: Settings, wide: DType) -> None:
         super().__init__(shards, settings, False)
         # The path for streams would go around `read`.
         self.needs_seeking = True

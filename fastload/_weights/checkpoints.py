@@ -13,7 +13,7 @@ from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import Context, pieces
 from fastload._core.schema import Column, Name
-from fastload._core.source import ByteSource, Place
+from fastload._core.source import ByteSource, Location
 from fastload._dataset.arguments import chosen_fields
 from fastload._dataset.planning import Opened
 from fastload._formats.safetensors.checkpoint import Checkpoint
@@ -201,4 +201,4 @@ class CheckpointLoad(FieldLoad):
 
     def _failure(self, file: TensorFile, name: Any, index: int, value: float) -> Exception:
         row = index // prod(file.header.shapes[file.numbers[name]][1:])
-        return self._output(file, name).failure(index, value, Place(file.source, row, 0))
+        return self._output(file, name).failure(index, value, Location(file.source, row, 0))

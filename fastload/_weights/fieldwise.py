@@ -13,7 +13,7 @@ import numpy as np
 from fastload._core.options import Settings
 from fastload._core.rows import Context
 from fastload._core.schema import Name
-from fastload._core.source import ByteSource, Memory
+from fastload._core.source import ByteSource
 from fastload._dataset.arguments import (
     by_field,
     chosen_fields,
@@ -23,6 +23,7 @@ from fastload._dataset.arguments import (
     require_known,
 )
 from fastload._dataset.planning import Opened
+from fastload._storage.memory import Memory
 from fastload._values.arrays import DType, Shape
 from fastload._values.tensors import torch_dtype, torch_module
 from fastload._weights.subtensors import StagingBuffer, TensorSlice

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Forward, RowSource, take
+from fastload._core.rows import Context, Cursors, RowSource, take
 from fastload._core.schema import Column, Name, label
 from fastload._dataset.planning import Opened
 from fastload._formats.fields import Group
 from fastload._tables.fixed import FixedTable
-from fastload._tables.subtensor import NarrowTable
+from fastload._tables.subtensor import SubtensorTable
 from fastload._values.arrays import Int64s, Shape, select_rows
 from fastload._values.errors import CheckError
 from fastload._values.slices import WHOLE, for_each_axis
@@ -22,12 +22,12 @@ from fastload._values.tensors import array_of, torch_module
 STAGING_SIZE = 16 << 20
 
 
-def forward_for(source: RowSource, rows: range | Int64s) -> Forward | None:
+def cursors_for(source: RowSource, rows: range | Int64s) -> Cursors | None:
     """A stream is unpacked only if the order of the rows needs it."""
     if not any(table.streams() for table in source.tables()):
         return None
     ascending = rows.step > 0 if isinstance(rows, range) else (rows[1:] >= rows[:-1]).all()
-    return Forward() if ascending else None
+    return Cursors() if ascending else None
 
 
 @dataclass(slots=True)
@@ -63,15 +63,15 @@ class TensorSlice:
 
     def read(self, target: Any, context: Context, staging: "StagingBuffer") -> Any:
         """Fill `target`. A column that varies in length has none, and is returned instead."""
-        context.forward = forward_for(self.source, self.rows)
+        context.cursors = cursors_for(self.source, self.rows)
         if target is None:
             target = take(self.source, self.rows, context)[self.name]
         elif isinstance(target, np.ndarray):
             self.source.read(self.rows, {self.name: self.with_rows(target)}, 0, context)
         else:
             staging.fill(self, self.with_rows(target), context)
-        if context.forward:
-            context.forward.finish()
+        if context.cursors:
+            context.cursors.finish()
         return target
 
     @property
@@ -94,7 +94,7 @@ def _sliced_within_records(opened: Opened, name: Name, slices: Any) -> Group:
         )
     if len({table.columns[field].shape for table in fixed}) > 1:
         opened.plan([name])  # This says which files disagree.
-    return [NarrowTable(table, field, slices) for table in fixed]
+    return [SubtensorTable(table, field, slices) for table in fixed]
 
 
 class StagingBuffer:

@@ -1,10 +1,11 @@
-"""Imports point only downward, and importing the package costs no more than numpy."""
+"""Imports point downward and form no circle, and the package imports little besides numpy."""
 
 import ast
 import re
 import subprocess
 import sys
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import fastload
@@ -14,7 +15,9 @@ PACKAGE = Path(fastload.__file__).parent
 LAYERS = [
     ["_kernels"],
     ["_values"],
-    ["_core", "_storage", "_tables"],
+    ["_core"],
+    ["_storage"],
+    ["_tables"],
     ["_stages", "_views"],
     ["_formats"],
     ["_batching"],
@@ -78,8 +81,21 @@ def test_kernels_import_nothing_above_them():
     assert all(n.startswith("fastload._kernels") for n in names if n.startswith("fastload"))
 
 
-def test_batches_does_not_import_dataset():
-    assert not [n for n in imported_names(PACKAGE / "_batching/batches.py") if ".dataset" in n]
+def module_of(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+def test_no_imports_form_a_circle():
+    """Those inside functions, and those that are only for type hints, count too."""
+    graph = {module_of(path): set() for path in SOURCES}
+    for path in SOURCES:
+        for name in imported_names(path):
+            # The last part is either a module, or a name in one.
+            module = name if name in graph else name.rpartition(".")[0]
+            graph[module_of(path)] |= {module} & graph.keys() - {module_of(path)}
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("fastload._core.rows") < order.index("fastload._dataset.dataset")
 
 
 def test_command_line_uses_only_the_public_api():

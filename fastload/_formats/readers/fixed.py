@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from fastload._core.damage import STRICT
+from fastload._core.damage import STRICT, DamagePolicy
 from fastload._core.options import Settings
 from fastload._core.schema import Name
-from fastload._core.source import Memory, Region
 from fastload._formats.fields import (
     Contents,
     Facts,
@@ -27,13 +26,15 @@ from fastload._formats.readers.joining import Arrays, tables_of, without_odd_emp
 from fastload._formats.readers.sizes import is_small
 from fastload._formats.readers.stacking import stacked
 from fastload._storage.cache.cache import Cache
+from fastload._storage.derived import Region
+from fastload._storage.memory import Memory
 from fastload._storage.probe import Probe
 from fastload._tables import measuring
 from fastload._tables.fixed import FixedTable
-from fastload._tables.shards import Fixed, Unreadable
+from fastload._tables.shards import FixedShard, Unreadable
 from fastload._values.errors import FormatError
 
-Parts = Sequence[Fixed | Unreadable]
+Parts = Sequence[FixedShard | Unreadable]
 
 _name = attrgetter("name")
 
@@ -67,7 +68,7 @@ class FixedReader(Reader):
             settings = replace(settings, share=0)  # A scan can't tell how much of a record is kept.
         if len(first) > 1 or settings.stack:
             # Arrays that are stored apart would fall out of step if one of them lost a record.
-            settings = replace(settings, skip=False)
+            settings = replace(settings, damage=DamagePolicy.RAISE)
 
         fields: dict[Name, tuple[Group, Name]] = {}
         for names in first:
@@ -114,7 +115,7 @@ class FixedReader(Reader):
         return [
             part.offset + (part.source.start if isinstance(part.source, Region) else 0)
             for part in self.parse(probe)
-            if isinstance(part, Fixed)
+            if isinstance(part, FixedShard)
         ]
 
 
@@ -139,17 +140,17 @@ def _spell(arrays: Arrays) -> str:
     return "one array" if names == [None] else f"the fields {sorted(map(str, names))}"
 
 
-def _verify(part: Fixed | Unreadable, progress: Progress) -> Findings:
+def _verify(part: FixedShard | Unreadable, progress: Progress) -> Findings:
     if isinstance(part, Unreadable):
         return Findings(0, [part.error])
     try:
-        table = FixedTable([part], Settings(skip=True, verifying=True, progress=progress))
+        table = FixedTable([part], Settings(damage=DamagePolicy.VERIFY, progress=progress))
         return Findings(table.index(), problems_of(table.losses[0], part.source))
     except FormatError as error:
         return Findings(0, [error])
 
 
-def _start_of(part: Fixed, count: int) -> Fixed:
+def _start_of(part: FixedShard, count: int) -> FixedShard:
     """A stream's first records, as a file of their own in memory."""
     data, size = bytearray(), count * part.record.size
     for _, records, _ in measuring.cut(part, STRICT, False):

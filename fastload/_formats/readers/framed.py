@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from fastload._core.damage import STRICT
+from fastload._core.damage import STRICT, DamagePolicy
 from fastload._core.options import Settings
-from fastload._core.source import Build, ByteSource, Memory
+from fastload._core.source import Build, ByteSource
 from fastload._formats.fields import (
     Contents,
     Facts,
@@ -23,10 +23,11 @@ from fastload._formats.fields import (
 from fastload._formats.format import Files, OpenRequest, Reader
 from fastload._formats.readers.sizes import is_small
 from fastload._storage.cache.cache import Cache
+from fastload._storage.memory import Memory
 from fastload._storage.probe import Probe
 from fastload._tables import cutting
-from fastload._tables.framed import MOST_RECORDS, VariableTable
-from fastload._tables.shards import Variable
+from fastload._tables.framed import MOST_RECORDS, FramedTable
+from fastload._tables.shards import FramedShard
 from fastload._values.errors import FormatError
 
 # A large file is described by about this many of its first bytes.
@@ -36,14 +37,14 @@ SAMPLE_SIZE = 4 << 20
 class FramedReader(Reader):
     """`parse` says how a file's records are framed and decoded, in a list of one description."""
 
-    def __init__(self, parse: Callable[[Probe], Sequence[Variable]]) -> None:
+    def __init__(self, parse: Callable[[Probe], Sequence[FramedShard]]) -> None:
         self.parse = parse
 
-    def _shard(self, files: Files, number: int = 0) -> Variable:
+    def _shard(self, files: Files, number: int = 0) -> FramedShard:
         return files.header(number, self.parse)[0]
 
     def open(self, files: Files, request: OpenRequest) -> Contents:
-        table = VariableTable(list(files.sources), partial(self._shard, files), request.settings)
+        table = FramedTable(list(files.sources), partial(self._shard, files), request.settings)
         infer = table.shard(0).infer
         inferred = infer(table, request.wanted, request.may_guess) if infer else None
         guessed = request.may_guess and not isinstance(inferred, str | None)
@@ -54,8 +55,8 @@ class FramedReader(Reader):
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         shard = self._shard(file)
-        settings = Settings(skip=True, verifying=True, progress=progress)
-        table = VariableTable([shard.source], lambda _: shard, settings)
+        settings = Settings(damage=DamagePolicy.VERIFY, progress=progress)
+        table = FramedTable([shard.source], lambda _: shard, settings)
         try:
             if shard.infer and isinstance(shard.infer(table, None, False), str):
                 # Payloads aren't decoded, so a second scan would find nothing new.
@@ -86,14 +87,16 @@ class FramedReader(Reader):
         return [shard.offset for shard in self.parse(probe)]
 
 
-def _table(shard: Variable, settings: Settings, wanted: Wanted = None) -> VariableTable:
-    table = VariableTable([shard.source], lambda _: shard, settings)
+def _table(shard: FramedShard, settings: Settings, wanted: Wanted = None) -> FramedTable:
+    table = FramedTable([shard.source], lambda _: shard, settings)
     if shard.infer:
         shard.infer(table, wanted, False)
     return table
 
 
-def _start_of(shard: Variable, most: int = sys.maxsize, enough: int = sys.maxsize) -> Variable:
+def _start_of(
+    shard: FramedShard, most: int = sys.maxsize, enough: int = sys.maxsize
+) -> FramedShard:
     """The first records, up to about `enough` bytes, as a file of their own in memory."""
     data, count = bytearray(), 0
     for chunk, _ in cutting.cut(shard, STRICT, min(most, MOST_RECORDS), Settings().limit):

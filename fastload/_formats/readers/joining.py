@@ -6,14 +6,14 @@ from operator import attrgetter
 from fastload._core.options import Settings
 from fastload._core.schema import Name, Schema
 from fastload._tables.fixed import FixedTable, columns_of
-from fastload._tables.shards import Fixed
-from fastload._tables.widened import PaddedTable
+from fastload._tables.shards import FixedShard
+from fastload._tables.widened import WidenedTable
 
 # The arrays of one file, by the names of their fields.
-Arrays = dict[frozenset[Name], Fixed]
+Arrays = dict[frozenset[Name], FixedShard]
 
 
-def tables_of(shards: list[Fixed], settings: Settings) -> list[FixedTable]:
+def tables_of(shards: list[FixedShard], settings: Settings) -> list[FixedTable]:
     """A table for each run of shards that store their records alike."""
     if len(shards) == 1:
         return [FixedTable(shards, settings)]
@@ -26,7 +26,7 @@ def tables_of(shards: list[Fixed], settings: Settings) -> list[FixedTable]:
     return [
         FixedTable(run, settings, alone=False)
         if dtype.itemsize == widest.itemsize
-        else PaddedTable(run, settings, widest)
+        else WidenedTable(run, settings, widest)
         for run, dtype in zip(runs, dtypes, strict=True)
     ]
 

@@ -6,12 +6,14 @@ from itertools import groupby
 from operator import attrgetter
 
 from fastload._core.options import Settings
-from fastload._tables.documents import EachFile, Grouped
+from fastload._tables.documents import DocumentRows, EachFile
 from fastload._tables.fixed import FixedTable
-from fastload._tables.shards import Field, Fixed, Record
+from fastload._tables.shards import Field, FixedShard, Record
 
 
-def stacked(tables: Sequence[FixedTable], settings: Settings) -> Sequence[FixedTable | Grouped]:
+def stacked(
+    tables: Sequence[FixedTable], settings: Settings
+) -> Sequence[FixedTable | DocumentRows]:
     """Dense records if the files have one length, and ragged ones if they don't."""
     for table in tables:
         table.index()
@@ -20,7 +22,7 @@ def stacked(tables: Sequence[FixedTable], settings: Settings) -> Sequence[FixedT
         odd = next(shard for shard in shards if shard.scalar != shards[0].scalar)
         raise odd.source.error("arrays of rank 0 can't be stacked with others.")
     if len({shard.count for shard in shards}) > 1:
-        return [Grouped(table, EachFile(table)) for table in tables]
+        return [DocumentRows(table, EachFile(table)) for table in tables]
     stacks = []
     for record, alike in groupby(shards, attrgetter("record")):
         whole = record if shards[0].scalar else _repeated(record, shards[0].count or 0)
@@ -28,7 +30,7 @@ def stacked(tables: Sequence[FixedTable], settings: Settings) -> Sequence[FixedT
     return stacks
 
 
-def _one(shard: Fixed, record: Record) -> Fixed:
+def _one(shard: FixedShard, record: Record) -> FixedShard:
     return replace(shard, record=record, count=1, advice=None)
 
 

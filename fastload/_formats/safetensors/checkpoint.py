@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+from fastload._core.damage import DamagePolicy
 from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._formats.fields import Contents, Facts
@@ -25,7 +26,7 @@ class Checkpoint(Mapping[Name, tuple[Sequence[FixedTable], Name]]):
 
     def __init__(self, catalogs: list[Catalog], settings: Settings) -> None:
         self.catalogs = catalogs
-        self.settings = replace(settings, skip=False, share=0)
+        self.settings = replace(settings, damage=DamagePolicy.RAISE, share=0)
         self.owners: dict[Any, Catalog] = {}
         self.tables: dict[Name, list[FixedTable]] = {}
         for catalog in catalogs:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, BinaryIO
 
-from fastload._core.source import ByteSource, Region, Seekable
+from fastload._core.source import ByteSource, Seekable
 from fastload._formats.columns import dense
 from fastload._formats.format import Batch, Fit
 from fastload._formats.mistaken import failed_download
@@ -21,8 +21,9 @@ from fastload._formats.safetensors import header as headers
 from fastload._formats.safetensors.strict_json import check_size
 from fastload._formats.transposing import by_column
 from fastload._kernels.executor import for_each
+from fastload._storage.derived import Region
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed, Unreadable
+from fastload._tables.shards import FixedShard, Unreadable
 from fastload._values.arrays import DType
 from fastload._values.errors import FormatError, LimitError
 
@@ -66,16 +67,16 @@ class TensorFile:
             problem = f"tensor {self.header.names[number]!r:.200} can't be read: {error}."
             raise self.source.error(f"{problem} Leave it out with fields=.") from None
 
-    def describe(self, name: str) -> Fixed:
+    def describe(self, name: str) -> FixedShard:
         k = self.numbers[name]
         shape = self.header.shapes[k]
         start, stop = int(self.header.starts[k]), int(self.header.stops[k])
         region = Region(self.source, self.start + start, stop - start)
         record = array_record(name, self.dtype(k), shape, False)
-        return Fixed(region, record, 0, prod(shape[:1]), scalar=not shape)
+        return FixedShard(region, record, 0, prod(shape[:1]), scalar=not shape)
 
 
-class Catalog(Sequence[Fixed | Unreadable]):
+class Catalog(Sequence[FixedShard | Unreadable]):
     """The tensors of a file or an index. Shards are opened, and tensors described, on demand."""
 
     def __init__(self, probe: Probe) -> None:
@@ -147,7 +148,7 @@ class Catalog(Sequence[Fixed | Unreadable]):
         except FormatError as error:
             return Unreadable(name, error)
 
-    def __iter__(self) -> Iterator[Fixed | Unreadable]:
+    def __iter__(self) -> Iterator[FixedShard | Unreadable]:
         """A shard that can't be opened is reported once, and not for each of its tensors."""
         broken: set[str] = set()
         for number, shard in enumerate(self.weight_map.values()):

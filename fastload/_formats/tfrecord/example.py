@@ -153,7 +153,7 @@ class ExampleDecoder:
             record = 0
             for offsets in reversed(levels):
                 record = offsets.searchsorted(record, "right") - 1
-            raise payloads.place(int(good[record])).error(
+            raise payloads.location(int(good[record])).error(
                 f"feature {name!r} was written by tf.io.serialize_tensor, so its bytes are a "
                 "TensorProto and not a raw array. Read it with Feature(bytes); docs/tfrecord.md "
                 "shows the way from there to the array."

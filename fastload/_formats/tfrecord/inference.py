@@ -16,7 +16,7 @@ from fastload._core.source import ByteSource
 from fastload._formats.tfrecord.example import KIND_NAMES, ExampleDecoder
 from fastload._kernels.survey import MOST_FEATURES, survey
 from fastload._tables import cutting
-from fastload._tables.framed import VariableTable
+from fastload._tables.framed import FramedTable
 from fastload._tables.shards import Decoder, Frames
 from fastload._values.errors import FormatError, LimitError
 from fastload._values.example import Example, Feature
@@ -43,12 +43,12 @@ class _Surveyor:
     def look(self, payloads: Frames, most_keys: int | None = None) -> Summary:
         parsed, featured, foreign, tallies = survey(payloads.data, payloads.starts, payloads.ends)
         if tallies is None:
-            raise _too_many(payloads.place(0).source)
+            raise _too_many(payloads.location(0).source)
 
         @cache
         def kinds_at(firsts: tuple[int, ...]) -> dict[str, tuple[int, int]]:
             uses = {str(kind): i for kind, i in enumerate(firsts, 1) if i >= 0}
-            return {kind: payloads.place(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
+            return {kind: payloads.location(int(payloads.ids[i]))[1:] for kind, i in uses.items()}
 
         keys = {}
         for (key, is_list), (records, fewest, most, size, firsts) in islice(
@@ -111,7 +111,7 @@ def _too_many(source: ByteSource) -> Exception:
 
 
 def infer(
-    raw: Decoder, table: VariableTable, wanted: Collection[Name] | None, guess: bool
+    raw: Decoder, table: FramedTable, wanted: Collection[Name] | None, guess: bool
 ) -> Example | str:
     """Give the table its decoder, which is `raw` if payloads aren't Examples. Return the format.
 
@@ -133,10 +133,10 @@ def infer(
     return example or "tfrecord-raw"
 
 
-def _sample(table: VariableTable) -> Summary | None:
+def _sample(table: FramedTable) -> Summary | None:
     for shard in map(table.shard, range(len(table.sources))):
         for chunk, _ in cutting.cut(
-            shard, Losses(table.settings.skip), SAMPLE, table.settings.limit
+            shard, Losses(table.settings.damage), SAMPLE, table.settings.limit
         ):
             payloads, _ = shard.framing.open(chunk)
             if len(payloads.ids):
@@ -156,7 +156,7 @@ def _guess(sample: Summary | None, wanted: Collection[Name] | None) -> Example |
     return None
 
 
-def _from_survey(table: VariableTable, wanted: Collection[Name] | None) -> Example | None:
+def _from_survey(table: FramedTable, wanted: Collection[Name] | None) -> Example | None:
     total: Summary | None = None
     scanned = [*zip(table.sources, table.scans, strict=True)]
     for source, scan in scanned:
@@ -196,7 +196,7 @@ def _twin(key: str) -> str:
     return ("L" if key[0] == "F" else "F") + key[1:]
 
 
-def _refuse_too_wide(table: VariableTable, total: Summary, wanted: Collection[Name] | None) -> None:
+def _refuse_too_wide(table: FramedTable, total: Summary, wanted: Collection[Name] | None) -> None:
     """A feature that a record lacks still takes an offset there."""
     records, limit = total["parsed"], table.settings.limit
     sparse = sum(

@@ -13,7 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._core.schema import Column, Name
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.readers.framed import FramedReader
 from fastload._formats.tfrecord.example import ExampleDecoder
@@ -29,7 +29,7 @@ from fastload._kernels import tfrecord as kernel
 from fastload._storage.probe import Probe
 from fastload._storage.tape import Tape
 from fastload._tables.cutting import SKIP_ADVICE
-from fastload._tables.shards import Cells, Decoder, Frames, Problems, Variable
+from fastload._tables.shards import Cells, Decoder, FramedShard, Frames, Problems
 from fastload._values.arrays import BYTE, DType, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError, LimitError
 from fastload._values.example import Example
@@ -113,19 +113,19 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.CERTAIN if valid else Fit.NO
 
 
-def _describe(decoder: Decoder | None, probe: Probe) -> list[Variable]:
-    return [Variable(probe.source, FRAMING, decoder, infer=None if decoder else INFER)]
+def _describe(decoder: Decoder | None, probe: Probe) -> list[FramedShard]:
+    return [FramedShard(probe.source, FRAMING, decoder, infer=None if decoder else INFER)]
 
 
-def _describe_declared(decoder: Decoder, probe: Probe) -> list[Variable]:
+def _describe_declared(decoder: Decoder, probe: Probe) -> list[FramedShard]:
     """Other messages would pass for Examples that lack every feature, so look at the first ones."""
     if not USUAL_START.match(probe.head, HEADER) and _sniff(probe) is Fit.CERTAIN:
         first = HEADER + int.from_bytes(probe.head[:8], "little") + FOOTER
         data = probe.glance(max(first, len(probe.head)))
         bounds = np.zeros(SAMPLE + 1, np.int64)
         count = FRAMING.find(memoryview(data), bounds[1:])[0]
-        place = partial(Place, probe.source, offset=0)
-        frames = Frames(data, bounds[:count], bounds[1 : count + 1], np.arange(count), place)
+        location = partial(Location, probe.source, offset=0)
+        frames = Frames(data, bounds[:count], bounds[1 : count + 1], np.arange(count), location)
         if count and holds_other_messages(SURVEYOR.look(FRAMING.open(frames)[0])):
             raise other_messages(probe.source)
     return _describe(decoder, probe)

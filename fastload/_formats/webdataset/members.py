@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastload._core.source import Memory
 from fastload._formats import npy
 from fastload._formats.webdataset.tar import as_text
 from fastload._kernels import members as kernel
 from fastload._kernels import tar
+from fastload._storage.memory import Memory
 from fastload._storage.probe import Probe
-from fastload._tables.shards import Fixed, Frames
+from fastload._tables.shards import FixedShard, Frames
 from fastload._values.arrays import Bytes, DType, Int64s, Shape, c_strides
 from fastload._values.errors import FormatError, LimitError
 
@@ -34,7 +34,7 @@ class Members(NamedTuple):
     def of(cls, frames: Frames) -> "Members":
         found = tar.list_members(frames.data, frames.starts, frames.ends)
         if found is None:
-            raise frames.place(int(frames.ids[0])).error(TOO_MANY, LimitError)
+            raise frames.location(int(frames.ids[0])).error(TOO_MANY, LimitError)
         return cls(*found[:4], [as_text(extension).lower() for extension in found[4]])
 
     def key(self, sample: int) -> str:
@@ -122,7 +122,7 @@ def array_runs(data: object, positions: Int64s, sizes: Int64s) -> Iterator[Array
 @lru_cache(maxsize=1024)
 def _kind(header: bytes) -> ArrayKind | None:
     array = npy.describe(Probe(Memory(header)))[0]
-    assert isinstance(array, Fixed) and array.count is not None
+    assert isinstance(array, FixedShard) and array.count is not None
     (field,) = array.record.fields
     in_order = field.strides == c_strides(field.shape, field.dtype.itemsize)
     if not (in_order and 0 < array.record.size == array.record.stride <= LARGEST_ROW):

@@ -21,8 +21,8 @@ from fastload._formats.webdataset.tar import SampleFraming, is_header
 from fastload._formats.webdataset.writer import KEY, holds, write
 from fastload._kernels import members, tar
 from fastload._storage.probe import Probe
-from fastload._tables.framed import VariableTable
-from fastload._tables.shards import Cells, Frames, Problems, Variable
+from fastload._tables.framed import FramedTable
+from fastload._tables.shards import Cells, FramedShard, Frames, Problems
 from fastload._values.arrays import BYTE, DType, Int64s, native, offsets_of
 from fastload._values.errors import LimitError
 
@@ -205,7 +205,7 @@ class _FieldSurveyor:
         return total
 
 
-def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -> None:
+def _infer(table: FramedTable, wanted: Collection[Name] | None, guess: bool) -> None:
     """Only a survey can tell which fields there are, and what the arrays among them are like."""
     names = [name for name in wanted or () if isinstance(name, str)]
     summary: Summary = {}
@@ -217,7 +217,7 @@ def _infer(table: VariableTable, wanted: Collection[Name] | None, guess: bool) -
     if not names:
         names = list(summary)
         _refuse_numbered_names(names, table.sources[0])
-    if table.settings.verifying and (images := [name for name in names if name in IMAGES]):
+    if table.settings.damage.verifies and (images := [name for name in names if name in IMAGES]):
         names = [";".join(images), *(name for name in names if name not in images)]
 
     readings: dict[str, Reading] = {KEY: None}
@@ -248,9 +248,16 @@ def _sniff(probe: Probe) -> Fit:
     return Fit.LIKELY if empty else Fit.NO
 
 
-def _describe(probe: Probe) -> list[Variable]:
+def _describe(probe: Probe) -> list[FramedShard]:
     return [
-        Variable(probe.source, FRAMING, None, infer=_infer, ending=FRAMING, skim=tar.read_headers)
+        FramedShard(
+            probe.source,
+            FRAMING,
+            None,
+            infer=_infer,
+            ending=FRAMING,
+            read_sparsely=tar.read_headers,
+        )
     ]
 
 

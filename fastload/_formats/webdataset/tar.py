@@ -13,7 +13,7 @@ first name such as `__meta__` belong to none.
 import numpy as np
 
 from fastload._core.damage import Losses
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._kernels import tar as kernel
 from fastload._storage.tape import MOST_SURPLUS, Tape
 from fastload._tables.cutting import SKIP_ADVICE
@@ -84,10 +84,10 @@ class SampleFraming:
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         return frames, []
 
-    def finish(self, tape: Tape, place: Place, losses: Losses) -> None:
+    def finish(self, tape: Tape, location: Location, losses: Losses) -> None:
         ignored = kernel.diagnose(tape.data)[1]
-        if ignored and not place.offset:
-            losses.report(place.error(NO_SAMPLES), ignored, 0)
+        if ignored and not location.offset:
+            losses.report(location.error(NO_SAMPLES), ignored, 0)
         tape.take(ignored)
         start = tape.offset
         while tape.fill(1):
@@ -100,11 +100,11 @@ class SampleFraming:
                 )
                 tape.skip(-tape.offset % BLOCK)
                 _find_header(tape)
-                return losses.report(place.error(problem), tape.offset - start, 0)
+                return losses.report(location.error(problem), tape.offset - start, 0)
             tape.take(len(tape.data))
             if tape.source.size is None and tape.offset - start > MOST_SURPLUS:
                 problem = f"more than {MOST_SURPLUS:,} zeros follow the end marker."
-                raise place.error(problem, LimitError)
+                raise location.error(problem, LimitError)
 
 
 # What writers call the members that hold long names.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, Forward, RowSource, take
+from fastload._core.rows import Context, Cursors, RowSource, take
 from fastload._core.schema import Column, Columns, Name, label
 from fastload._core.stage import BadRecordError, Stage, Task
 from fastload._stages.image.renderer import Renderer
@@ -49,9 +49,9 @@ def _renderer(source: RowSource, name: Name, image: Image, settings: Settings) -
     if image.size or not source.index():
         return Renderer(image, None)
     # The first image that can be read gives the size.
-    context = Context(Budget(Settings().limit), forward=Forward())
+    context = Context(Budget(Settings().limit), cursors=Cursors())
     first_error = None
-    for row in range(source.index() if settings.skip else 1):
+    for row in range(source.index() if settings.damage.skips else 1):
         try:
             return Renderer(image, None, take(source, range(row, row + 1), context)[name][0])
         except BadRecordError as failure:

@@ -10,7 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fastload._core.machine import cache_home
-from fastload._core.source import Build, ByteSource, Region, Seekable
+from fastload._core.source import Build, ByteSource, Seekable
+from fastload._storage.derived import Region
 from fastload._values.lazy import lazy
 
 if TYPE_CHECKING:

@@ -59,7 +59,7 @@ def test_ranks_get_their_shares(both, rank, drop_last):
     options = {"rank": rank, "world_size": 3, "drop_last": drop_last, "transform": noisy}
     far, near = (ds.batches(11, **options) for ds in both)
     assert run(far) == run(near)
-    assert both[0]._unscanned.count is None
+    assert both[0]._source.count is None
 
 
 def test_first_batch_comes_before_the_last_shard_is_fetched(server):
