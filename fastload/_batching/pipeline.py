@@ -84,7 +84,8 @@ class Pipeline:
         if self.transform and self.prefetch:
             yield from self._transformed(steps)
             return
-        with closing(self._executor(steps, self._make)) as bundles:
+        make = self._make if self.transform else self._read
+        with closing(self._executor(steps, make)) as bundles:
             yield from chain.from_iterable(bundles)
 
     def _transformed(self, steps: Iterator[Fetched]) -> Iterator[Made]:
@@ -126,8 +127,7 @@ class Pipeline:
         return Executor(bundles, work, max(1, self.threads - 1), self.depth, self.threads > 1)
 
     def _make(self, fetched: Fetched) -> Any:
-        batch = self._read(fetched)
-        return self._transform(fetched[0], batch) if self.transform else batch
+        return self._transform(fetched[0], self._read(fetched))
 
     def _transform(self, step: Step, batch: Any) -> Any:
         assert self.transform

@@ -165,7 +165,7 @@ class FramedTable(StreamingTable):
         in_order = isinstance(rows, range) and rows.step == 1
 
         def work(piece: tuple[Rows, Places], turn: Turn) -> None:
-            some, there = listed(*piece)
+            some, there = piece if type(piece[0]) is np.ndarray else listed(*piece)
             self._decode(self._frames(some, in_order, context), STRICT, builder, there, 0, turn)
             if context.progress:
                 context.progress(len(some))
@@ -185,7 +185,7 @@ class FramedTable(StreamingTable):
             raise self._too_large() from None
         return builder.finish(Ragged, Strings)
 
-    def _frames(self, rows: Int64s, in_order: bool, context: Context) -> Frames:
+    def _frames(self, rows: Any, in_order: bool, context: Context) -> Frames:
         """Locate and fetch."""
         ranges = self.records.locate(rows, 0, True)
         ranges.scans = in_order

@@ -247,7 +247,7 @@ def test_size_that_a_header_only_claims_takes_no_memory():
 
 
 def test_plain_fields_are_read_from_a_pipe_without_a_scan(monkeypatch):
-    monkeypatch.setattr("fastload._tables.framed.scan_of", None)
+    monkeypatch.setattr("fastload._tables.framed.scans_of", None)
     pipe = Trickle(gzip.compress(tar(samples(range(9)))), 333)
     assert lists(fl.load(pipe, fields=["__key__", "jpg", "cls"])) == expected(range(9))
 
