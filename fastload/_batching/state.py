@@ -33,7 +33,7 @@ def identifying_state(source: RowSource, threads: int) -> dict[str, str]:
     """The entries of a state that describe the dataset. None of them depends on a path."""
     names = "\0".join(sorted(name or "" for name in source.schema))
     state = {"fingerprint": f"{source.index()}:{_crc(names)}"}
-    if signature := source.spelling():
+    if signature := source.signature():
         state["view"] = _crc(signature)
     if files := _files_digest(source, threads):
         state["files"] = files
@@ -67,7 +67,7 @@ def require_match(
 
 
 def _has_only_windows(source: RowSource) -> bool:
-    return set(re.findall(r"(\w+)\(", source.spelling())) == {"windows"}
+    return set(re.findall(r"(\w+)\(", source.signature())) == {"windows"}
 
 
 def _crc(text: str) -> str:

@@ -136,9 +136,9 @@ class RowSource:
         """The same records, with no more than these columns."""
         raise NotImplementedError
 
-    def spelling(self) -> str:
+    def signature(self) -> str:
         """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
-        return "".join([parent.spelling() for parent in self.parents])
+        return "".join([parent.signature() for parent in self.parents])
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         """The values in each of these documents. Every field is ragged, and all must agree."""

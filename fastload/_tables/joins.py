@@ -45,9 +45,12 @@ class Composite(RowSource):
         view._tables = None
         return view
 
-    def spelled(self, kind: str, *arguments: object) -> str:
-        """A view's spelling: its own part, and then those of its parents."""
-        own, theirs = ", ".join(map(str, arguments)), [parent.spelling() for parent in self.parents]
+    def signature_with(self, kind: str, *arguments: object) -> str:
+        """A view's signature: its own part, and then those of its parents."""
+        own, theirs = (
+            ", ".join(map(str, arguments)),
+            [parent.signature() for parent in self.parents],
+        )
         return f"{kind}({own})" + (f" of [{'; '.join(theirs)}]" if any(theirs) else "")
 
 

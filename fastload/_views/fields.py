@@ -67,5 +67,5 @@ class RowNumbers(RowSource):
     def record_size(self) -> int:
         return 8
 
-    def spelling(self) -> str:
+    def signature(self) -> str:
         return "numbered()"

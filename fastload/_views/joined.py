@@ -19,21 +19,21 @@ MIX = int.from_bytes(b"mix")
 
 
 class Concat(Chain):
-    """Datasets end to end. A plain `Chain` is the files of one dataset, and has no spelling."""
+    """Datasets end to end. A plain `Chain` is the files of one dataset, and has no signature."""
 
-    def __init__(self, parents: Sequence[RowSource], spelling: str | None = None) -> None:
-        """Nested joins that have been flattened keep the `spelling` that they had."""
+    def __init__(self, parents: Sequence[RowSource], signature: str | None = None) -> None:
+        """Nested joins that have been flattened keep the `signature` that they had."""
         super().__init__(parents)
-        if spelling is not None:
-            self._spelling = spelling
+        if signature is not None:
+            self._signature = signature
         self.index()
 
     @lazy
-    def _spelling(self) -> str:
-        return self.spelled("concat", *(parent.index() for parent in self.parents))
+    def _signature(self) -> str:
+        return self.signature_with("concat", *(parent.index() for parent in self.parents))
 
-    def spelling(self) -> str:
-        return self._spelling
+    def signature(self) -> str:
+        return self._signature
 
 
 class Mix(Reindexed):
@@ -61,8 +61,10 @@ class Mix(Reindexed):
         draw(rows, self.starts, self.forks, None if self.seed is None else (MIX, self.seed))
         return rows
 
-    def spelling(self) -> str:
-        return self.spelled("mix", self.count, self.seed, self.forks.astype(">u8").tobytes().hex())
+    def signature(self) -> str:
+        return self.signature_with(
+            "mix", self.count, self.seed, self.forks.astype(">u8").tobytes().hex()
+        )
 
 
 def forks_of(weights: Sequence[Fraction]) -> NDArray[np.uint64]:

@@ -73,8 +73,8 @@ class Packed(Composite):
     def record_size(self) -> int:
         return sum(column.dtype.itemsize * prod(column.shape) for column in self.schema.values())
 
-    def spelling(self) -> str:
-        return self.spelled("pack", self.size, self.step, int(self.offsets[-1]))
+    def signature(self) -> str:
+        return self.signature_with("pack", self.size, self.step, int(self.offsets[-1]))
 
 
 def _offsets(documents: RowSource, settings: Settings) -> Int64s:

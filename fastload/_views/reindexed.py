@@ -89,8 +89,8 @@ class Sliced(Reindexed):
     def record_size(self) -> int:
         return self.parents[0].record_size() if self.step == 1 else super().record_size()
 
-    def spelling(self) -> str:
-        return self.spelled("select", self.start, self.step, self.count)
+    def signature(self) -> str:
+        return self.signature_with("select", self.start, self.step, self.count)
 
 
 class Picked(Reindexed):
@@ -107,8 +107,8 @@ class Picked(Reindexed):
     def digest(self) -> str:
         return sha256(self.rows.astype("<i8", copy=False).data).hexdigest()[:16]
 
-    def spelling(self) -> str:
-        return self.spelled("select", self.digest)
+    def signature(self) -> str:
+        return self.signature_with("select", self.digest)
 
 
 class Shuffled(Reindexed):
@@ -123,5 +123,5 @@ class Shuffled(Reindexed):
         permute(rows, self.index(), (SHUFFLED, self.seed))
         return rows
 
-    def spelling(self) -> str:
-        return self.spelled("shuffled", self.seed, self.count)
+    def signature(self) -> str:
+        return self.signature_with("shuffled", self.seed, self.count)

@@ -55,5 +55,5 @@ class Windows(Composite):
     def record_size(self) -> int:
         return self.size * self.parents[0].record_size()
 
-    def spelling(self) -> str:
-        return self.spelled("windows", self.size, self.step)
+    def signature(self) -> str:
+        return self.signature_with("windows", self.size, self.step)
