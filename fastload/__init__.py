@@ -9,7 +9,7 @@ from fastload._values.errors import CheckError, FormatError, LimitError
 from fastload._values.example import Example, Feature
 from fastload._values.image import Image
 from fastload._values.layout import Layout
-from fastload._values.ragged import Ragged, Strings
+from fastload._values.ragged import Ragged, Strings, Text
 from fastload._values.warn import DataLossWarning
 
 if _typing.TYPE_CHECKING:
@@ -39,6 +39,7 @@ __all__ = [
     "Ragged",
     "Report",
     "Strings",
+    "Text",
     "assert_all",
     "concat",
     "datasets",

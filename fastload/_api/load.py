@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from fastload._core.fill import Fill
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, take
 from fastload._core.schema import Columns
@@ -42,6 +43,7 @@ def load(
     storage_options: types.StorageOptions = None,
     stack: bool = False,
     classes: Sequence[str] | None = None,
+    fill: types.Fills = None,
 ) -> Any:
     """Read records into an array, or a dict of them if the format has named fields.
 
@@ -53,13 +55,15 @@ def load(
     format
         A format's name, a `Layout` or an `Example`. By default it is detected.
     fields
-        One name, to get that column, or a list of names, to get a dict.
+        One name, to get that column, or a list of names, to get a dict. "meta" also stands for
+        all the fields whose names start with "meta.".
     rows
         A slice, an integer array or a mask; a tuple of slices, for a sub-tensor; or a dict of those
         by field, which leaves the other fields whole.
     convert
         A dtype, a `Convert` or an `Image`, or a dict of them by field.
-        For a checkpoint, one float dtype applies to all the float tensors.
+        `str` makes `Text` of strings. For a checkpoint, one float dtype applies to all the float
+        tensors.
     bounds
         `(low, high)`, inclusive, or a dict of them. A stored value outside is a `CheckError`.
     out
@@ -82,6 +86,9 @@ def load(
         a `Ragged`.
     classes
         For an image folder, the names of the class folders in the order of their labels.
+    fill
+        For Parquet, Arrow and JSON Lines: the number that replaces null numbers and makes null
+        strings and lists empty, or a dict by field, which may also give a string.
 
     Examples
     --------
@@ -93,6 +100,7 @@ def load(
     settings = Settings.of(threads, on_error, max_bytes)
     settings.share = _least_share(rows, convert, out)
     settings.stack = bool(stack)
+    settings.fill = Fill(fill)
     resolved = resolve(
         source,
         Allowance(),

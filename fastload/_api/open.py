@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
 from fastload._batching.batches import Batches
+from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._dataset.arguments import settled_fields
 from fastload._dataset.dataset import Dataset, opened_dataset
@@ -31,6 +32,7 @@ def open(
     storage_options: types.StorageOptions = None,
     stack: bool = False,
     classes: Sequence[str] | None = None,
+    fill: types.Fills = None,
 ) -> Dataset:
     """Open files for random access and batches, without loading them.
 
@@ -39,6 +41,8 @@ def open(
     source
         As for `load`. It may also be what `load` returns, which makes a dataset in memory.
     format, fields, convert, bounds, compression, on_error, threads, storage_options, stack, classes
+        As for `load`.
+    fill
         As for `load`.
     mmap
         Whether scattered rows come from a mapping of the file, which saves a system call for each.
@@ -58,6 +62,7 @@ def open(
     settings = Settings.of(threads, on_error)
     settings.cache = Cache(cache_dir)
     settings.stack = bool(stack)
+    settings.fill = Fill(fill)
     resolved = resolve(
         source,
         arrays=True,

@@ -21,7 +21,7 @@ from fastload._storage.compression import (
 from fastload._values import types
 from fastload._values.exact import exact_array
 from fastload._values.layout import Layout
-from fastload._values.ragged import Ragged, as_strings, unnest
+from fastload._values.ragged import Ragged, as_strings, as_text, unnest
 from fastload._values.tensors import array_of
 
 # Data is written this many bytes at a time, which bounds the writers' temporary memory.
@@ -146,7 +146,8 @@ def _column(column: Any) -> Any:
     if isinstance(column, Ragged):
         return column
     if isinstance(column, list | tuple) and column and isinstance(column[0], bytes | str):
-        return as_strings(column)
+        is_text = all(isinstance(each, str) for each in column)
+        return as_text(column) if is_text else as_strings(column)
     array = array_of(column.cpu()) if hasattr(column, "detach") else exact_array(column)
     if array.dtype.hasobject:
         raise ValueError("Python objects can't be saved; use arrays, Ragged or Strings")

@@ -40,6 +40,8 @@ class Output:
         self.convert: Convert | None = None
         self.bounds: Bounds | None = None
         self._recipes: dict[DType, Recipe] = {}
+        if convert is bytes and column.is_bytes:
+            column, convert = column._replace(is_text=False), None
         if convert is not None:
             self.convert = convert if isinstance(convert, Convert) else Convert(convert)
             self.dtype = self.convert.dtype

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastload._core.damage import DamagePolicy
+from fastload._core.fill import NO_FILL, Fill
 from fastload._core.machine import default_threads, memory_limit
 from fastload._core.source import SourceCache
 from fastload._values.arrays import whole_number
@@ -28,6 +29,7 @@ class Settings:
     share: float = 0
     # Whether each file is one record.
     stack: bool = False
+    fill: Fill = NO_FILL
 
     @classmethod
     def of(cls, threads: int | None, on_error: str, max_bytes: int | None = None) -> "Settings":

@@ -1,9 +1,11 @@
 """The names and types of the columns that a read gives."""
 
+from collections.abc import Collection, Iterable
 from math import prod
 from typing import Any, NamedTuple
 
-from fastload._values.arrays import DType, Shape
+from fastload._values.arrays import BYTE, Array, DType, Shape, native
+from fastload._values.ragged import Ragged, Strings, Text, unnest
 
 # A file that holds one unnamed array has the single field None.
 Name = str | None
@@ -16,11 +18,25 @@ class Column(NamedTuple):
     shape: Shape = ()  # of one item
     depth: int = 0  # the ragged axes around the items; a string's bytes are one
     is_bytes: bool = False
+    is_text: bool = False  # of strings: whether they are UTF-8
+
+    @property
+    def innermost(self) -> type[Ragged]:
+        """The class that holds the last ragged axis."""
+        if not self.is_bytes:
+            return Ragged
+        return Text if self.is_text else Strings
+
+    @property
+    def type_name(self) -> str:
+        return str(self.schema[0].__name__ if self.is_bytes else self.dtype)
 
     @property
     def schema(self) -> tuple[Any, tuple[int | None, ...]]:
         axes = (None,) * (self.depth - self.is_bytes) + self.shape
-        return bytes if self.is_bytes else self.dtype, axes
+        if self.is_bytes:
+            return str if self.is_text else bytes, axes
+        return self.dtype, axes
 
     @property
     def least_size(self) -> int:
@@ -28,11 +44,40 @@ class Column(NamedTuple):
         return 8 if self.depth else self.dtype.itemsize * prod(self.shape)
 
     def __str__(self) -> str:
-        return f"{'bytes' if self.is_bytes else self.dtype} {self.schema[1]}"
+        return f"{self.type_name} {self.schema[1]}"
 
 
 Schema = dict[Name, Column]
 Columns = dict[Name, Any]
+
+BYTES = Column(BYTE, (), 1, is_bytes=True)
+TEXT = BYTES._replace(is_text=True)
+
+
+def type_of(column: Array | Ragged) -> Column:
+    levels, values, is_bytes = unnest(column)
+    inner: Any = column
+    for _ in levels[1:]:
+        inner = inner.values
+    is_text = isinstance(inner, Text)
+    return Column(native(values.dtype), values.shape[1:], len(levels), is_bytes, is_text)
+
+
+def selects(wanted: Collection[Name] | None, name: Name) -> bool:
+    """Whether `wanted` has this field, or a dotted prefix of it. None stands for every field."""
+    if wanted is None or name in wanted:
+        return True
+    return any(name.startswith(f"{each}.") for each in wanted if name and isinstance(each, str))
+
+
+def expanded(names: Iterable[Name], known: Collection[Name]) -> list[Name]:
+    """The names, in which a dotted prefix that is no field itself gives way to its fields."""
+    found = []
+    for name in names:
+        is_prefix = isinstance(name, str) and name not in known
+        leaves = [each for each in known if selects([name], each)] if is_prefix else []
+        found += leaves or [name]
+    return found
 
 
 def label(name: Name) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastload._core.rows import RowSource, Targets
-from fastload._core.schema import Column, Name, label
+from fastload._core.schema import Column, Name, expanded, label
 from fastload._storage.memory import Memory
 from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
 from fastload._values.floats import narrow_name
@@ -22,7 +22,7 @@ def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
     if fields is None:
         return list(source)
     names = settled_fields(fields)
-    names = names if isinstance(names, list) else [names]
+    names = expanded(names if isinstance(names, list) else [names], source)
     require_known("fields", names, source)
     if not names or len(set(names)) < len(names):
         raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")

@@ -9,6 +9,7 @@ import numpy as np
 from fastload import _views as views
 from fastload._batching.batches import Batches
 from fastload._core.damage import DamagePolicy
+from fastload._core.fill import Fill
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, RowSource, StoredRows, Targets, take
 from fastload._core.schema import Name, spell
@@ -65,6 +66,7 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         self._require_open()
         name, arguments = self._call
+        state: dict[str, Any] = {"version": PICKLE_VERSION, "call": name}
         if name == "open":
             source, format, compression, settings, *rest = arguments
             options = (
@@ -74,7 +76,8 @@ class Dataset:
                 settings.stack,
             )
             arguments = (as_tuples(source), format, compression, options, *rest)
-        return {"version": PICKLE_VERSION, "call": name, "arguments": arguments}
+            state["fill"] = settings.fill.given
+        return state | {"arguments": arguments}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != PICKLE_VERSION:
@@ -83,6 +86,7 @@ class Dataset:
             source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
             damage = DamagePolicy.SKIP if skip else DamagePolicy.RAISE
             settings = Settings(threads, damage, cache=Cache(folder), stack=stack)
+            settings.fill = Fill(state.get("fill"))
             dataset = opened_dataset(from_tuples(source), format, compression, settings, *rest)
         else:
             dataset = VIEWS[state["call"]](*state["arguments"])

@@ -49,7 +49,7 @@ class Opened:
         for group, some in self._by_group(names):
             part = _chained([stored.plan(list(outputs(stored, some))) for stored in group])
             parts.append(with_stages(part, converts, settings or Settings()))
-        return Planned(parts, names, isinstance(fields, str) or names == [None])
+        return Planned(parts, names, names in ([fields], [None]))
 
     def _by_group(self, names: list[Name]) -> Iterable[tuple[Group, list[Name]]]:
         groups: dict[int, tuple[Group, list[Name]]] = {}

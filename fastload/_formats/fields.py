@@ -95,9 +95,8 @@ def field_facts(stored: StoredRows, count: int | None) -> list[Facts]:
     """Describe each field of rows that number `count`, if that is known."""
     facts = []
     for name, column in stored.columns.items():
-        dtype = "bytes" if column.is_bytes else str(column.dtype)
         shape = column.schema[1]
-        field = {"name": name, "dtype": dtype, "records": count, "shape": shape}
+        field = {"name": name, "dtype": column.type_name, "records": count, "shape": shape}
         if stored.scalar:
             facts.append(field | {"records": None, "rank": 0})
         else:

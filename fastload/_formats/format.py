@@ -176,6 +176,8 @@ class Reader:
 
     # Whether `open` makes one record of each file if `settings.stack` says so.
     stacks = False
+    # Whether a value can be null, so that `open` heeds `settings.fill`.
+    has_nulls = False
 
     def open(self, files: Files, request: OpenRequest) -> Contents:
         """The row sources of each field, over all the files."""

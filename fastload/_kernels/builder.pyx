@@ -116,7 +116,7 @@ cdef class Builder:
     def __cinit__(self, dict schema, dict targets, budget, expected=None):
         self.schema, self.targets, self.budget = schema, targets, budget
         self.expected, self.stores = expected or 0, {}
-        for name, (dtype, shape, depth, _) in schema.items():
+        for name, (dtype, shape, depth, _, _) in schema.items():
             if name not in targets:
                 self.stores[name] = [Store(OFFSET, (), budget) for _ in range(depth)]
                 self.stores[name].append(Store(dtype, shape, budget))
@@ -219,12 +219,12 @@ cdef class Builder:
         for store, target in moves:
             store.drain_into(target)
 
-    def finish(self, ragged, strings):
-        """The columns that grew. `ragged` and `strings` are the classes for those that vary."""
+    def finish(self, ragged):
+        """The columns that grew. `ragged` is the class for all but a column's last ragged axis."""
         cdef dict columns = {}
         cdef Store store
         for name, stores in self.stores.items():
-            column, kind = stores.pop().finish(), strings if self.schema[name][3] else ragged
+            column, kind = stores.pop().finish(), self.schema[name].innermost
             for store in reversed(stores):
                 outer, kind = object.__new__(kind), ragged
                 outer.values, outer.offsets = column, store.finish() if store.length else zeros(

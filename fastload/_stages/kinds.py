@@ -9,17 +9,26 @@ from fastload._core.schema import Name
 from fastload._core.stage import Stage
 from fastload._stages.image.stage import ImageStage
 from fastload._stages.staged import Staged
+from fastload._stages.text import TextStage
 from fastload._values.image import Image
 
 # A stage is made from its source, its field's name, every field's `convert`, and the settings.
 STAGES: dict[type, Callable[[RowSource, Name, Mapping[Name, Any], Settings], Stage]] = {
     Image: ImageStage,
+    str: TextStage,
 }
+
+
+def _kind(convert: object) -> type:
+    """`convert=str` asks for text. An instance of `str` names a dtype."""
+    if isinstance(convert, str):
+        return object
+    return str if convert is str else type(convert)
 
 
 def is_stage(convert: object) -> bool:
     """Whether this value asks for a stage, and not for numbers to be converted as they are read."""
-    return isinstance(convert, tuple(STAGES))
+    return issubclass(_kind(convert), tuple(STAGES))
 
 
 def with_stages(source: RowSource, converts: Mapping[Name, Any], settings: Settings) -> RowSource:
@@ -33,6 +42,6 @@ def with_stages(source: RowSource, converts: Mapping[Name, Any], settings: Setti
         make(source, name, converts, settings)
         for name in names
         for kind, make in STAGES.items()
-        if isinstance(converts[name], kind)
+        if issubclass(_kind(converts[name]), kind)
     ]
     return Staged(source, stages, settings)

@@ -30,7 +30,7 @@ from fastload._tables.stream import StreamingTable
 from fastload._tables.unindexed import Chunks, RecordCursor
 from fastload._values.arrays import Int64s
 from fastload._values.errors import LimitError
-from fastload._values.ragged import Ragged, Strings
+from fastload._values.ragged import Ragged
 from fastload._values.runs import BYTEWISE
 
 # A chunk has at most this many records, and decodes to about this many bytes of dense columns.
@@ -183,7 +183,7 @@ class FramedTable(StreamingTable):
                     for_each(pieces(rows, places, most), work, threads)
         except MemoryError:
             raise self._too_large() from None
-        return builder.finish(Ragged, Strings)
+        return builder.finish(Ragged)
 
     def _frames(self, rows: Any, in_order: bool, context: Context) -> Frames:
         """Locate and fetch."""

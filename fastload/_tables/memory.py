@@ -8,15 +8,15 @@ import numpy as np
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
-from fastload._core.schema import Column, Columns, Name
+from fastload._core.schema import Columns, Name, type_of
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
 from fastload._storage.memory import Memory
 from fastload._tables.fixed import FixedTable
 from fastload._tables.routes import item_route
 from fastload._tables.shards import Cells, Field, FixedShard, Record
-from fastload._values.arrays import Array, Int64s, native, offsets_of, raw_bytes
-from fastload._values.ragged import Ragged, Strings, unnest
+from fastload._values.arrays import Array, Int64s, offsets_of, raw_bytes
+from fastload._values.ragged import Ragged, unnest
 from fastload._values.runs import copy_runs, expand_runs
 
 
@@ -40,9 +40,9 @@ class RaggedRows(StoredRows):
     def __init__(self, column: Ragged, output: Output | None = None) -> None:
         self.column = column
         self.count = len(column)
-        self.levels, values, is_bytes = unnest(column)
+        self.levels, values, _ = unnest(column)
         self.data = raw_bytes(values)
-        stored = Column(native(values.dtype), values.shape[1:], len(self.levels), is_bytes)
+        stored = type_of(column)
         self.columns = {None: stored}
         self.output = output or Output(None, None, stored)
         self.schema = {self.output.name: self.output.result}
@@ -91,4 +91,4 @@ class RaggedRows(StoredRows):
         move = (self.output.name, self.route, False)
         if failure := builder.put([move], [cells], len(levels[0]) - 1, None, 1, ANY_TIME):
             raise self.output.failure(failure[2], failure[3], None)
-        return builder.finish(Ragged, Strings)
+        return builder.finish(Ragged)

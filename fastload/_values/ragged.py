@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastload._kernels.compare import mark_equal
+from fastload._kernels.utf8 import find_invalid
 from fastload._values.arrays import (
     BYTE,
     Array,
@@ -161,7 +162,7 @@ class Ragged:
         return result
 
     def to_arrow(self) -> Any:
-        """A pyarrow large list (for `Strings`, large binary) that shares this object's memory.
+        """A pyarrow large list (or large binary, or large string) that shares this memory.
 
         Examples
         --------
@@ -231,7 +232,53 @@ class Strings(Ragged):
     def to_arrow(self) -> Any:
         pyarrow = _pyarrow()
         buffers = [None, *map(pyarrow.py_buffer, (self.offsets, raw_bytes(self.values)))]
-        return pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self), buffers)
+        kind = pyarrow.large_string() if isinstance(self, Text) else pyarrow.large_binary()
+        return pyarrow.Array.from_buffers(kind, len(self), buffers)
+
+
+class Text(Strings):
+    """`Strings` that are UTF-8, and whose rows come back as `str`.
+
+    Its `offsets` and `lengths` count bytes, not characters.
+
+    Parameters
+    ----------
+    values, offsets
+        As for `Strings`. A row that isn't UTF-8 is a `ValueError`.
+
+    Examples
+    --------
+    >>> fl.Text("teacafé".encode(), [0, 3, 8]).tolist()
+    ['tea', 'café']
+    """
+
+    __slots__ = ()
+
+    def __init__(self, values: bytes | bytearray | ArrayLike, offsets: ArrayLike) -> None:
+        super().__init__(values, offsets)
+        if (row := first_invalid(self)) is not None:
+            raise ValueError(f"row {row:,} of this Text is not valid UTF-8")
+
+    def _row(self, row: int) -> Any:
+        return super()._row(row).decode()
+
+    def tolist(self) -> list[Any]:
+        return list(map(bytes.decode, super().tolist()))
+
+
+def invalid_rows(column: Ragged) -> Iterator[int]:
+    """The row of each string that isn't UTF-8, in a column of strings at any depth."""
+    (*outer, offsets), values, _ = unnest(column)
+    string = -1
+    while (string := find_invalid(raw_bytes(values), offsets, string + 1)) >= 0:
+        row = string
+        for level in reversed(outer):
+            row = int(level.searchsorted(row, "right")) - 1
+        yield row
+
+
+def first_invalid(column: Ragged) -> int | None:
+    return next(invalid_rows(column), None)
 
 
 def _pyarrow() -> Any:
@@ -260,6 +307,11 @@ def as_strings(strings: Iterable[Any]) -> Strings:
     if not {*map(type, items)} <= {bytes, bytearray, np.bytes_}:
         raise ValueError("strings must each be bytes or str")
     return Strings(b"".join(items), offsets_of(np.fromiter(map(len, items), np.int64, len(items))))
+
+
+def as_text(strings: Iterable[str]) -> Text:
+    encoded = as_strings(strings)
+    return Text._trusted(encoded.values, encoded.offsets)
 
 
 def concatenated(columns: Sequence[Any]) -> Any:

@@ -42,6 +42,7 @@ Intervals: TypeAlias = Interval | Mapping[str, Interval] | None
 Writable: TypeAlias = NDArray[Any] | Tensor
 Out: TypeAlias = Writable | Mapping[str, Writable] | None
 Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2", "zstd"] | None
+Fills: TypeAlias = float | Mapping[str, float | str | bytes] | None
 OnError: TypeAlias = Literal["raise", "skip"]
 Shuffle: TypeAlias = bool | Literal["blocks"]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -69,6 +70,7 @@ class LoadOptions(TypedDict, total=False):
     storage_options: StorageOptions
     stack: bool
     classes: Sequence[str] | None
+    fill: Fills
 
 
 class BatchesOptions(TypedDict, total=False):

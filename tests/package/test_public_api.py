@@ -67,6 +67,16 @@ Strings.padded(fill=0, length=None)
 Strings.to_arrow()
 Strings.tolist()
 Strings.values
+Text(values, offsets)
+Text.__getitem__(key)
+Text.__iter__()
+Text.__len__()
+Text.lengths
+Text.offsets
+Text.padded(fill=0, length=None)
+Text.to_arrow()
+Text.tolist()
+Text.values
 assert_all(array, error_msg='')
 concat(datasets)
 module datasets
@@ -74,11 +84,11 @@ module files
 fill_uniform(out, low, high, *, seed=0)
 load(source, *, format=None, fields=None, rows=None, convert=None, bounds=None, out=None,
     compression='auto', on_error='raise', max_bytes=None, threads=None, progress=False,
-    storage_options=None, stack=False, classes=None)
+    storage_options=None, stack=False, classes=None, fill=None)
 mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
     on_error='raise', mmap=None, cache_dir=None, threads=None, storage_options=None, stack=False,
-    classes=None)
+    classes=None, fill=None)
 save(path, data, *, format=None, compression='auto')
 module tf_string
 verify(source, *, format=None, images=False, storage_options=None)
