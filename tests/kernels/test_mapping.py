@@ -125,6 +125,7 @@ def test_sixty_shards_are_read_with_64_descriptors(tmp_path, suffix):
         f"""
         import resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        logs = [open(os.devnull) for _ in range(8)]
         fields = {None if suffix == "npy" else "cls"!r}
         assert len(fl.load("*.{suffix}", fields=fields, threads=16)) == 1200
         for shuffle in (False, True, "blocks"):
