@@ -13,7 +13,7 @@ from fastload._values.ragged import Ragged, Strings, Text
 from fastload._values.warn import DataLossWarning
 
 if _typing.TYPE_CHECKING:
-    from fastload import datasets, files, tf_string
+    from fastload import datasets, files, ops, tf_string
     from fastload._api.combine import concat, mix
     from fastload._api.elements import assert_all, fill_uniform
     from fastload._api.load import load
@@ -48,13 +48,14 @@ __all__ = [
     "load",
     "mix",
     "open",
+    "ops",
     "save",
     "tf_string",
     "verify",
 ]
 
 # The engine and the formats are imported on first use, so that `import fastload` stays quick.
-_SUBMODULES = ["datasets", "files", "tf_string"]
+_SUBMODULES = ["datasets", "files", "ops", "tf_string"]
 _ON_FIRST_USE = {
     "_api.combine": ["concat", "mix"],
     "_api.elements": ["assert_all", "fill_uniform"],

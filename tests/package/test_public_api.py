@@ -89,6 +89,7 @@ mix(datasets, weights, *, length=None, shuffle=True, seed=0)
 open(source, *, format=None, fields=None, convert=None, bounds=None, compression='auto',
     on_error='raise', mmap=None, cache_dir=None, threads=None, storage_options=None, stack=False,
     classes=None, fill=None)
+module ops
 save(path, data, *, format=None, compression='auto')
 module tf_string
 verify(source, *, format=None, images=False, storage_options=None)
@@ -115,6 +116,20 @@ describe(file, *, format=None, exact=False, storage_options=None)
 find(pattern, *, format=None, on_error='raise', storage_options=None)
 head(file, count, *, format=None, fields=None, storage_options=None)
 jpeg_decoder()
+""",
+    "fastload.ops": """
+Blur(sigma=(0.1, 2.0), p=1)
+Blur.warps
+ColorJitter(brightness=0, contrast=0, saturation=0, hue=0, p=1)
+ColorJitter.warps
+Erase(p=0.5, scale=(0.02, 0.33), ratio=(0.3, 3.3))
+Erase.warps
+Grayscale(p=0.1)
+Grayscale.warps
+RandAugment(num_ops=2, magnitude=9)
+RandAugment.warps
+Solarize(threshold, p=0.5)
+Solarize.warps
 """,
     "fastload.tf_string": """
 decode(buffer, count, *, layout='c_api')

@@ -11,7 +11,7 @@ import fastload as fl
 
 MODULES = [
     "fastload",
-    *(f"fastload.{m}" for m in ("datasets", "files", "tf_string", "torch", "dask")),
+    *(f"fastload.{m}" for m in ("datasets", "files", "ops", "tf_string", "torch", "dask")),
 ]
 
 
