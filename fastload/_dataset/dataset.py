@@ -438,15 +438,15 @@ def _joinable(datasets: Iterable[Dataset]) -> list[Dataset]:
     return members
 
 
-def _concat(members: list[Dataset], spelling: str | None = None) -> Dataset:
-    """Nested joins are flattened, but states rely on the `spelling` that they had when nested."""
+def _concat(members: list[Dataset], signature: str | None = None) -> Dataset:
+    """Nested joins are flattened, but states rely on the `signature` that they had when nested."""
     sources = _under_one_schema(members)
     if any(each._call[0] == "concat" for each in members):
-        spelling = spelling or views.Concat(sources).spelling()
+        signature = signature or views.Concat(sources).signature()
         members = [part for each in members for part in _concatenated_parts(each)]
         name = next(iter(sources[0].schema))
         sources = [each._named(name) for each in members]
-    return _view_of_several(members, views.Concat(sources, spelling), "concat", spelling)
+    return _view_of_several(members, views.Concat(sources, signature), "concat", signature)
 
 
 def _concatenated_parts(dataset: Dataset) -> list[Dataset]:
