@@ -31,6 +31,7 @@ LAYERS = [
         "dask",
         "datasets",
         "files",
+        "ops",
         "tf_string",
         "__init__",
         "__main__",
