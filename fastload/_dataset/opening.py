@@ -17,7 +17,7 @@ from fastload._formats.empties import without_blanks
 from fastload._formats.fields import Fields, Group, Wanted, fields_of
 from fastload._formats.format import OpenRequest
 from fastload._formats.lookup import look_up
-from fastload._kernels.origin import heed_environment
+from fastload._kernels.origin import reload_read_hints
 from fastload._storage.cache.cache import Cache
 from fastload._storage.compression import check_choice
 from fastload._storage.local import Allowance
@@ -28,7 +28,7 @@ from fastload._values.exact import exact_array
 from fastload._values.ragged import Ragged
 
 # A source of more files than this keeps none open, which leaves descriptors for the others.
-CROWD = 64
+MANY_FILES = 64
 
 # A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
 Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
@@ -50,7 +50,7 @@ def resolve(
 
     A missing or stale shard counts as damage. With `problems`, it is only put there.
     """
-    heed_environment()
+    reload_read_hints()
     source = with_options(source, storage_options)
     if not isinstance(source, str | list) and isinstance(source, Mapping):
         if not source or not all(isinstance(name, str) for name in source):
@@ -149,10 +149,10 @@ def _open_files(
     chosen = format_for(format)
     if len(sources) > 1 and not settings.stack:
         sources = without_blanks(sources, chosen, compression)
-    if len(sources) > CROWD:
+    if len(sources) > MANY_FILES:
         for each in sources:
             if each.inode:
-                each.inode.crowded = True
+                each.inode.never_kept_open = True
     files = files_of(sources, chosen, compression, settings)
     name, reader = files.format.name, files.format.reader
     if settings.stack and not reader.stacks:

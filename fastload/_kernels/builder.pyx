@@ -8,7 +8,7 @@ from cpython.buffer cimport (
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from fastload._kernels.gather cimport Job, run_all
+from fastload._kernels.gather cimport Gather, run_all
 from fastload._kernels.locate cimport ranges_of
 from fastload._kernels.origin cimport Origin
 
@@ -194,7 +194,7 @@ cdef class Builder:
             if type(rows) is not int and type(positions) is int:
                 positions, counts = ascending(count, route.stride), 1
             ranges = ranges_of(0, positions, counts, rows)
-            jobs.append((k, Job(route, {None: target}, Origin(data), ranges)))
+            jobs.append((k, Gather(route, {None: target}, Origin(data), ranges)))
         for (k, _), failed in zip(jobs, run_all([job for _, job in jobs]) if jobs else ()):
             for item, _, index, value in failed:
                 target, rows = rooms[k]

@@ -13,7 +13,7 @@ cdef struct Run:
     int64_t size     # the bytes from there to the last that it needs
     int64_t records
     int64_t row      # where the first record goes
-    int64_t entries  # the job's entries up to and including this run
+    int64_t entries  # the gather's entries up to and including this run
 
 # Consecutive entries that lie in one origin, and the ways to reach it.
 cdef struct Visit:
@@ -28,7 +28,7 @@ cdef struct Visit:
 
 
 @cython.final
-cdef class Job:
+cdef class Gather:
     cdef Mover mover
     cdef Numbers shards, positions, counts, rows
     cdef int64_t entries, status

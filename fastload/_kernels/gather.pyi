@@ -9,7 +9,7 @@ from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 
 @final
-class Job:
+class Gather:
     def __new__(
         cls,
         route: Route,

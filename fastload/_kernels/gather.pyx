@@ -41,13 +41,13 @@ cdef enum:
     FEWEST_ADVISED = 8
     CLOSEST_PROBES = 128
     MOST_PROBES = 4
-    # A file whose stamps change harmlessly this often during one job is taken at its word.
+    # A file whose stamps change harmlessly this often during one gather is taken at its word.
     TRIES = 3
 
 
 @cython.final
 @cython.no_gc  # As for Origin.
-cdef class Job:
+cdef class Gather:
     """Move `ranges` of `origins` (a list by shard, or just one) along a route into `targets`.
 
     Each file is checked after it has been read. Any number of jobs can wait, since one that needs a
@@ -406,10 +406,10 @@ cdef class Job:
             with nogil:
                 self.outcome = self.execute()
         if self.outcome == OUT_OF_BOUNDS:
-            raise IndexError("a job's rows lie outside its target")
+            raise IndexError("a gather's rows lie outside its target")
         if self.outcome == READ_FAILED:
             if not self.visit.inode:
-                raise IndexError("a job's records lie outside its origin")
+                raise IndexError("a gather's records lie outside its origin")
             (<Inode>self.visit.inode).fail(self.status)
         if self.outcome == CHANGED:
             for k in range(self.visit_count):
@@ -419,11 +419,11 @@ cdef class Job:
 
 
 cdef void from_mapping(void* job) noexcept nogil:
-    (<Job>job).outcome = (<Job>job).from_memory()
+    (<Gather>job).outcome = (<Gather>job).from_memory()
 
 
 cdef list run_all(list jobs):
-    """Do the jobs, releasing the GIL once for them all. Return each one's failures."""
+    """Do the gathers, releasing the GIL once for them all. Return each one's failures."""
     cdef Py_ssize_t i, count = len(jobs)
     cdef PyObject** queue = <PyObject**>malloc((count + 1) * sizeof(PyObject*))
     cdef bint maps = False, guarded
@@ -431,21 +431,21 @@ cdef list run_all(list jobs):
         raise MemoryError
     for i in range(count):
         queue[i] = <PyObject*>jobs[i]
-        maps |= (<Job>queue[i]).maps
+        maps |= (<Gather>queue[i]).maps
     guarded = maps and fl_install_guard()
     with nogil:
         for i in range(count):
-            (<Job>queue[i]).outcome = (
-                UNGUARDED if maps and not guarded else (<Job>queue[i]).execute())
+            (<Gather>queue[i]).outcome = (
+                UNGUARDED if maps and not guarded else (<Gather>queue[i]).execute())
     if guarded:
         fl_remove_guard()
     free(queue)
-    return [(<Job>job).finish() for job in jobs]
+    return [(<Gather>job).finish() for job in jobs]
 
 
 def gather(routes, dict targets, origins, Ranges ranges, bint used=False):
-    """Do a job for each route. Return (row, part, flat index, value) for each failed check."""
-    jobs = [Job(route, targets, origins, ranges, used) for route in routes]
+    """Do a gather for each route. Return (row, part, flat index, value) for each failed check."""
+    jobs = [Gather(route, targets, origins, ranges, used) for route in routes]
     return [failure for failures in run_all(jobs) for failure in failures]
 
 
@@ -463,5 +463,5 @@ def collect(Route bytewise, origins, Ranges ranges):
     data = empty(total, uint8)
     packed = ranges_of(ranges.shards, ranges.positions, ranges.counts, 0)
     packed.scans = ranges.scans
-    run_all([Job(bytewise, {None: data}, origins, packed)])
+    run_all([Gather(bytewise, {None: data}, origins, packed)])
     return data, bounds[0], bounds[1]

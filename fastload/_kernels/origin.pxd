@@ -22,7 +22,7 @@ cdef class Inode:
     cdef public Inode original  # of a copy: the file that must be unchanged too
     cdef public object restore  # of a copy: makes it again, and returns the new Inode
     cdef public object mmap     # as the argument of `open`
-    cdef public bint crowded    # it is one of so many files that none is kept open
+    cdef public bint never_kept_open  # It is one of too many files for that.
     cdef object error, head, mapping
     cdef bytes encoded
     cdef object successors

@@ -34,7 +34,7 @@ cdef int kept_count = 0
 cdef bint hinted = True
 
 
-def heed_environment():
+def reload_read_hints():
     """Look at FASTLOAD_READ_HINTS again. That is too slow to do for each file."""
     global hinted
     cdef const char* choice = getenv("FASTLOAD_READ_HINTS")
@@ -132,7 +132,7 @@ cdef class Inode:
         """The descriptor that gathers share, or None if each has to open its own."""
         global kept_count
         cdef Descriptor descriptor = self.kept
-        if descriptor is not None or not FL_SHARES_HANDLES or self.crowded:
+        if descriptor is not None or not FL_SHARES_HANDLES or self.never_kept_open:
             return descriptor
         if kept_count < MOST_KEPT and kept_count < fl_most_descriptors() // 8:
             descriptor = self.opened(hint_for(False))
@@ -287,7 +287,7 @@ cdef class Origin:
         part.memory = self.memory + start if self.memory else NULL
         return part
 
-    def bring_to_hand(self, rows, int64_t size):
+    def map_for_gather(self, rows, int64_t size):
         """Map it, if a gather of these rows of `size` bytes would. Say if it is all in memory now.
 
         The order of reads then makes no difference.

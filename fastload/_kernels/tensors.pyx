@@ -5,7 +5,7 @@ from numpy import zeros
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
-from fastload._kernels.gather cimport Job, run_all
+from fastload._kernels.gather cimport Gather, run_all
 from fastload._kernels.locate cimport Ranges, ranges_of
 
 
@@ -19,12 +19,12 @@ def gather_pieces(list routes, list targets, origin, int64_t base, const int64_t
     """
     cdef list jobs = []
     cdef Ranges ranges
-    cdef Job job
+    cdef Gather job
     cdef Py_ssize_t i
     for i in range(pieces.shape[0]):
         ranges = ranges_of(0, pieces[i, 1] - base, pieces[i, 2], pieces[i, 3])
         ranges.scans, tensor = True, pieces[i, 0]
-        job = Job(routes[tensor], {None: targets[tensor].ravel()}, origin, ranges)
+        job = Gather(routes[tensor], {None: targets[tensor].ravel()}, origin, ranges)
         job.mover.moves.stream = streams
         jobs.append(job)
     return [(pieces[i, 0], failure[2], failure[3])

@@ -59,7 +59,7 @@ class File(Seekable):
     def beside(self, name: str) -> "File":
         paths = (self.inode.location, self.path or "")
         file = File(*(os.path.join(os.path.dirname(path), name) for path in paths))  # type: ignore[arg-type]
-        file.inode.mmap, file.inode.crowded = self.inode.mmap, self.inode.crowded
+        file.inode.mmap, file.inode.never_kept_open = self.inode.mmap, self.inode.never_kept_open
         return file
 
     def identity(self) -> tuple[str, str]:
@@ -73,7 +73,7 @@ class File(Seekable):
         """Make this a copy of another file: a change to either is then an error."""
         if original:
             self.inode.original = original
-            self.inode.mmap, self.inode.crowded = original.mmap, original.crowded
+            self.inode.mmap, self.inode.never_kept_open = original.mmap, original.never_kept_open
 
     def close(self) -> None:
         self.inode.close()

@@ -168,7 +168,7 @@ class FixedTable(StreamingTable):
             origins
             and len(origins) == 1
             and type(rows) is not range
-            and origins[0].bring_to_hand(rows, routes[0].extent)
+            and origins[0].map_for_gather(rows, routes[0].extent)
         )
         ranges = self.records.locate(rows, places, not at_hand)
         failed = []

@@ -13,7 +13,7 @@ import pytest
 from handmade import noise, npy, write
 
 import fastload as fl
-from fastload._kernels.origin import Inode, Origin, heed_environment
+from fastload._kernels.origin import Inode, Origin, reload_read_hints
 
 ARRAY = noise((2000, 1000))
 ROWS = [1500, 3, 700]
@@ -185,7 +185,7 @@ def test_macos_turns_read_ahead_on_for_scans_and_off_for_gathers(path, fails):
 def is_sequential(path, scan):
     """Whether Windows says that the handle which fastload opens is for a scan."""
     file_mode_information, file_sequential_only = 16, 4
-    heed_environment()
+    reload_read_hints()
     origin = Origin(Inode(str(path), None, fl.FormatError)).opened(scan)
     status, mode = (ctypes.c_void_p * 2)(), ctypes.c_uint32()
     failed = ctypes.WinDLL("ntdll").NtQueryInformationFile(

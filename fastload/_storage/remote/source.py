@@ -168,7 +168,7 @@ class RemoteFile(Remote, Seekable):
             return None
         # There are far too many segments for each to keep a descriptor or a mapping.
         found.inode.mmap = False
-        found.inode.crowded = True
+        found.inode.never_kept_open = True
         return self.segments.setdefault(number, found)
 
     def _download(self, size: int, offset: int) -> Iterator[memoryview]:
