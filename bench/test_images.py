@@ -59,8 +59,8 @@ def start_peer() -> Iterator[Callable[..., Contender]]:
     if not python:
         pytest.skip("needs FASTLOAD_BENCH_VISION_PYTHON")
 
-    def start(peer: str, paths: list[Path], count: int, batch: int) -> Contender:
-        options = {"peer": peer, "paths": [*map(str, paths)], "count": count, "batch": batch}
+    def start(peer: str, paths: list[Path], count: int, batch: int, **options: Any) -> Contender:
+        options |= {"peer": peer, "paths": [*map(str, paths)], "count": count, "batch": batch}
         command = [python, str(Path(__file__).with_name("vision_peers.py"))]
         command.append(json.dumps(options | {"threads": default_threads()}))
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

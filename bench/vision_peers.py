@@ -7,9 +7,12 @@ JSON that names a peer and its options. Each line of input asks for an epoch, an
 import importlib
 import json
 import os
+import random
 import sys
+import tarfile
 from collections import deque
 from collections.abc import Callable, Iterator
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -102,12 +105,66 @@ def cifar(paths: list[str], count: int, batch: int, threads: int) -> Epochs:
     return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
 
 
+def _pillow_blur(picture: Any) -> Any:
+    """Pillow's blur is far quicker than torchvision's, so recipes for pictures use it."""
+    gaussian = importlib.import_module("PIL.ImageFilter").GaussianBlur
+    return picture.filter(gaussian(random.uniform(0.1, 2))) if random.random() < 0.5 else picture
+
+
+def augmented(
+    paths: list[str], count: int, batch: int, threads: int, recipe: str, tensors: str
+) -> Epochs:
+    """The JPEGs are in memory, and a whole batch is normalised at once.
+
+    `tensors` says for how long an image is a tensor rather than Pillow's picture: "never", for the
+    "crop", or "always".
+    """
+    torch, io, v2, pillow = map(
+        importlib.import_module,
+        ["torch", "torchvision.io", "torchvision.transforms.v2", "PIL.Image"],
+    )
+    members: list[bytes] = []
+    for path in paths:
+        with tarfile.open(path) as tar:
+            members += [file.read() for each in tar if (file := tar.extractfile(each))]
+    jpegs, labels = members[::2], torch.tensor([*map(int, members[1::2])])
+    if recipe == "RandAugment":
+        views, interpolation, ops = 1, "BICUBIC", [v2.RandAugment()]
+    else:
+        views, interpolation = 2, "BILINEAR"
+        blur = v2.RandomApply([v2.GaussianBlur(13)]) if tensors == "always" else _pillow_blur
+        jitter = v2.RandomApply([v2.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8)
+        ops = [jitter, v2.RandomGrayscale(0.2), blur]
+    crop = v2.RandomResizedCrop(SIZE, interpolation=v2.InterpolationMode[interpolation])
+    steps = [crop, v2.RandomHorizontalFlip(), *ops]
+    if tensors == "crop":
+        steps.insert(1, v2.ToPILImage())
+    if tensors != "always":
+        steps.append(v2.PILToTensor())
+    augment = v2.Compose(steps)
+
+    def decoded(jpeg: bytes) -> Any:
+        if tensors == "never":
+            return pillow.open(BytesIO(jpeg))
+        return io.decode_jpeg(torch.frombuffer(bytearray(jpeg), dtype=torch.uint8))
+
+    def collated(rows: list[int]) -> Pair:
+        sources = (decoded(jpegs[row]) for row in rows)
+        stacked = torch.stack([augment(source) for source in sources for _ in range(views)])
+        return _normalising(stacked), labels[rows].repeat_interleave(views)
+
+    return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
+
+
+PEERS: list[Callable[..., Epochs]] = [dali, webdataset, cifar, augmented]
+
+
 def serve(peer: str, **options: Any) -> None:
     # Whatever the libraries print must stay out of the answers.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:
-        epoch = {each.__name__: each for each in (dali, webdataset, cifar)}[peer](**options)
+        epoch = {each.__name__: each for each in PEERS}[peer](**options)
     except ModuleNotFoundError as error:
         print(json.dumps({"missing": error.name}), file=answers)
         return
