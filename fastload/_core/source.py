@@ -115,7 +115,7 @@ class Location(NamedTuple):
 
     source: ByteSource
     record: int
-    offset: int
+    offset: int | None
 
     def error(self, problem: str, kind: type[FormatError] = FormatError) -> FormatError:
         return self.source.error(problem, self.record, self.offset, kind)

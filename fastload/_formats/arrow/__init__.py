@@ -1,0 +1,1 @@
+"""Arrow: its types as fields, its buffers as rows, and its IPC files."""
