@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from fastload._dataset.dataset import Dataset, concatenation, mixture
+from fastload._dataset.dataset import Dataset
+from fastload._dataset.joining import concatenation, mixture
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

@@ -1,6 +1,7 @@
 """`RowSource`, the interface of everything that has records, and the ways to ask for rows."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar, cast
 
@@ -167,11 +168,17 @@ class RowSource:
         """
         rows, which = np.unique(rows, return_inverse=True)
         for name, column in self._whole(rows, context).items():
+            if (skips + counts > column.lengths[which]).any():
+                raise ValueError(f"{label(name)} has become shorter since it was packed")
             copy_runs(column.values, column.offsets[which] + skips, counts, targets[name], places)
 
     def _whole(self, rows: Rows, context: Context) -> Columns:
         """Documents that are soon dropped again, so that they spend none of the result's budget."""
-        return take(self, rows, replace(context, budget=replace(context.budget), used=False))
+        # A document's random choices are its own, in whichever rows its parts lie.
+        outer = context.stages or StageContext(seed=0)
+        stages = StageContext(outer.seed, outer.epoch, listed(rows, 0)[0])
+        own = replace(context, budget=replace(context.budget), used=False, stages=stages)
+        return take(self, rows, own)
 
     def load(self, out: Targets, context: Context) -> Columns:
         """Every record, in one pass."""
@@ -203,6 +210,13 @@ class RowSource:
         for parent in self.parents:
             yield from parent.lineage()
 
+    def with_parents(self, parents: Iterable["RowSource"]) -> Self:
+        """A view that does the same to other sources, which have as many records."""
+        view = copy(self)
+        view.parents = tuple(parents)
+        view.least_size = None
+        return view
+
     def files(self) -> list[ByteSource]:
         """The byte sources that the records are read from, in order."""
         return [file for table in self.tables() for file in table.sources]
@@ -228,6 +242,8 @@ class StoredRows(RowSource):
     sources: Sequence[ByteSource] = ()
     # What `on_error="skip"` has left out of each file.
     losses: Sequence[Losses] = ()
+    # The options that the files were opened with, as text for the keys of the cache.
+    opened_with: str | None = None
 
     def plan(self, outputs: Sequence[Output]) -> Self:
         """The same records, read as these outputs. All that a read can know ahead is done here."""

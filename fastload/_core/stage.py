@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,6 +60,8 @@ class Stage:
     cost = 1
     # Whether it uses the random keys.
     is_random = False
+    # Whether `Dataset.lengths` gives the lengths of its input for the output of the same name.
+    keeps_lengths = False
 
     def apply(self, task: Task) -> Columns:
         """Write the dense outputs to their targets, and return the ragged ones.
@@ -112,6 +116,15 @@ class StageContext:
         each = max(1, place_count // max(1, len(rows)))
         positions, within = np.divmod(places, each)
         return positions, rows[positions] * each + within
+
+    @contextmanager
+    def within(self, positions: Int64s, numbers: Int64s) -> Iterator["StageContext"]:
+        """The context for reading some of the result's records apart, as `identify` gave them."""
+        inner = StageContext(self.seed, self.epoch, numbers, self.may_shrink)
+        yield inner
+        self.lost.extend(
+            lost._replace(position=int(positions[lost.position])) for lost in inner.lost
+        )
 
     def lost_positions(self) -> Int64s:
         """Where the lost records would have been in the result, in ascending order."""

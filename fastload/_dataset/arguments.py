@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastload._core.rows import RowSource, Targets
-from fastload._core.schema import Column, Name, expanded, label
+from fastload._core.schema import Column, Name, Schema, expanded, label
 from fastload._storage.memory import Memory
 from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
 from fastload._values.floats import narrow_name
@@ -27,6 +27,34 @@ def chosen_fields(source: Collection[Name], fields: Any) -> list[Name]:
     if not names or len(set(names)) < len(names):
         raise ValueError(f"fields must name at least one field, and each once, unlike {fields!r}")
     return names
+
+
+def old_names(known: Collection[Name], renames: Any) -> dict[Name, Name]:
+    """For each field's name after `rename`, its name before. A dotted prefix renames its fields."""
+    if not isinstance(renames, Mapping) or not all(isinstance(k, str) for k in renames.values()):
+        raise ValueError(f"rename takes a dict from old names to new ones, not {renames!r:.80}")
+    new: dict[Name, Name] = {}
+    for old in sorted(renames, key=lambda old: old in known):
+        leaves = expanded([old], known)
+        require_known("rename", leaves, known)
+        new |= {leaf: renames[old] + (leaf or "").removeprefix(old or "") for leaf in leaves}
+    found: dict[Name, Name] = {}
+    for old in known:
+        name = new.get(old, old)
+        if found.setdefault(name, old) != old:
+            raise ValueError(f"both {found[name]!r} and {old!r} would be named {name!r}")
+    return found
+
+
+def measured_field(schema: Schema, field: Any) -> Name:
+    """The field whose lengths are asked for."""
+    if field is not None:
+        require_known("field", [field], schema)
+        return cast(str, field)
+    names = [name for name, column in schema.items() if column.depth] or list(schema)
+    if len(names) > 1:
+        raise ValueError(f"say which field's lengths are wanted: one of {_spell(names)}")
+    return names[0]
 
 
 def by_field(argument: str, value: Any, names: list[Name], known: Any) -> Mapping[Name, Any]:

@@ -1,32 +1,37 @@
 """`Dataset`: records by row number, read from where they lie."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, zip_longest
+from copy import deepcopy
+from itertools import pairwise
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
 from fastload import _views as views
 from fastload._batching.batches import Batches
-from fastload._core.damage import DamagePolicy
-from fastload._core.fill import Fill
-from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, Rows, RowSource, StoredRows, Targets, take
-from fastload._core.schema import Name, spell
-from fastload._dataset.arguments import checked_out, with_out
+from fastload._core.options import Settings
+from fastload._core.rows import StoredRows
+from fastload._dataset.arguments import (
+    by_field,
+    checked_out,
+    chosen_fields,
+    measured_field,
+    old_names,
+    settled_fields,
+    with_out,
+)
+from fastload._dataset.base import BaseDataset
+from fastload._dataset.joining import concat_of, mix_of
 from fastload._dataset.opening import Resolved, open_source
-from fastload._dataset.pickling import as_tuples, from_tuples
-from fastload._storage.cache.cache import Cache
-from fastload._tables.files import classes_of
+from fastload._dataset.pickling import call_of, state_of
+from fastload._stages.kinds import is_stage, with_stages
 from fastload._tables.joins import SideBySide
-from fastload._values.arrays import is_one_row, one_row, select_rows, whole_number
-from fastload._values.types import Formats, Out, Selection, Shuffle
-from fastload._views.arguments import checked_seed, chosen_rows, cuts_for, exact_weights
-
-PICKLE_VERSION = 2
+from fastload._values.arrays import Int64s, is_one_row, one_row, select_rows, whole_number
+from fastload._values.types import Conversions, Formats, Out, Selection, Shuffle
+from fastload._views.arguments import checked_seed, chosen_rows, cuts_for
 
 
-class Dataset:
+class Dataset(BaseDataset):
     """Records by row number. `open` makes one.
 
     `ds[i]` is one record, and `ds[a:b]` and `ds[indices]` are batches like those of `load`. A
@@ -39,83 +44,13 @@ class Dataset:
     {'x': array([1., 2.]), 'y': array([0, 1])}
     """
 
-    _settings: Settings
-    _format: Formats
-    # Whether a read gives one column, and not a dict.
-    _bare: bool
-    # The first file, for messages.
-    _path: str | None
-    _closed = False
-    # Remote records may have no index yet. Anything that reads by row asks for the length first.
-    _source: RowSource
-    # The call that made it: "open" or a key of `VIEWS`, and the arguments. It pickles as this.
-    _call: tuple[str, tuple[Any, ...]]
-    # The same records, but never closed. A view's call refers to this.
-    _twin: "Dataset | None" = None
-
-    def _require_open(self) -> None:
-        if self._closed:
-            raise ValueError("the dataset is closed")
-
-    def _read(self, rows: Rows, out: Targets | None = None) -> Any:
-        self._require_open()
-        context = Context(Budget(self._settings.limit, self._path), used=bool(out))
-        columns = take(self._source, rows, context, out)
-        return columns.popitem()[1] if self._bare else columns
-
     def __getstate__(self) -> dict[str, Any]:
         self._require_open()
-        name, arguments = self._call
-        state: dict[str, Any] = {"version": PICKLE_VERSION, "call": name}
-        if name == "open":
-            source, format, compression, settings, *rest = arguments
-            options = (
-                settings.threads,
-                settings.damage.skips,
-                settings.cache.folder,
-                settings.stack,
-            )
-            arguments = (as_tuples(source), format, compression, options, *rest)
-            state["fill"] = settings.fill.given
-        return state | {"arguments": arguments}
+        return state_of(*self._call)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] != PICKLE_VERSION:
-            raise ValueError("this dataset was pickled by a later version of fastload")
-        if state["call"] == "open":
-            source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
-            damage = DamagePolicy.SKIP if skip else DamagePolicy.RAISE
-            settings = Settings(threads, damage, cache=Cache(folder), stack=stack)
-            settings.fill = Fill(state.get("fill"))
-            dataset = opened_dataset(from_tuples(source), format, compression, settings, *rest)
-        else:
-            dataset = VIEWS[state["call"]](*state["arguments"])
-        vars(self).update(vars(dataset))
-
-    def _lasting(self) -> "Dataset":
-        """What a view keeps of this dataset, so that closing either leaves the other usable."""
-        self._require_open()
-        if self._twin is None:
-            twin = Dataset.__new__(Dataset)
-            vars(twin).update(vars(self))
-            self._twin = twin
-        return self._twin
-
-    def _view(self, source: RowSource, call: str, *arguments: object) -> "Dataset":
-        view = Dataset.__new__(Dataset)
-        view._source = source
-        view._call = (call, (self._lasting(), *arguments))
-        view._settings = self._settings
-        view._path = self._path
-        view._bare = self._bare
-        view._format = self._format
-        return view
-
-    def _named(self, name: Name) -> RowSource:
-        """The records, in which a bare column has this name."""
-        self._require_open()
-        renames = self._bare and name not in self._source.schema
-        return views.Renamed(self._source, name) if renames else self._source
+        call, arguments = call_of(state)
+        vars(self).update(vars(CALLS[call](*arguments)))
 
     def _field(self, name: str | None) -> "Dataset":
         """A view of one column."""
@@ -146,12 +81,12 @@ class Dataset:
 
     @property
     def classes(self) -> list[str] | None:
-        """For an image folder, the name of each label. For any other format, None.
+        """For an image folder or a `ClassLabel` column, the name of each label. Otherwise None.
 
         >>> fl.open(np.arange(3)).classes is None
         True
         """
-        return classes_of(self._source)
+        return views.classes_of(self._source)
 
     @property
     def schema(self) -> Any:
@@ -283,6 +218,93 @@ class Dataset:
         view._bare = False
         return view
 
+    def select_fields(self, fields: str | Iterable[str]) -> "Dataset":
+        """A view of some of the fields. The others are neither read nor decoded.
+
+        Parameters
+        ----------
+        fields
+            One name, to get that column, or a list of names, to get a dict.
+
+        Examples
+        --------
+        >>> ds = fl.open({"x": np.arange(3), "y": np.array([1, 0, 1])})
+        >>> ds.select_fields("y")[:], ds.select_fields(["y"])[:]
+        (array([1, 0, 1]), {'y': array([1, 0, 1])})
+        """
+        fields = settled_fields(fields)
+        names = chosen_fields(self._source.schema, fields)
+        source = self._source.only(names)
+        if list(source.schema) != names:
+            source = views.Renamed(source, {name: name for name in names})
+        view = self._view(source, "select_fields", fields)
+        view._bare = self._bare if fields is None else names == [fields]
+        return view
+
+    def rename(self, names: Mapping[str, str]) -> "Dataset":
+        """A view in which some fields have other names.
+
+        Parameters
+        ----------
+        names
+            The new name for each old one.
+
+        Examples
+        --------
+        >>> fl.open({"jpg": np.arange(2), "cls": np.array([1, 0])}).rename({"cls": "label"})[:]
+        {'jpg': array([0, 1]), 'label': array([1, 0])}
+        """
+        source = views.Renamed(self._source, old_names(self._source.schema, names))
+        return self._view(source, "rename", dict(names))
+
+    def convert(self, convert: Conversions) -> "Dataset":
+        """A view whose fields are converted as they are read, as fast as `open` would do it.
+
+        Parameters
+        ----------
+        convert
+            As for `open`: a dtype, a `Convert`, an `Image` or a `Pad`, or a dict of them by field.
+
+        Examples
+        --------
+        >>> train, validation = fl.open(np.arange(4, dtype="u1")).split([3, 1])
+        >>> train.convert(fl.Convert("float32", divide=2))[:]
+        array([0. , 0.5, 1. ], dtype=float32)
+        """
+        # A pickle repeats this call, so it mustn't follow later changes to the caller's dict.
+        convert = deepcopy(convert)
+        schema = self._source.schema
+        converts = by_field("convert", convert, list(schema), schema)
+        casts = {
+            name: views.Cast(each)
+            for name, each in converts.items()
+            if each is not None and not is_stage(each)
+        }
+        source = with_stages(views.with_casts(self._source, casts), converts, self._settings)
+        view = self._view(source, "convert", convert)
+        view._bare = self._bare and len(source.schema) == 1
+        return view
+
+    def lengths(self, field: str | None = None) -> Int64s:
+        """The length of each record's field, before any `Pad`. A string's length is in bytes.
+
+        They come from the files' index, or else from one pass, whose result is cached.
+
+        Parameters
+        ----------
+        field
+            It may be left out if only one field varies in length.
+
+        Examples
+        --------
+        >>> ds = fl.open(fl.Ragged(np.arange(9), [0, 3, 4, 9]))
+        >>> ds.lengths(), len(ds.select(ds.lengths() > 1))
+        (array([3, 1, 5]), 2)
+        """
+        self._require_open()
+        name = measured_field(self._source.schema, field)
+        return views.lengths_of(self._source, name, self._settings)
+
     def pack(self, size: int, step: int | None = None) -> "Dataset":
         """A view that lays documents of variable length end to end, and cuts rows from them.
 
@@ -408,106 +430,6 @@ class Dataset:
         self.close()
 
 
-def concatenation(datasets: Iterable[Dataset]) -> Dataset:
-    """`fastload.concat`."""
-    return _concat(_joinable(datasets))
-
-
-def mixture(
-    datasets: Iterable[Dataset], weights: object, length: int | None, shuffle: bool, seed: int
-) -> Dataset:
-    """`fastload.mix`."""
-    return _mix(_joinable(datasets), weights, length, shuffle, seed)
-
-
-def _joinable(datasets: Iterable[Dataset]) -> list[Dataset]:
-    """Check a user's list. A pickle's is spared, since earlier releases joined any classes."""
-    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
-    members = list(datasets) if is_list else []
-    if not members or not all(isinstance(each, Dataset) for each in members):
-        raise ValueError("datasets must be a list of at least one Dataset, such as `open` returns")
-    labelled = [(k, classes) for k, each in enumerate(members) if (classes := each.classes)]
-    for (j, ours), (k, theirs) in pairwise(labelled):
-        for label, (one, other) in enumerate(zip_longest(ours, theirs)):
-            if one != other:
-                raise ValueError(
-                    f"the datasets' classes differ: label {label} is {one!r} in dataset {j}, but "
-                    f"{other!r} in dataset {k}. Open each with the same classes=, which lists "
-                    "the classes of them all."
-                )
-    return members
-
-
-def _concat(members: list[Dataset], signature: str | None = None) -> Dataset:
-    """Nested joins are flattened, but states rely on the `signature` that they had when nested."""
-    sources = _under_one_schema(members)
-    if any(each._call[0] == "concat" for each in members):
-        signature = signature or views.Concat(sources).signature()
-        members = [part for each in members for part in _concatenated_parts(each)]
-        name = next(iter(sources[0].schema))
-        sources = [each._named(name) for each in members]
-    return _view_of_several(members, views.Concat(sources, signature), "concat", signature)
-
-
-def _concatenated_parts(dataset: Dataset) -> list[Dataset]:
-    name, arguments = dataset._call
-    return arguments[0] if name == "concat" else [dataset]
-
-
-def _mix(
-    members: list[Dataset], weights: object, length: int | None, shuffle: bool, seed: int
-) -> Dataset:
-    sources = _under_one_schema(members)
-    counts = [len(each) for each in members]
-    seed = checked_seed(seed)
-    shares = exact_weights(weights, counts)
-    length = sum(counts) if length is None else whole_number("length", length)
-    if length >= 2**63:
-        raise ValueError(f"length must be less than 2**63, not {length:,}")
-    if shuffle not in (True, False):
-        raise ValueError(f"shuffle is True or False, not {shuffle!r}")
-    used = [source for source, share in zip(sources, shares, strict=True) if share]
-    mix = views.Mix(used, [*filter(None, shares)], length, seed if shuffle else None)
-    return _view_of_several(members, mix, "mix", shares, length, bool(shuffle), seed)
-
-
-def _under_one_schema(members: list[Dataset]) -> list[RowSource]:
-    """The records of datasets that are to be joined. Bare columns take the first one's name."""
-    first = members[0]
-    sources = [each._named(next(iter(first._source.schema))) for each in members]
-    for k, (each, source) in enumerate(zip(members, sources, strict=True)):
-        if (each._bare, source.schema) != (first._bare, sources[0].schema):
-            odd, wanted = (spell(one._named(None).schema) for one in (each, first))
-            raise ValueError(
-                f"dataset {k} holds {odd}, but dataset 0 holds {wanted}. Datasets that are joined "
-                "must agree; open them with fields= and convert= so that they do."
-            )
-    return sources
-
-
-def _view_of_several(
-    members: list[Dataset], source: RowSource, call: str, *arguments: object
-) -> Dataset:
-    view = members[0]._view(source, call)
-    view._call = (call, ([each._lasting() for each in members], *arguments))
-    if any(each._format != view._format for each in members):
-        view._format = None
-    return view
-
-
-# The names are stored in pickles, so they can never change.
-VIEWS: Mapping[str, Callable[..., Dataset]] = {
-    "windows": Dataset.windows,
-    "field": Dataset._field,
-    "select": Dataset.select,
-    "shuffled": Dataset.shuffled,
-    "numbered": Dataset.numbered,
-    "pack": Dataset.pack,
-    "concat": _concat,
-    "mix": _mix,
-}
-
-
 def opened_dataset(
     source: Resolved,
     format: Formats,
@@ -526,8 +448,11 @@ def opened_dataset(
         raise ValueError("the source has no fields, and so no records")
     planned = opened.plan(fields, convert, bounds, settings)
     tables = [table for part in planned.parts for table in part.tables()]
+    options = repr((opened.format, compression, settings.damage, settings.fill.given))
     for table in tables:
         table.make_repeatable()
+        # The tables of a dataset in a dict of sources have been opened before.
+        table.opened_with = table.opened_with or options
 
     dataset = Dataset.__new__(Dataset)
     first, *others = planned.parts
@@ -543,3 +468,20 @@ def opened_dataset(
     if warn:
         planned.warn_of_losses()
     return dataset
+
+
+# The names are stored in pickles, so they can never change.
+CALLS: Mapping[str, Callable[..., Dataset]] = {
+    "open": opened_dataset,
+    "windows": Dataset.windows,
+    "field": Dataset._field,
+    "select": Dataset.select,
+    "shuffled": Dataset.shuffled,
+    "numbered": Dataset.numbered,
+    "pack": Dataset.pack,
+    "concat": concat_of,
+    "mix": mix_of,
+    "select_fields": Dataset.select_fields,
+    "rename": Dataset.rename,
+    "convert": Dataset.convert,
+}

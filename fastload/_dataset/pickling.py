@@ -1,17 +1,44 @@
-"""How a dataset's sources are kept in its pickle."""
+"""A dataset pickles as the call that made it, in values that name no private class."""
 
 from typing import Any
 
+from fastload._core.damage import DamagePolicy
+from fastload._core.fill import Fill
+from fastload._core.options import Settings
 from fastload._core.source import ByteSource
 from fastload._dataset.opening import Resolved
 from fastload._formats.imagefolder import ImageFolder
+from fastload._storage.cache.cache import Cache
 from fastload._storage.local import File
 from fastload._storage.memory import Memory
 from fastload._storage.remote.source import Remote, Url, all_opened
 
+PICKLE_VERSION = 2
+
+
+def state_of(call: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
+    state: dict[str, Any] = {"version": PICKLE_VERSION, "call": call}
+    if call == "open":
+        source, format, compression, settings, *rest = arguments
+        options = (settings.threads, settings.damage.skips, settings.cache.folder, settings.stack)
+        arguments = (as_tuples(source), format, compression, options, *rest)
+        state["fill"] = settings.fill.given
+    return state | {"arguments": arguments}
+
+
+def call_of(state: dict[str, Any]) -> tuple[str, tuple[Any, ...]]:
+    if state["version"] != PICKLE_VERSION:
+        raise ValueError("this dataset was pickled by a later version of fastload")
+    if state["call"] != "open":
+        return state["call"], state["arguments"]
+    source, format, compression, (threads, skip, folder, stack), *rest = state["arguments"]
+    damage = DamagePolicy.SKIP if skip else DamagePolicy.RAISE
+    settings = Settings(threads, damage, cache=Cache(folder), stack=stack)
+    settings.fill = Fill(state.get("fill"))
+    return "open", (from_tuples(source), format, compression, settings, *rest)
+
 
 def as_tuples(source: Resolved | ByteSource) -> Any:
-    """Sources as tuples, which name no private class."""
     if isinstance(source, dict):
         return {name: as_tuples(each) for name, each in source.items()}
     if isinstance(source, list):

@@ -125,9 +125,11 @@ class Staged(RowSource):
         place_count = next((len(targets[k]) for k in self.schema if k in targets), 0)
         for piece, piece_places in pieces(*_with_each_place(rows, places), piece_length):
             assert not isinstance(piece_places, int)
-            stored = self._read_piece(piece, piece_places, targets, ragged, context)
-            piece_rows = listed(piece, 0)[0]
             positions, numbers = shared.identify(piece_places, place_count)
+            with shared.within(positions, numbers) as inner:
+                own = replace(context, stages=inner)
+                stored = self._read_piece(piece, piece_places, targets, ragged, own)
+            piece_rows = listed(piece, 0)[0]
             # Even no rows make a task, since a ragged result needs its type.
             for at in range(0, max(1, len(piece)), task_length):
                 some = slice(at, at + task_length)

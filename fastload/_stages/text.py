@@ -11,6 +11,8 @@ from fastload._values.ragged import Ragged, Text, invalid_rows
 
 
 class TextStage(Stage):
+    keeps_lengths = True
+
     def __init__(
         self, source: RowSource, name: Name, converts: Mapping[Name, Any], settings: Settings
     ) -> None:

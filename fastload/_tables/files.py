@@ -10,7 +10,7 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
+from fastload._core.rows import Context, Places, Rows, StoredRows, Targets, listed
 from fastload._core.schema import Column, Columns
 from fastload._core.source import ByteSource, Location
 from fastload._kernels.executor import for_each
@@ -149,12 +149,3 @@ class FolderRows(StoredRows):
             return {}
         threads = context.threads or self.settings.threads_for(len(rows) * self.record_size())
         return dict.fromkeys(names, self.listing.read(listed(rows, 0)[0], context, threads))
-
-
-def classes_of(source: RowSource) -> list[str] | None:
-    """The classes of the image folders that a source is made of, if they all agree."""
-    sources = [source]
-    for each in sources:
-        sources += each.parents
-    found = {tuple(each.classes) for each in sources if isinstance(each, FolderRows)}
-    return list(found.pop()) if len(found) == 1 else None

@@ -1,8 +1,8 @@
 """Row sources that are made of others: what they share, and joins side by side or end to end."""
 
-from collections.abc import Collection, Iterator, Sequence
-from copy import copy
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Self
 
 import numpy as np
 
@@ -36,13 +36,15 @@ class Composite(RowSource):
             self._tables = super().tables()
         return self._tables
 
+    def with_parents(self, parents: Iterable[RowSource]) -> Self:
+        view = super().with_parents(parents)
+        view._tables = None
+        return view
+
     def only(self, names: Collection[Name]) -> RowSource:
         # A copy keeps its rows, even if they were worked out from a column that is now left out.
-        view = copy(self)
-        view.parents = tuple(p.only(names) for p in self.parents if p.schema.keys() & names)
+        view = self.with_parents(p.only(names) for p in self.parents if p.schema.keys() & names)
         view.schema = {name: column for name, column in self.schema.items() if name in names}
-        view.least_size = None
-        view._tables = None
         return view
 
     def signature_with(self, kind: str, *arguments: object) -> str:

@@ -45,6 +45,7 @@ class RaggedRows(StoredRows):
         stored = type_of(column)
         self.columns = {None: stored}
         self.output = output or Output(None, None, stored)
+        self.outputs = [self.output]
         self.schema = {self.output.name: self.output.result}
         self.route = item_route(self.output, values.dtype)
 

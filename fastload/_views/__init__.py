@@ -1,12 +1,15 @@
 """Views: row sources that map their row numbers to those of others, and read nothing themselves."""
 
-from fastload._views.fields import Renamed, RowNumbers
+from fastload._views.converted import Cast, with_casts
+from fastload._views.fields import Renamed, RowNumbers, classes_of
 from fastload._views.joined import Concat, Mix
+from fastload._views.lengths import lengths_of
 from fastload._views.packed import Packed
 from fastload._views.reindexed import Picked, Shuffled, Sliced
 from fastload._views.windows import Windows
 
 __all__ = [
+    "Cast",
     "Concat",
     "Mix",
     "Packed",
@@ -16,4 +19,7 @@ __all__ = [
     "Shuffled",
     "Sliced",
     "Windows",
+    "classes_of",
+    "lengths_of",
+    "with_casts",
 ]

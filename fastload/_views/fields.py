@@ -1,28 +1,35 @@
-"""Row sources that name a field, or add one."""
+"""Row sources that rename fields, or add one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
 from fastload._core.schema import Column, Columns, Name
 from fastload._values.arrays import Int64s
+from fastload._values.errors import CheckError
 
 
 class Renamed(RowSource):
-    """A source of one column, under another name."""
+    """The parent's fields, in the order of `old_names`, which has each one's name in the parent."""
 
-    def __init__(self, parent: RowSource, name: Name) -> None:
-        [(self.inner, column)] = parent.schema.items()
+    def __init__(self, parent: RowSource, old_names: Mapping[Name, Name]) -> None:
         self.parents = (parent,)
-        self.name = name
+        self.old_names = old_names
+        self.new_names = {old: new for new, old in old_names.items()}
         self.count = parent.index()
-        self.schema = {name: column}
+        self.schema = {new: parent.schema[old] for new, old in old_names.items()}
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        own = {self.inner: targets[self.name]} if self.name in targets else {}
-        ragged = self.parents[0].read(rows, own, places, context)
-        return {self.name: ragged[self.inner]} if ragged else {}
+        try:
+            ragged = self.parents[0].read(rows, self._theirs(targets), places, context)
+        except CheckError as error:
+            error._field = self.new_names.get(error._field)
+            raise
+        return {self.new_names[old]: column for old, column in ragged.items()}
+
+    def _theirs(self, targets: Targets) -> Targets:
+        return {old: targets[new] for new, old in self.old_names.items() if new in targets}
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         return self.parents[0].lengths(rows, context)
@@ -36,11 +43,11 @@ class Renamed(RowSource):
         places: Int64s,
         context: Context,
     ) -> None:
-        own = {self.inner: targets[self.name]}
-        self.parents[0].read_parts(rows, skips, counts, own, places, context)
+        self.parents[0].read_parts(rows, skips, counts, self._theirs(targets), places, context)
 
     def only(self, names: Collection[Name]) -> RowSource:
-        return self
+        kept = {new: old for new, old in self.old_names.items() if new in names}
+        return type(self)(self.parents[0].only(list(kept.values())), kept)
 
     def edges(self) -> Int64s:
         return self.parents[0].edges()
@@ -69,3 +76,9 @@ class RowNumbers(RowSource):
 
     def signature(self) -> str:
         return "numbered()"
+
+
+def classes_of(source: RowSource) -> list[str] | None:
+    """The names of the labels of the sources that this one is made of, if they all agree."""
+    found = {tuple(names) for each in source.lineage() if (names := getattr(each, "classes", ()))}
+    return list(found.pop()) if len(found) == 1 else None

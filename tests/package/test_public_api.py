@@ -29,11 +29,15 @@ Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=F
     world_size=None, transform=None, prefetch=2)
 Dataset.classes
 Dataset.close()
+Dataset.convert(convert)
 Dataset.format
+Dataset.lengths(field=None)
 Dataset.numbered(name='row')
 Dataset.pack(size, step=None)
+Dataset.rename(names)
 Dataset.schema
 Dataset.select(rows)
+Dataset.select_fields(fields)
 Dataset.shuffled(seed=0)
 Dataset.split(sizes)
 Dataset.take(indices, *, out=None)

@@ -1,0 +1,95 @@
+"""The length of one field in every record. A table whose index lacks them has them cached."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+import numpy as np
+
+from fastload._core.options import Budget, Settings
+from fastload._core.rows import Context, Rows, RowSource, StoredRows, listed
+from fastload._core.schema import Name, label
+from fastload._kernels.executor import for_each
+from fastload._stages.staged import Staged
+from fastload._tables.joins import Chain, SideBySide
+from fastload._values.arrays import Int64s
+from fastload._views.converted import Converted
+from fastload._views.fields import Renamed
+from fastload._views.reindexed import Reindexed
+
+# A thread measures this many records, or about this many stored bytes, at a time.
+RECORDS_AT_A_TIME = 1 << 15
+BYTES_AT_A_TIME = 32 << 20
+# A view of less than this share of a table is measured alone, and isn't cached.
+LEAST_SHARE = 1 / 8
+
+
+def lengths_of(source: RowSource, name: Name, settings: Settings) -> Int64s:
+    """The length of a field's first axis in each record, before any padding."""
+    count = source.index()
+    return _measured(_prepared(source.only([name]), count, settings), settings)
+
+
+class KnownLengths(RowSource):
+    """It stands in for a source of one field, and only tells the lengths."""
+
+    def __init__(self, source: RowSource, known: Int64s) -> None:
+        self.count = source.index()
+        self.known = known
+
+    def lengths(self, rows: Rows, context: Context) -> Int64s:
+        return self.known[listed(rows, 0)[0]]
+
+    def record_size(self) -> int:
+        return 8
+
+
+def _prepared(source: RowSource, wanted: int, settings: Settings) -> RowSource:
+    """A source of one field without its padding, in which no table has to be read again."""
+    [(name, column)] = source.schema.items()
+    if isinstance(source, Staged) and source.makers[name].keeps_lengths:
+        # A padded field's mask has the lengths of that field.
+        return _prepared(source.parents[0].only(source.makers[name].inputs[:1]), wanted, settings)
+    if isinstance(source, Converted | Renamed | SideBySide):
+        return _prepared(source.parents[0], wanted, settings)
+    if isinstance(source, Reindexed | Chain):
+        return source.with_parents(_prepared(each, wanted, settings) for each in source.parents)
+    if not column.depth:
+        if not column.shape:
+            raise ValueError(f"{label(name)} is one value in each record, and so has no length")
+        return KnownLengths(source, np.broadcast_to(np.int64(column.shape[0]), source.index()))
+    has_index = type(source).lengths is not RowSource.lengths
+    if has_index or not isinstance(source, StoredRows) or wanted < LEAST_SHARE * source.index():
+        return source
+    return KnownLengths(source, _cached(source, settings))
+
+
+def _cached(table: StoredRows, settings: Settings) -> Int64s:
+    identities = [file.identity() for file in table.sources]
+    if not (settings.cache and table.opened_with and identities and all(identities)):
+        return _measured(table, settings)
+    measured: list[Int64s] = []
+
+    def build() -> Iterator[memoryview]:
+        measured.append(_measured(table, settings))
+        yield measured[0].astype("<i8").data.cast("B")
+
+    key = repr((identities, table.opened_with, table.outputs[0].field, table.index()))
+    digest = sha256(key.encode(errors="surrogatepass")).hexdigest()
+    stored = settings.cache.read(table.sources[0], f"lengths {digest}", build)
+    if stored is not None:
+        return np.frombuffer(stored, "<i8").astype(np.int64, copy=False)
+    return measured[0] if measured else _measured(table, settings)
+
+
+def _measured(source: RowSource, settings: Settings) -> Int64s:
+    rows = range(source.index())
+    lengths = np.empty(len(rows), np.int64)
+    size = max(1, source.record_size())
+    step = min(RECORDS_AT_A_TIME, 1 + BYTES_AT_A_TIME // size)
+
+    def measure(first: int, _: object) -> None:
+        context = Context(Budget(settings.limit), 1)
+        lengths[first : first + step] = source.lengths(rows[first : first + step], context)
+
+    for_each(rows[::step], measure, settings.threads_for(size * len(rows)))
+    return lengths
