@@ -14,7 +14,7 @@ from fastload._kernels.executor import for_each
 from fastload._storage.derived import Derived
 from fastload._storage.memory import Memory
 from fastload._storage.pipe import Piped
-from fastload._tables.files import FolderRows
+from fastload._tables.files import FileRows
 
 STATE_VERSION = 2
 # The files' digest covers this many bytes of each. Opening a remote file has fetched them already.
@@ -84,7 +84,7 @@ def _files_digest(source: RowSource, threads: int) -> str | None:
 
     parts = for_each(range(0, len(files), FILES_AT_A_TIME), digests, threads)
     # An image folder may have millions of files, so it goes by their names and a few sizes.
-    parts += [each.digest for each in source.lineage() if isinstance(each, FolderRows)]
+    parts += [each.digest for each in source.lineage() if isinstance(each, FileRows)]
     return sha256(b"".join(parts)).hexdigest()[:16] if parts else None
 
 

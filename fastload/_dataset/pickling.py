@@ -7,6 +7,7 @@ from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._core.source import ByteSource
 from fastload._dataset.opening import Resolved
+from fastload._formats.files import FileList
 from fastload._formats.imagefolder import ImageFolder
 from fastload._storage.cache.cache import Cache
 from fastload._storage.local import File
@@ -53,6 +54,12 @@ def as_tuples(source: Resolved | ByteSource) -> Any:
         return "bytes", source.read(source.size, 0), source.path
     if isinstance(source, ImageFolder):
         return "imagefolder", source.location, source.path, source.classes, source.fingerprint
+    if isinstance(source, FileList):
+        paths = [
+            (str(each), each.options, *each.expected) if isinstance(each, Url) else each
+            for each in source.paths
+        ]
+        return "files", source.location, paths
     if isinstance(source, ByteSource):
         raise TypeError("a dataset over a pipe or a file object can't be pickled; open it by path")
     return source
@@ -63,8 +70,18 @@ def from_tuples(plain: Any) -> Any:
         return {name: from_tuples(each) for name, each in plain.items()}
     if not isinstance(plain, list):
         return plain
-    kinds: Any = {"file": reopened_file, "bytes": Memory, "imagefolder": ImageFolder, "url": Url}
+    kinds: Any = {
+        "file": reopened_file,
+        "files": _file_list,
+        "bytes": Memory,
+        "imagefolder": ImageFolder,
+        "url": Url,
+    }
     return all_opened([kinds[kind](*rest) for kind, *rest in plain])
+
+
+def _file_list(location: str, paths: list[Any]) -> FileList:
+    return FileList(location, [each if isinstance(each, str) else Url(*each) for each in paths])
 
 
 def reopened_file(location: str, path: str, size: int, modified: int, mmap: bool | None) -> File:

@@ -2,8 +2,8 @@
 
 The classes are the subfolders, in code-point order. A class's images are found at any depth, and
 are ordered by their folder's path, and then by name. The fields are "image", a file's bytes, and
-"label". Unlike in torchvision, hidden and system entries don't count, and a picture of any
-extension does.
+"label", and "path" if it is asked for. Unlike in torchvision, hidden and system entries don't
+count, and a picture of any extension does.
 """
 
 import os
@@ -15,7 +15,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastload._core.options import Settings
 from fastload._core.source import ByteSource
 from fastload._formats.class_names import doubt_about
 from fastload._formats.fields import Contents, fields_of
@@ -24,8 +23,11 @@ from fastload._storage.disk import Disk, Folder
 from fastload._storage.families import UNFINISHED
 from fastload._storage.find import find_sources
 from fastload._storage.names import PICTURE_SUFFIXES, SYSTEM_ENTRY
-from fastload._tables.files import FolderRows, Listing
+from fastload._tables.files import FileRows, path_column
+from fastload._tables.listings import LocalListing
+from fastload._values.arrays import Array
 from fastload._values.errors import ChangedError, FormatError, printable
+from fastload._values.ragged import Ragged
 
 NAME = "imagefolder"
 # Files with these are common beside pictures, and aren't worth opening.
@@ -146,7 +148,7 @@ class ImageFolder(Folder):
 
     def _scan(self, kind: type[PictureScan]) -> PictureScan:
         scan = kind(self.location)
-        self.listing = Listing(self.location, self.path, [*scan.pictures.values()])
+        self.listing = LocalListing(self.location, self.path, [*scan.pictures.values()])
         self.fingerprint = zlib.crc32(self.listing.names)
         return scan
 
@@ -191,11 +193,12 @@ def _checked(classes: Any) -> list[str] | None:
     return [*map(str, names)]
 
 
-def folder_tables(sources: list[ByteSource], settings: Settings) -> list[FolderRows]:
+def folder_tables(sources: list[ByteSource], request: OpenRequest) -> list[FileRows]:
     """The records of these folders. Those that aren't listed yet are replaced by ones that are."""
+    settings = request.settings
     if settings.stack:
         raise ValueError("stack=True has no meaning for an image folder, where a file is a record")
-    tables: list[FolderRows] = []
+    tables: list[FileRows] = []
     for k, each in enumerate(sources):
         if not isinstance(each, Folder):
             raise _no_folder(each)
@@ -211,7 +214,10 @@ def folder_tables(sources: list[ByteSource], settings: Settings) -> list[FolderR
             error = folder.error(f"{name!r} is an unfinished download. Finish it, or remove it.")
             settings.damage.pass_over(error)
         sources[k] = folder
-        tables.append(FolderRows(folder.listing, folder.labels, folder.classes, settings))
+        others: dict[str, Array | Ragged] = {"label": folder.labels}
+        if "path" in (request.wanted or ()):
+            others["path"] = path_column(folder.listing)
+        tables.append(FileRows(folder.listing, "image", others, settings, folder.classes))
     return tables
 
 
@@ -226,7 +232,7 @@ class _FolderReader(Reader):
     stacks = True  # `folder_tables` has the better refusal.
 
     def open(self, files: Files, request: OpenRequest) -> Contents:
-        return Contents(fields_of(folder_tables(files.sources, request.settings)), images=["image"])
+        return Contents(fields_of(folder_tables(files.sources, request)), images=["image"])
 
 
 FORMATS = [Format(NAME, "", lambda _: Fit.NO, _FolderReader(), owns_folder=lambda _: True)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastload._core.damage import DamagePolicy
 from fastload._core.source import ByteSource
-from fastload._formats import imagefolder
+from fastload._formats import files, imagefolder
 from fastload._formats.detect import format_for, formats_named
 from fastload._formats.format import Fit, Format
 from fastload._formats.registry import FORMATS
@@ -43,7 +43,11 @@ def look_up(
     search = Search(chosen.name if chosen else None, stack=stack)
     if search.format != "layout":
         search.recognises = partial(_recognises, chosen)
-    found = find_sources(source, allowance, search)
+    if search.format == files.NAME:
+        search.recognises = None
+        found = files.file_lists(source, search)
+    else:
+        found = find_sources(source, allowance, search)
     for error in search.problems:
         if problems is not None:
             problems.append(error if isinstance(error, FormatError) else FormatError(str(error)))

@@ -3,6 +3,7 @@
 from fastload._formats import (
     cifar,
     cifar_pickle,
+    files,
     idx,
     imagefolder,
     llmc,
@@ -36,6 +37,7 @@ FORMATS: dict[str, Format] = {
         cifar,
         vecs,
         vector_bin,
+        files,
         imagefolder,
     )
     for each in module.FORMATS

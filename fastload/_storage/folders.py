@@ -236,8 +236,8 @@ class FolderEntries:
             advice = 'If its subfolders are the classes, format="imagefolder" leaves these out.'
         else:
             advice = (
-                "Move them into a subfolder for each class, or open the folder above if this is "
-                "one class. If they have no classes, one subfolder will do, named in classes=."
+                'Open it with format="files" if they have no classes. Otherwise move them into a '
+                "subfolder for each class, or open the folder above if this is one class."
             )
         problem = f"it has images, such as {pictures[0]!r}, that lie in no class folder. {advice}"
         return FormatError(problem, self._shown())

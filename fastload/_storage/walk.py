@@ -27,9 +27,12 @@ class PathWalk:
         self.unlisted: list[OSError] = []
 
     def sources(self, pattern: str) -> list[ByteSource]:
+        return self.fs.map(self._open, self.paths(pattern))
+
+    def paths(self, pattern: str) -> list[str]:
         paths = self._matches(pattern) or self._expanded(pattern)
         self.search.problems += self.unlisted
-        return self.fs.map(self._open, paths)
+        return paths
 
     def _open(self, path: str) -> ByteSource:
         if path in self.folders:

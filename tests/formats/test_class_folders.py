@@ -133,7 +133,7 @@ def test_class_on_a_disk_that_is_not_mounted_is_an_error(make):
 
 @pytest.mark.parametrize("names", [["1.png", "2.png"], ["cat.jpg", "dog.png", "labels.csv"]])
 def test_flat_folder_of_images_says_what_to_do(make, names):
-    with pytest.raises(fl.FormatError, match=r"no class folder.*one subfolder.*classes="):
+    with pytest.raises(fl.FormatError, match=r'no class folder.*format="files".*subfolder'):
         fl.open(make(names))
     assert labels(make([f"all/{name}" for name in names], "moved"), classes=["all"]) == [0, 0]
 

@@ -33,7 +33,7 @@ def remote_sources(urls: Sequence[str], search: Search) -> list[ByteSource]:
     def found_at(text: str) -> list[ByteSource]:
         url = text if isinstance(text, Url) else Url(text)
         if url.on_web:
-            return _side_by_side(_on_web, _expanded(url))
+            return _side_by_side(_on_web, expanded_on_web(url))
         return PathWalk(Bucket(url), search).sources(url.parts()[1] or "/")
 
     return list(chain.from_iterable(_side_by_side(found_at, urls)))
@@ -43,7 +43,7 @@ def _side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list
     return for_each(items, lambda item, _: work(item), IN_FLIGHT, waits=True)
 
 
-def _expanded(url: Url) -> list[Url]:
+def expanded_on_web(url: Url) -> list[Url]:
     """A web server lists nothing, so only braces expand, and `@` is part of a name."""
     paths = names.expand(url.parts()[1].replace("@", "\0"))
     return [url.at(path.replace("\0", "@")) for path in dict.fromkeys(paths)]
@@ -116,11 +116,14 @@ class Bucket(FileSystem):
                 self.listed[folder + name] = each.size, each.version
         return {folder: sorted(entries) for folder, entries in folders.items()}
 
+    def url_of(self, path: str) -> Url:
+        url = self.url.at(path)
+        url.expected = self.listed.get(path, url.expected)
+        return url
+
     def open(self, path: str) -> ByteSource:
         if path not in self.opened:
-            url = self.url.at(path)
-            url.expected = self.listed.get(path, url.expected)
-            self.opened[path] = opened(url)
+            self.opened[path] = opened(self.url_of(path))
         return self.opened[path]
 
     def open_folder(self, path: str, error: IsADirectoryError) -> NoReturn:
