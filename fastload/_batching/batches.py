@@ -10,6 +10,7 @@ from fastload._batching import processes
 from fastload._batching.padding import VALID
 from fastload._batching.pipeline import Made, Pipeline, Transform
 from fastload._batching.readahead import read_ahead, read_uncounted
+from fastload._batching.row_groups import GroupShuffle, group_edges
 from fastload._batching.schedules import BlockShuffle, GlobalShuffle, InOrder, run_length
 from fastload._batching.state import STATE_VERSION, identifying_state, require_match
 from fastload._core.machine import available_cpus, default_threads
@@ -18,7 +19,7 @@ from fastload._core.rows import RowSource
 from fastload._core.schedule import Schedule
 from fastload._kernels.memory import Recycler
 from fastload._stages.staged import has_stages
-from fastload._values.arrays import whole_number
+from fastload._values.arrays import Int64s, whole_number
 from fastload._values.lazy import lazy
 from fastload._values.types import Shuffle
 from fastload._views import Packed, Windows
@@ -169,7 +170,10 @@ class Batches:
         options, length = self._options, len(self._dataset)
         sizes = (length, options.batch_size, *ranks, bool(options.drop_last), options.pad_last)
         if options.shuffle == "blocks" and (version_1 or not self._rows_overlap):
-            return BlockShuffle(*sizes, run_length(length, self._record_size, ranks[1]))
+            run = run_length(length, self._record_size, ranks[1])
+            if self._group_edges is not None:
+                return GroupShuffle(*sizes, run, edges=self._group_edges)
+            return BlockShuffle(*sizes, run)
         return GlobalShuffle(*sizes) if options.shuffle else InOrder(*sizes)
 
     def _schedule(self, epoch: int, ranks: tuple[int, int]) -> Schedule:
@@ -192,6 +196,10 @@ class Batches:
     @lazy
     def _record_size(self) -> int:
         return self._dataset._source.record_size()
+
+    @lazy
+    def _group_edges(self) -> Int64s | None:
+        return group_edges(self._dataset._source)
 
     @lazy
     def _rows_overlap(self) -> bool:

@@ -43,6 +43,8 @@ class Blocks:
     epoch: int
     rank: int
     world_size: int
+    # As in `Window`.
+    continues = False
 
     @property
     def window_length(self) -> int:

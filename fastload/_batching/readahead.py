@@ -99,7 +99,8 @@ def _by_windows(
     source: RowSource, steps: Iterator[Step], first: Window, threaded: bool
 ) -> Iterator[Fetched]:
     """Each window is read into memory as it is stored, and decoded as batches are taken."""
-    context = Context(Budget(0), RUNS_AT_ONCE if threaded else 1, Recycler(1))
+    cursors = Cursors(lanes=True) if first.continues else None
+    context = Context(Budget(0), RUNS_AT_ONCE if threaded else 1, Recycler(1), cursors=cursors)
 
     def windows(window: Window | None) -> Iterator[Window]:
         while window:

@@ -131,7 +131,7 @@ class BlockShuffle(FixedSize):
         return replace(self, run_length=run_length)
 
     def _unpadded(self, seed: int, epoch: int, starts: range) -> Iterator[Step]:
-        blocks = Blocks(self.length, self.run_length, seed, epoch, self.rank, self.world_size)
+        blocks = self._blocks(seed, epoch)
         window = None
         for start, (first, count, following) in zip(starts, self._shares(starts), strict=True):
             done = start // self.world_size
@@ -146,6 +146,9 @@ class BlockShuffle(FixedSize):
                 windows.append(window)
             yield Step(first, np.concatenate(rows), following, tuple(windows))
 
+    def _blocks(self, seed: int, epoch: int) -> Blocks:
+        return Blocks(self.length, self.run_length, seed, epoch, self.rank, self.world_size)
+
     def _last_share(self, total: int) -> range:
         return share(total, self.rank, self.world_size)
 
@@ -157,6 +160,10 @@ class BlockShuffle(FixedSize):
 class BlockWindow:
     blocks: Blocks
     number: int
+
+    @property
+    def continues(self) -> bool:
+        return self.blocks.continues
 
     def rows(self) -> Runs:
         return Runs.of(self.blocks.runs(self.number))

@@ -68,10 +68,11 @@ class Cursors:
     """Each source's cursor, for reads whose rows ascend. One thread uses it at a time.
 
     With several `threads`, the reads will go on through the files, so later ones are begun early.
+    With `lanes`, they ascend in several places at once, which only row groups allow.
     """
 
-    def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+    def __init__(self, threads: int = 1, lanes: bool = False) -> None:
+        self.threads, self.lanes = threads, lanes
         self.cursors: dict[RowSource, Cursor] = {}
 
     def of(self, source: "RowSource", make: Callable[[], AnyCursor]) -> AnyCursor:
@@ -261,6 +262,10 @@ class StoredRows(RowSource):
     def in_place(self) -> bool:
         """Whether any rows can be read where they lie, so that fetching ahead would only copy."""
         return True
+
+    def group_edges(self) -> Int64s | None:
+        """As `edges`, for the groups of rows that can only be decoded from their start, if any."""
+        return None
 
     def streams(self) -> bool:
         """Whether rows in ascending order are best read with the context's cursors."""

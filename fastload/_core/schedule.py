@@ -17,6 +17,10 @@ class Window(Protocol):
     Windows with the same place in the same epoch are equal.
     """
 
+    @property
+    def continues(self) -> bool:
+        """Whether its runs go on where the last window's stopped, so that cursors serve them."""
+
     def rows(self) -> Runs: ...
 
     def following(self) -> "Window | None":
