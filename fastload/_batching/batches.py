@@ -22,7 +22,7 @@ from fastload._stages.staged import has_stages
 from fastload._values.arrays import Int64s, whole_number
 from fastload._values.lazy import lazy
 from fastload._values.types import Shuffle
-from fastload._views import Packed, Windows
+from fastload._views import EndToEnd, Windows
 from fastload._views.epochs import in_epoch
 
 PICKLE_VERSION = 1
@@ -204,7 +204,7 @@ class Batches:
     @lazy
     def _rows_overlap(self) -> bool:
         """Whether neighbouring rows are mostly the same values, so that runs of them hardly mix."""
-        views = [v for v in self._dataset._source.lineage() if isinstance(v, Windows | Packed)]
+        views = [v for v in self._dataset._source.lineage() if isinstance(v, Windows | EndToEnd)]
         return any(view.size > 2 * view.step for view in views)
 
     @lazy

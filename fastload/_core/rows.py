@@ -354,6 +354,13 @@ def agreed_lengths(source: RowSource, rows: Rows, lengths: dict[Name, Int64s]) -
     return expected
 
 
+def too_long(source: RowSource, row: int, length: int, limit: str) -> ValueError:
+    """The error for a record that is longer than a call allows. `limit` says what that is."""
+    problem = f"row {row:,} has {length:,} values, but {limit}"
+    location = source.location(row)
+    return location.error(problem) if location else ValueError(problem)
+
+
 def listed(rows: Rows, places: Places) -> tuple[Int64s, Places]:
     """The same request, with a number for each row."""
     if not isinstance(rows, Runs):

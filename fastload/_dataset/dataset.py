@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, Self, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from fastload._stages.kinds import is_stage, with_stages
 from fastload._tables.joins import SideBySide
 from fastload._values.arrays import Int64s, is_one_row, one_row, select_rows, whole_number
 from fastload._values.types import Conversions, Formats, Out, Selection, Shuffle
-from fastload._views.arguments import checked_seed, chosen_rows, cuts_for
+from fastload._views.arguments import checked_fill, checked_seed, chosen_rows, cuts_for
 
 
 class Dataset(BaseDataset):
@@ -305,30 +305,68 @@ class Dataset(BaseDataset):
         name = measured_field(self._source.schema, field)
         return views.lengths_of(self._source, name, self._settings)
 
-    def pack(self, size: int, step: int | None = None) -> "Dataset":
-        """A view that lays documents of variable length end to end, and cuts rows from them.
+    def pack(
+        self,
+        size: int,
+        step: int | None = None,
+        *,
+        whole: bool = False,
+        fill: float | Mapping[str, float] = 0,
+        overflow: Literal["raise", "split", "truncate"] = "raise",
+    ) -> "Dataset":
+        """A view whose rows have one size, and are filled with documents of variable length.
+
+        By default the documents lie end to end, and rows are cut from them. With `whole=True` none
+        is cut: rows are filled by best fit, and then with `fill`.
 
         All fields must be ragged, with equal lengths; a bare column becomes the field "tokens". The
-        field "positions" (int32) counts from 0 at the start of each row and of each document. This
-        call makes one pass over the documents' lengths, and keeps up to 16 bytes for each.
+        field "positions" (int32) counts from 0 at the start of each row and of each document. With
+        `whole=True`, "segments" (int32) numbers a row's documents from 1, and both are 0 in the
+        filler. This call makes one pass over the documents' lengths, and keeps up to 16 bytes for
+        each, or 32 with `whole=True`.
 
         Parameters
         ----------
         size
-            The values in a row. An incomplete last row is left out.
+            The values in a row. Without `whole`, an incomplete last row is left out.
         step
-            A row starts every `step` values; by default, every `size`.
+            A row starts every `step` values; by default, every `size`. Not with `whole`.
+        whole
+            Whether to keep each document in one row. The rows depend only on the lengths.
+        fill
+            With `whole`, the filler: a number, or a dict by field, with 0 for the other fields.
+        overflow
+            With `whole`, what becomes of a document that is longer than `size`. It is an error, or
+            is "split" into several, or only its start is kept ("truncate").
 
         Examples
         --------
-        >>> rows = fl.open(fl.Ragged(np.arange(9), [0, 3, 9])).pack(4)[:]
+        >>> documents = fl.open(fl.Ragged(np.arange(1, 10), [0, 3, 7, 9]))
+        >>> rows = documents.pack(4)[:]
         >>> rows["tokens"].tolist(), rows["positions"].tolist()
-        ([[0, 1, 2, 3], [4, 5, 6, 7]], [[0, 1, 2, 0], [0, 1, 2, 3]])
+        ([[1, 2, 3, 4], [5, 6, 7, 8]], [[0, 1, 2, 0], [0, 1, 2, 0]])
+        >>> sorted(documents.pack(5, whole=True, fill=-1)[:]["tokens"].tolist())
+        [[1, 2, 3, 8, 9], [4, 5, 6, 7, -1]]
         """
+        if whole:
+            if step is not None:
+                raise ValueError("rows of whole documents don't overlap, so they take no step")
+            return self._pack_whole(size, fill, overflow)
+        if fill != 0 or overflow != "raise":
+            raise ValueError("fill and overflow are for whole=True; other rows are always full")
         size = whole_number("size", size, 1)
         step = size if step is None else whole_number("step", step, 1)
-        packed = views.Packed(self._named("tokens"), size, step, self._settings)
+        packed = views.EndToEnd(self._named("tokens"), size, step, self._settings)
         view = self._view(packed, "pack", size, step)
+        view._bare = False
+        return view
+
+    def _pack_whole(self, size: int, fill: Any, overflow: str) -> "Dataset":
+        size = whole_number("size", size, 1)
+        documents = self._named("tokens")
+        fill = checked_fill(fill, documents.schema)
+        packed = views.PackedWhole(documents, size, fill, overflow, self._settings)
+        view = self._view(packed, "pack_whole", size, fill.given, overflow)
         view._bare = False
         return view
 
@@ -479,6 +517,7 @@ CALLS: Mapping[str, Callable[..., Dataset]] = {
     "shuffled": Dataset.shuffled,
     "numbered": Dataset.numbered,
     "pack": Dataset.pack,
+    "pack_whole": Dataset._pack_whole,
     "concat": concat_of,
     "mix": mix_of,
     "select_fields": Dataset.select_fields,

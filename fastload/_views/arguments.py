@@ -1,7 +1,7 @@
 """Checking the arguments that make views."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from math import isclose, isfinite
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastload._core.fill import NUMBERS, Fill
+from fastload._core.schema import Schema
 from fastload._values.arrays import Int64s, one_row, select_rows, whole_number
 
 
@@ -17,6 +19,15 @@ def checked_seed(seed: Any) -> int:
     if whole_number("seed", seed) >= 2**64:
         raise ValueError("seed must be less than 2**64")
     return operator.index(seed)
+
+
+def checked_fill(given: Any, schema: Schema) -> Fill:
+    values = given.values() if isinstance(given, Mapping) else [given]
+    if not all(isinstance(each, NUMBERS) for each in values):
+        raise ValueError(f"fill is a number, or a dict of numbers by field, not {given!r:.80}")
+    fill = Fill(given)
+    fill.check(schema)
+    return fill
 
 
 def chosen_rows(key: Any, count: int) -> range | Int64s:

@@ -9,6 +9,7 @@ from fastload._views.fields import RowNumbers
 from fastload._views.joined import Concat, Mix
 from fastload._views.packed import Packed
 from fastload._views.reindexed import Picked, Sliced
+from fastload._views.whole import PackedWhole
 
 
 def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
@@ -16,6 +17,8 @@ def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
     # A selection names particular records, and they stay the same.
     if epoch == 0 or isinstance(source, Picked | Sliced):
         return source
+    if isinstance(source, Packed):
+        return _packed(source, epoch, settings)
     parents = [in_epoch(parent, epoch, settings) for parent in source.parents]
     if isinstance(source, Mix):
         later = copy(source)
@@ -24,8 +27,6 @@ def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
         return later
     if parents == list(source.parents):
         return source
-    if isinstance(source, Packed):
-        return _packed(source, parents[0], epoch, settings)
     moved = copy(source)
     moved.parents = tuple(_counted_on(parent, epoch) for parent in parents)
     return moved
@@ -43,12 +44,19 @@ def _counted_on(source: RowSource, epoch: int) -> RowSource:
     return RowNumbers(source.name, source.index(), _first_row(epoch, source.index()))
 
 
-def _packed(first: Packed, documents: RowSource, epoch: int, settings: Settings) -> Packed:
+def _packed(first: Packed, epoch: int, settings: Settings) -> RowSource:
     """As many rows as the first epoch has. If its documents make fewer, later ones follow them."""
-    later = count(epoch + 1)
-    packed = Packed(documents, first.size, first.step, settings)
+    original = first.parents[0] if first.parents else first.documents
+    documents = in_epoch(original, epoch, settings)
+    if documents is original:
+        return first
+    later = (in_epoch(original, each, settings) for each in count(epoch + 1))
+    packed: RowSource = first.repacked(documents, settings)
     while packed.index() < first.index():
-        documents = Concat([documents, in_epoch(first.parents[0], next(later), settings)])
-        packed = Packed(documents, first.size, first.step, settings)
-    packed.count = first.count
-    return packed
+        if isinstance(first, PackedWhole):
+            # Fitted together, the later documents would take the place of this epoch's.
+            packed = Concat([packed, first.repacked(next(later), settings)])
+        else:
+            documents = Concat([documents, next(later)])
+            packed = first.repacked(documents, settings)
+    return Sliced(packed, range(first.index())).only(first.schema)

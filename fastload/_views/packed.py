@@ -1,4 +1,4 @@
-"""`Packed`: rows of one size, cut from documents that are laid end to end."""
+"""`Packed`: rows of one size that are made of documents, and the kind that cuts them."""
 
 from collections.abc import Iterator
 from math import prod
@@ -19,40 +19,52 @@ DOCUMENTS_AT_A_TIME = 1 << 15
 
 
 class Packed(Composite):
-    """Rows of `size` values, one every `step`, with each value's position in its part."""
+    """Rows of `size` values, made of parts of documents. A subclass says which parts."""
 
-    def __init__(self, parent: RowSource, size: int, step: int, settings: Settings) -> None:
-        for name, column in parent.schema.items():
+    # The int32 fields that it adds.
+    added: tuple[str, ...] = (POSITIONS,)
+
+    def __init__(self, documents: RowSource, size: int) -> None:
+        for name, column in documents.schema.items():
             if column.depth != 1:
                 raise ValueError(
                     f"pack needs fields with one axis of variable length, but {label(name)} is "
                     f"{column}. Choose columns with fields=, or cut a flat file with windows."
                 )
-        if POSITIONS in parent.schema:
-            raise ValueError(f"pack adds the field {POSITIONS!r}, which the dataset already has")
+            if name in self.added:
+                raise ValueError(f"pack adds the field {name!r}, which the dataset already has")
         if size >= 2**31:
             raise ValueError(f"size must be less than 2**31, as positions are int32, not {size:,}")
-        self.parents = (parent,)
+        self.parents = (documents,)
+        # What the rows were worked out from. It stays even if none of its fields is selected.
+        self.documents = documents
         self.size = size
-        self.offsets = _offsets(parent, settings)
-        self.schema = {k: Column(c.dtype, (size, *c.shape)) for k, c in parent.schema.items()}
-        self.schema[POSITIONS] = Column(np.dtype(np.int32), (size,))
-        total = int(self.offsets[-1])
-        # Any step past the end gives the same row, and a huge one would overflow.
-        self.step = min(step, total + 1)
-        self.count = max(0, (total - size) // self.step + 1)
+        self.schema = {k: Column(c.dtype, (size, *c.shape)) for k, c in documents.schema.items()}
+        self.schema |= dict.fromkeys(self.added, Column(np.dtype(np.int32), (size,)))
 
-    def _parts(self, rows: Rows, places: Places) -> Int64s:
+    def repacked(self, documents: RowSource, settings: Settings) -> "Packed":
+        """Other documents, packed in the same way."""
+        raise NotImplementedError
+
+    def _parts(self, rows: Int64s, places: Int64s) -> Int64s:
+        """The parts of these rows, as four arrays: documents, skips, counts and places."""
+        raise NotImplementedError
+
+    def _complete(self, flat: Targets, counts: Int64s, places: Int64s) -> None:
+        """Write all that the documents don't give."""
+        raise NotImplementedError
+
+    def _located(self, rows: Rows, places: Places) -> Int64s:
         rows, places = listed(rows, places)
         if isinstance(places, int):
             places = np.arange(places, places + len(rows), dtype=np.int64)
-        return parts_of(self.offsets, rows, places, self.size, self.step)
+        return self._parts(rows, places)
 
     def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
-        return ((parent, np.unique(self._parts(rows, 0)[0])) for parent in self.parents)
+        return ((parent, np.unique(self._located(rows, 0)[0])) for parent in self.parents)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        documents, skips, counts, places = self._parts(rows, places)
+        documents, skips, counts, places = self._located(rows, places)
         flat, copies = {}, {}
         for name, column in self.schema.items():
             target = targets[name]
@@ -60,12 +72,10 @@ class Packed(Composite):
             if not target.flags.carray:
                 target = copies[name] = np.array(target, order="C")
             flat[name] = target.reshape(len(target) * self.size, *column.shape[1:])
-        positions = flat.pop(POSITIONS, None)
-        if flat and len(rows):
-            self.parents[0].read_parts(documents, skips, counts, flat, places, context)
-        # Each large write empties the processor's caches, so little Python runs between the two.
-        if positions is not None:
-            count_up(positions, counts, places)
+        if self.parents and len(rows):
+            stored = {name: flat[name] for name in self.parents[0].schema}
+            self.parents[0].read_parts(documents, skips, counts, stored, places, context)
+        self._complete(flat, counts, places)
         for name, target in copies.items():
             targets[name][...] = target
         return {}
@@ -73,18 +83,44 @@ class Packed(Composite):
     def record_size(self) -> int:
         return sum(column.dtype.itemsize * prod(column.shape) for column in self.schema.values())
 
+
+class EndToEnd(Packed):
+    """The documents lie end to end, and a row starts every `step` values."""
+
+    def __init__(self, documents: RowSource, size: int, step: int, settings: Settings) -> None:
+        super().__init__(documents, size)
+        self.offsets = _offsets(documents, settings)
+        total = int(self.offsets[-1])
+        # Any step past the end gives the same row, and a huge one would overflow.
+        self.step = min(step, total + 1)
+        self.count = max(0, (total - size) // self.step + 1)
+
+    def repacked(self, documents: RowSource, settings: Settings) -> Packed:
+        return EndToEnd(documents, self.size, self.step, settings)
+
+    def _parts(self, rows: Int64s, places: Int64s) -> Int64s:
+        return parts_of(self.offsets, rows, places, self.size, self.step)
+
+    def _complete(self, flat: Targets, counts: Int64s, places: Int64s) -> None:
+        if POSITIONS in flat:
+            count_up(flat[POSITIONS], counts, places)
+
     def signature(self) -> str:
         return self.signature_with("pack", self.size, self.step, int(self.offsets[-1]))
+
+
+def require_room(documents: int, size: int, settings: Settings) -> None:
+    if size * documents > settings.limit:
+        raise ValueError(
+            f"pack keeps up to {size} bytes for each of the {documents:,} documents, but the limit "
+            f"is {settings.limit:,}. Pack the datasets first, and then mix or join them."
+        )
 
 
 def _offsets(documents: RowSource, settings: Settings) -> Int64s:
     """Where each document starts, then where the last one ends."""
     rows = range(documents.index())
-    if 16 * len(rows) > settings.limit:
-        raise ValueError(
-            f"pack keeps up to 16 bytes for each of the {len(rows):,} documents, but the limit is "
-            f"{settings.limit:,}. Pack the datasets first, and then mix or join them."
-        )
+    require_room(len(rows), 16, settings)
     offsets = np.zeros(len(rows) + 1, np.int64)
 
     def measure(first: int, turn: Turn) -> None:

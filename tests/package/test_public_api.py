@@ -33,7 +33,7 @@ Dataset.convert(convert)
 Dataset.format
 Dataset.lengths(field=None)
 Dataset.numbered(name='row')
-Dataset.pack(size, step=None)
+Dataset.pack(size, step=None, *, whole=False, fill=0, overflow='raise')
 Dataset.rename(names)
 Dataset.schema
 Dataset.select(rows)

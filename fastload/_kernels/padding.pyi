@@ -1,0 +1,22 @@
+import numpy as np
+from numpy.typing import NDArray
+
+class Gaps:
+    def __init__(self, item: bytes) -> None: ...
+    def fill(self, target: NDArray[np.uint8], gaps: NDArray[np.int64]) -> None: ...
+    def surround(
+        self,
+        target: NDArray[np.uint8],
+        layout: NDArray[np.int64],
+        values: NDArray[np.uint8],
+        offsets: NDArray[np.int64],
+    ) -> None: ...
+
+def widths_of(lengths: NDArray[np.int64], cuts: list[int], multiple: int) -> list[int]: ...
+def lay_out(
+    lengths: NDArray[np.int64],
+    cuts: list[int],
+    widths: list[int],
+    places: NDArray[np.int64] | None,
+    left: bool,
+) -> NDArray[np.int64]: ...
