@@ -254,7 +254,7 @@ def check_resume(model, rng):
         after.load_state_dict(before[0].state_dict())
         seen += [record for batch in after for record in as_records(batch)]
     assert bag(seen) == bag(model.records)
-    assert restored._source.spelling() == model.ds._source.spelling()
+    assert restored._source.signature() == model.ds._source.signature()
 
 
 def check_single_fields(model):
