@@ -55,7 +55,8 @@ static inline int64_t fl_planes_size(int64_t channels, int64_t height, int64_t w
 static inline fl_planes fl_planes_in(uint8_t *memory, int64_t channels, int64_t height,
                                      int64_t width) {
     int64_t size = fl_image_size(channels, height, width);
-    fl_planes image = {memory, memory + size, (float *)(memory + 2 * size), channels, height, width};
+    float *lines = (float *)(memory + 2 * size);
+    fl_planes image = {memory, memory + size, lines, channels, height, width};
     return image;
 }
 
@@ -147,7 +148,7 @@ FL_INLINE void fl_solarize(uint8_t *pixels, int64_t n, uint8_t least) {
     for (int64_t i = 0; i < n; i++) pixels[i] = pixels[i] < least ? pixels[i] : (uint8_t)~pixels[i];
 }
 
-FL_INLINE void fl_look_up(uint8_t *FL_RESTRICT pixels, int64_t n, const uint8_t *FL_RESTRICT table) {
+FL_INLINE void fl_look_up(uint8_t *FL_RESTRICT pixels, int64_t n, const uint8_t *table) {
     for (int64_t i = 0; i < n; i++) pixels[i] = table[pixels[i]];
 }
 
@@ -190,16 +191,20 @@ FL_INLINE void fl_equalize(uint8_t *plane, int64_t n) {
 /* The dull image is a 3 x 3 mean in which the middle counts five times. The border is kept. */
 FL_INLINE void fl_sharpen(uint8_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from, int64_t height,
                           int64_t width, float factor) {
-    memcpy(to, from, (size_t)(height * width));
-    for (int64_t y = 1; y < height - 1; y++) {
-        const uint8_t *row = from + y * width, *above = row - width, *below = row + width;
-        for (int64_t x = 1; x < width - 1; x++) {
-            uint16_t sum = (uint16_t)(above[x - 1] + above[x] + above[x + 1] + row[x - 1] +
-                                      5 * row[x] + row[x + 1] + below[x - 1] + below[x] +
-                                      below[x + 1] + 6);
-            to[y * width + x] = fl_enhance(sum / 13, row[x], factor);
-        }
+    int64_t last_row = (height - 1) * width;
+    /* One long loop has no remainder in each row. It spoils the border, which is then put back. */
+    for (int64_t i = width + 1; i < last_row - 1; i++) {
+        const uint8_t *pixel = from + i, *above = pixel - width, *below = pixel + width;
+        uint16_t sum = (uint16_t)(above[-1] + above[0] + above[1] + pixel[-1] + 5 * pixel[0] +
+                                  pixel[1] + below[-1] + below[0] + below[1] + 6);
+        to[i] = fl_enhance(sum / 13, pixel[0], factor);
     }
+    for (int64_t at = width; at < last_row; at += width) {
+        to[at] = from[at];
+        to[at + width - 1] = from[at + width - 1];
+    }
+    memcpy(to, from, (size_t)width);
+    memcpy(to + last_row, from + last_row, (size_t)width);
 }
 
 /* Mirrors an index at the first and last of n pixels, as often as it takes to land among them. */
@@ -231,7 +236,8 @@ FL_INLINE void fl_blur(uint8_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from,
         for (int64_t k = 1; k <= radius; k++) {
             const uint8_t *above = from + fl_reflect(y - k, height) * width;
             const uint8_t *below = from + fl_reflect(y + k, height) * width;
-            for (int64_t x = 0; x < width; x++) line[x] += weights[k] * (float)(above[x] + below[x]);
+            for (int64_t x = 0; x < width; x++)
+                line[x] += weights[k] * (float)(above[x] + below[x]);
         }
         for (int64_t k = 1; k <= radius; k++) {
             line[-k] = line[fl_reflect(-k, width)];
