@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Builds kernels.c and resample.c with gcc and clang for x86-64 and aarch64, runs each build on its
-# fast and its portable path (ARM under qemu), and requires the same bits from all. It needs an
-# x86-64 host with AVX2.
+# Builds kernels.c, resample.c and ops.c with gcc and clang for x86-64 and aarch64, runs each build
+# on its fast and its portable path (ARM under qemu), and requires the same bits from all. It needs
+# an x86-64 host with AVX2.
 set -euo pipefail
 . tests/builds/needs.sh
 needs gcc "apt-get install gcc"
@@ -10,8 +10,8 @@ needs aarch64-linux-gnu-gcc "apt-get install gcc-aarch64-linux-gnu libc6-dev-arm
 needs qemu-aarch64 "apt-get install qemu-user"
 
 work=build/arm
-mkdir -p $work/{kernels,resample}
-make -s -j "$(nproc)" -f - $work/{kernels,resample}/{gcc,clang}-{x86,arm} <<'RULES'
+mkdir -p $work/{kernels,resample,ops}
+make -s -j "$(nproc)" -f - $work/{kernels,resample,ops}/{gcc,clang}-{x86,arm} <<'RULES'
 gcc-x86 = gcc
 gcc-arm = aarch64-linux-gnu-gcc -static
 clang-x86 = clang
@@ -22,6 +22,8 @@ compile = $($*) -std=c11 -D_DEFAULT_SOURCE -O3 -ffp-contract=off -Wall -Wextra -
 build/arm/kernels/%: tests/builds/kernels.c $(headers)
 	$(compile)
 build/arm/resample/%: tests/builds/resample.c $(headers)
+	$(compile)
+build/arm/ops/%: tests/builds/ops.c $(headers)
 	$(compile)
 RULES
 
@@ -39,9 +41,11 @@ for compiler in gcc clang; do
     try kernels/$compiler-x86 auto "avx2=1 crc=1"
     try kernels/$compiler-arm portable "avx2=0 crc=0" qemu-aarch64
     try kernels/$compiler-arm auto "avx2=0 crc=1" qemu-aarch64
-    try resample/$compiler-x86 portable "avx2=0"
-    try resample/$compiler-x86 auto "avx2=1"
-    try resample/$compiler-arm auto "avx2=0" qemu-aarch64
+    for program in resample ops; do
+        try $program/$compiler-x86 portable "avx2=0"
+        try $program/$compiler-x86 auto "avx2=1"
+        try $program/$compiler-arm auto "avx2=0" qemu-aarch64
+    done
 done
 
 # MSVC itself isn't available, but clang can take its branches. They need only these few
@@ -56,7 +60,8 @@ void *memcpy(void *, const void *, size_t);
 void *memset(void *, int, size_t);
 void *malloc(size_t);
 void free(void *);
-double trunc(double), fabs(double);
+double trunc(double), fabs(double), ceil(double), floor(double);
+double exp(double), sin(double), cos(double);
 unsigned short _byteswap_ushort(unsigned short);
 unsigned long _byteswap_ulong(unsigned long);
 unsigned __int64 _byteswap_uint64(unsigned __int64);
@@ -69,4 +74,5 @@ parse() {
 }
 parse move crc32c varint ramp
 parse resample
+parse ops
 echo "clang in MSVC mode accepts the MSVC branches"
