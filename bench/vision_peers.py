@@ -22,37 +22,68 @@ from image_epochs import MEAN, SIZE, STD, Pair, summary
 Epochs = Callable[[], Iterator[Pair]]
 
 
-def dali(paths: list[str], count: int, batch: int, threads: int) -> Epochs:
-    """Decoding is fused with the crop, and flipping with normalising."""
+def _dali_views(nvidia: Any, jpeg: Any, recipe: str) -> list[Any]:
+    """Decoding is fused with the crop, unless two views can share it."""
+    fn, types = nvidia.fn, nvidia.types
+    box = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3]}
+    if recipe == "SimCLR":
+        whole = fn.decoders.image(jpeg, use_fast_idct=True)
+        return [_dali_simclr(fn, fn.random_resized_crop(whole, size=SIZE, **box)) for _ in range(2)]
+    image = fn.decoders.image_random_crop(jpeg, use_fast_idct=True, **box)
+    if recipe == "crop":
+        return [fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR)]
+    policy = nvidia.auto_aug.rand_augment
+    image = fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_CUBIC)
+    return [policy.rand_augment(image, n=2, m=9, fill_value=0, interp_type=types.INTERP_NN)]
+
+
+def _dali_simclr(fn: Any, image: Any) -> Any:
+    """DALI's jitter is one matrix, which is cheaper than torchvision's four steps."""
+    if fn.random.coin_flip(probability=0.8):
+        names = ["brightness", "contrast", "saturation"]
+        factors = {name: fn.random.uniform(range=[0.2, 1.8]) for name in names}
+        image = fn.color_twist(image, hue=fn.random.uniform(range=[-72, 72]), **factors)
+    if fn.random.coin_flip(probability=0.2):
+        image = fn.saturation(image, saturation=0)
+    if fn.random.coin_flip():
+        image = fn.gaussian_blur(image, sigma=fn.random.uniform(range=[0.1, 2]))
+    return image
+
+
+def dali(paths: list[str], count: int, batch: int, threads: int, recipe: str = "crop") -> Epochs:
+    """Flipping is fused with normalising."""
     nvidia: Any = importlib.import_module("nvidia.dali")
+    importlib.import_module("nvidia.dali.auto_aug.rand_augment")
     fn, types = nvidia.fn, nvidia.types
     # Running ahead would do part of an epoch while another contender is being timed. On the CPU
     # alone there is no second stage to overlap with, and each step still uses every thread.
-    pipeline = nvidia.Pipeline(
-        batch, threads, None, seed=0, exec_async=False, exec_pipelined=False, exec_dynamic=False
-    )
-    with pipeline:
+    options = {"exec_async": False, "exec_pipelined": False, "exec_dynamic": False}
+
+    def graph() -> tuple[Any, ...]:
         jpeg, label = fn.readers.webdataset(paths=paths, ext=["jpg", "cls"], pad_last_batch=True)
-        image = fn.decoders.image_random_crop(
-            jpeg, random_area=[0.08, 1], random_aspect_ratio=[3 / 4, 4 / 3], use_fast_idct=True
-        )
-        image = fn.resize(image, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR)
-        image = fn.crop_mirror_normalize(
-            image,
-            mean=[255 * each for each in MEAN],
-            std=[255 * each for each in STD],
-            mirror=fn.random.coin_flip(),
-            dtype=types.FLOAT,
-            output_layout="CHW",
-        )
-        pipeline.set_outputs(image, label)
+        views = [
+            fn.crop_mirror_normalize(
+                view,
+                mean=[255 * each for each in MEAN],
+                std=[255 * each for each in STD],
+                mirror=fn.random.coin_flip(),
+                dtype=types.FLOAT,
+                output_layout="CHW",
+            )
+            for view in _dali_views(nvidia, jpeg, recipe)
+        ]
+        return label, *views
+
+    define = nvidia.pipeline_def(graph, enable_conditionals=recipe != "crop", **options)
+    pipeline = define(batch_size=batch, num_threads=threads, device_id=None, seed=0)
     pipeline.build()
 
     def epoch() -> Iterator[Pair]:
         for _ in range(count // batch):
-            images, digits = pipeline.run()
+            digits, *views = pipeline.run()
             # The batch is left in DALI's own buffer, since its framework plugins need no copy.
-            yield images.as_tensor(), digits.as_array() - ord("0")
+            for images in views:
+                yield images.as_tensor(), digits.as_array() - ord("0")
 
     return epoch
 
@@ -114,7 +145,7 @@ def _pillow_blur(picture: Any) -> Any:
 def augmented(
     paths: list[str], count: int, batch: int, threads: int, recipe: str, tensors: str
 ) -> Epochs:
-    """The JPEGs are in memory, and a whole batch is normalised at once.
+    """The JPEGs are in memory, and each image is normalised in its place in the batch.
 
     `tensors` says for how long an image is a tensor rather than Pillow's picture: "never", for the
     "crop", or "always".
@@ -150,8 +181,13 @@ def augmented(
 
     def collated(rows: list[int]) -> Pair:
         sources = (decoded(jpegs[row]) for row in rows)
-        stacked = torch.stack([augment(source) for source in sources for _ in range(views)])
-        return _normalising(stacked), labels[rows].repeat_interleave(views)
+        # This is how default_collate saves the copy on the way to the main process.
+        storage = torch.UntypedStorage._new_shared(len(rows) * views * 3 * SIZE * SIZE * 4)
+        images = torch.empty(0).set_(storage).view(len(rows), views, 3, SIZE, SIZE)
+        for places, source in zip(images, sources, strict=True):
+            for place in places:
+                _normalising(place.copy_(augment(source)))
+        return images.flatten(0, 1), labels[rows].repeat_interleave(views)
 
     return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
 
