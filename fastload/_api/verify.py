@@ -152,7 +152,7 @@ def _with_images(
     try:
         for error in bad_images(source, format, progress):
             losses.report(error, 0)
-            bad_records.add((error.path, error.offset))
+            bad_records.add((error.path, error.record, error.offset))
     except FormatError as error:
         # What keeps the records from being read has usually been reported already.
         if not found.problems:

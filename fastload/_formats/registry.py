@@ -15,6 +15,7 @@ from fastload._formats import (
     vecs,
     vector_bin,
 )
+from fastload._formats.arrow import reader as arrow
 from fastload._formats.format import Format
 from fastload._formats.safetensors import checkpoint as safetensors
 from fastload._formats.tfrecord import records as tfrecord
@@ -26,6 +27,7 @@ FORMATS: dict[str, Format] = {
         npy,
         tfrecord,
         npz,
+        arrow,
         safetensors,
         webdataset,
         recordio,

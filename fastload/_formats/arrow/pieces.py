@@ -52,7 +52,7 @@ class Pieces(StoredRows):
         self.buffers: dict[Name, Buffers] = dict(buffers.items())
         self.size, self.settings, self.sources = size, settings, sources
         self.columns = {name: each.leaf.column for name, each in self.buffers.items()}
-        self.locator = Locator(offsets_of(counts))
+        self.locator = Locator(offsets_of(counts if len(counts) else np.zeros(1, np.int64)))
         self.count = int(self.locator.starts[-1])
         self.file_starts: Int64s = self.locator.starts[[*first_pieces, -1]]
         self.classes = classes_of({name: each.leaf for name, each in buffers.items()})

@@ -1,0 +1,161 @@
+"""The format "arrow": IPC files and streams, Feather, and the shards of `save_to_disk`."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from fastload._core.damage import DamagePolicy
+from fastload._core.fill import Fill
+from fastload._core.options import Settings
+from fastload._formats.arrow import ipc
+from fastload._formats.arrow.buffers import Buffers
+from fastload._formats.arrow.ipc import IpcFile
+from fastload._formats.arrow.leaves import Leaf, classes_of, leaves_of, matched
+from fastload._formats.arrow.locating import LeafLocator, record_batches
+from fastload._formats.arrow.packed import Inflate, inflated
+from fastload._formats.arrow.pieces import Pieces
+from fastload._formats.arrow.writer import write_arrow
+from fastload._formats.fields import (
+    Contents,
+    Facts,
+    Fields,
+    Findings,
+    Progress,
+    Wanted,
+    check_rows,
+    field_facts,
+    fields_of,
+    problems_of,
+)
+from fastload._formats.format import Files, Fit, Format, OpenRequest, Reader
+from fastload._storage.probe import Probe
+from fastload._storage.unpack import unpack
+from fastload._values.arrays import Int64s
+
+# So many decompressed buffers of each field are kept, since the next rows are likely in them.
+KEPT_BUFFERS = 8
+
+
+class FilePieces(NamedTuple):
+    """What is kept of a file once its index has been dropped."""
+
+    file: IpcFile
+    counts: Int64s
+    buffers: dict[str, Buffers]
+    size: int
+
+
+class ArrowReader(Reader):
+    has_nulls = True
+
+    def open(self, files: Files, request: OpenRequest) -> Contents:
+        settings = request.settings
+        opened = _ipc_files(files, settings)
+        schemas = [file.schema for file in opened]
+        leaves = matched(schemas, files.sources, request.wanted, settings.fill)
+        tables = _tables(files, opened, leaves, settings)
+        for table in tables:
+            table.refuse_nulls()
+        images = [name for name, leaf in leaves[0].items() if leaf.is_image]
+        return Contents(fields_of(tables), images=images)
+
+    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
+        return fields_of([_readable(file, DamagePolicy.RAISE, wanted)[0]])
+
+    def verify(self, file: Files, progress: Progress) -> Findings:
+        table, _ = _readable(file, DamagePolicy.VERIFY)
+        found = check_rows(table, file.sources[0], progress)
+        return Findings(
+            found.records, found.problems + problems_of(table.losses[0], file.sources[0])
+        )
+
+    def describe(self, file: Files, exact: bool) -> Facts:
+        table, leaves = _readable(file, DamagePolicy.RAISE)
+        facts: Facts = {"fields": field_facts(table, table.count)}
+        if others := {name: leaf.problem for name, leaf in leaves.items() if leaf.problem}:
+            facts["unsupported"] = others
+        if classes := classes_of(leaves):
+            facts["classes"] = classes
+        return facts
+
+
+def _readable(
+    file: Files, damage: DamagePolicy, wanted: Wanted = None
+) -> tuple[Pieces, dict[str, Leaf]]:
+    """For looking at a file, where neither a null nor a type that isn't read is a fault."""
+    settings = Settings(damage=damage, fill=Fill(0))
+    (opened,) = _ipc_files(file, settings)
+    leaves = leaves_of(opened.schema)
+    wanted = wanted or [name for name, leaf in leaves.items() if not leaf.problem]
+    chosen = matched([opened.schema], file.sources, wanted, settings.fill)
+    return _tables(file, [opened], chosen, settings)[0], leaves
+
+
+def _ipc_files(files: Files, settings: Settings) -> list[IpcFile]:
+    def parse(probe: Probe) -> IpcFile:
+        if sniff(probe) is Fit.NO:
+            problem = f"it starts with {probe.head[:8]!r}, as no Arrow file or stream does."
+            raise probe.source.error(problem, offset=0)
+        damaged = settings.damage.skips
+        source = unpack(probe.source, settings.cache, settings.max_bytes, damaged=damaged)
+        return IpcFile(source, settings)
+
+    return files.headers(parse)
+
+
+def _tables(
+    files: Files, opened: list[IpcFile], leaves: Sequence[dict[str, Leaf]], settings: Settings
+) -> list[Pieces]:
+    """A table for each run of files that store the selected fields alike."""
+    inflates = {name: lru_cache(KEPT_BUFFERS)(inflated) for name in leaves[0]}
+    parts = files.each(lambda k: _file_pieces(opened[k], leaves[k], inflates, settings))
+    runs = groupby(zip(parts, leaves, strict=True), lambda pair: pair[1])
+    return [_joined([part for part, _ in run], settings) for _, run in runs]
+
+
+def _file_pieces(
+    file: IpcFile, leaves: dict[str, Leaf], inflates: dict[str, Inflate], settings: Settings
+) -> FilePieces:
+    file.scan(settings)
+    locators = {name: LeafLocator(file, leaf) for name, leaf in leaves.items()}
+    size = sum(locator.size for locator in locators.values())
+    # The cache keeps a remote file in segments, most of which a few narrow fields wouldn't need.
+    packs = file.source.in_flight > 1 and size < file.source.size // 2
+    buffers = {name: each.buffers(inflates[name], packs) for name, each in locators.items()}
+    counts = file.index[record_batches(file) + ipc.ROW_COUNT]
+    del file.index, file.starts  # They describe every field, and there may be thousands of files.
+    return FilePieces(file, counts, buffers, size)
+
+
+def _joined(parts: list[FilePieces], settings: Settings) -> Pieces:
+    table = Pieces(
+        {name: Buffers.joined([part.buffers[name] for part in parts]) for name in parts[0].buffers},
+        np.concatenate([part.counts for part in parts]),
+        sum(part.size for part in parts),
+        settings,
+        [part.file.source for part in parts],
+        [0, *accumulate(len(part.counts) for part in parts[:-1])],
+    )
+    table.losses = [part.file.losses for part in parts]
+    return table
+
+
+def sniff(probe: Probe) -> Fit:
+    is_file = probe.head.startswith(ipc.MAGIC + b"\0\0")
+    return Fit.CERTAIN if is_file or ipc.starts_a_stream(probe.head) else Fit.NO
+
+
+FORMATS = [
+    Format(
+        "arrow",
+        r"\.(arrows?|feather|ipc)$",
+        sniff,
+        ArrowReader(),
+        write_arrow,
+        has_signature=True,
+        writes_columns=True,
+    )
+]
