@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from fastload._batching.sequential import read_in_order
 from fastload._core.damage import DamagePolicy
+from fastload._core.fill import Fill
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Cursors, RowSource, take
 from fastload._core.schema import Name
@@ -11,6 +12,7 @@ from fastload._core.source import ByteSource
 from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
+from fastload._formats.detect import files_of, format_for
 from fastload._stages.image import decoders
 from fastload._storage.names import PICTURE_SUFFIXES
 from fastload._values.errors import FormatError
@@ -44,7 +46,13 @@ def bad_images(
 ) -> Iterator[FormatError]:
     """An error for each image that can't be decoded. Records that are damaged are passed over."""
     settings = Settings(damage=DamagePolicy.SKIP)
-    opened = open_source([source], format, "auto", settings)
+    file, fields = files_of([source], format_for(format)), None
+    if file.format.reader.has_nulls:
+        # The other fields may have types that can't be read. A null is then an empty image.
+        described = file.format.reader.describe(file, False)["fields"]
+        fields = [each["name"] for each in described if each.get("dtype") == "bytes"]
+        settings.fill = Fill(0)
+    opened = open_source([source], format, "auto", settings, fields)
     names = [name for name in opened.fields if _holds_images(opened, name)]
     for k, name in enumerate(names):
         images = opened.plan([name], WHOLE, None, settings).joined()
@@ -57,7 +65,7 @@ def bad_images(
 def _holds_images(opened: Opened, name: Name) -> bool:
     tables, field = opened.fields[name]
     column = tables[0].columns[field]
-    if not column.is_bytes or column.depth > 1:
+    if not column.is_bytes or column.is_text or column.depth > 1:
         return False
     if name in opened.images or f".{name}".lower().endswith(PICTURE_SUFFIXES):
         return True

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastload._api.save import save
 from fastload._batching.sequential import read_in_order
+from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._core.rows import RowSource
 from fastload._dataset.opening import Resolved, all_sources, open_source, resolve
@@ -31,12 +32,13 @@ def convert(
     on_error: types.OnError = "raise",
     progress: Callable[[float], object] | None = None,
     storage_options: types.StorageOptions = None,
+    fill: types.Fills = None,
 ) -> tuple[str, list[int | None]]:
     """Write a source's records to `path`. Return its format, and the length of each stored array.
 
     Parameters
     ----------
-    source, format, fields, on_error, storage_options
+    source, format, fields, on_error, storage_options, fill
         As for `load`.
     path
         As for `save`.
@@ -53,6 +55,7 @@ def convert(
     """
     target = _target(os.fsdecode(path), to)
     settings = Settings.of(None, on_error)
+    settings.fill = Fill(fill)
     resolved = resolve(
         source, format=format, storage_options=storage_options, damage=settings.damage
     )

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from fastload._core.fill import Fill
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, take
 from fastload._core.schema import Columns
 from fastload._dataset.opening import first_source
 from fastload._dataset.planning import Opened
 from fastload._formats.detect import files_of, format_for
+from fastload._formats.format import OpenRequest
 from fastload._values import types
 from fastload._values.arrays import whole_number
 
@@ -19,6 +21,7 @@ def head(
     format: types.OneFormat = None,
     fields: list[str] | None = None,
     storage_options: types.StorageOptions = None,
+    fill: types.Fills = None,
 ) -> dict[str | None, Any]:
     """The first records of each field, without reading or checking the rest of the file.
 
@@ -30,6 +33,8 @@ def head(
         The most records to give. An array of rank 0 counts as one.
     fields
         The fields to give. An unnamed array has the name None.
+    fill
+        As for `load`.
 
     Examples
     --------
@@ -40,8 +45,16 @@ def head(
     columns: Columns = {}
     with first_source(file, format, storage_options) as source:
         files = files_of([source], format_for(format))
-        # Even for no records, the first one may be needed to show the fields.
-        planned = Opened(files.format.reader.head(files, max(1, count), fields)).plan(fields)
+        reader = files.format.reader
+        if fill is None:
+            # Even for no records, the first one may be needed to show the fields.
+            found = reader.head(files, max(1, count), fields)
+        elif reader.has_nulls:
+            wanted = fields or [each["name"] for each in reader.describe(files, False)["fields"]]
+            found = reader.open(files, OpenRequest(Settings(fill=Fill(fill)), wanted)).fields
+        else:
+            raise ValueError(f"fill= replaces nulls, which {files.format.name} lacks")
+        planned = Opened(found).plan(fields)
         for part in planned.parts:
             rows = range(min(count, part.index()))
             columns |= take(part, rows, Context(Budget(Settings().limit, source.path)))

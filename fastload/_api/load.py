@@ -128,7 +128,7 @@ def load(
         raise
     except MemoryError:
         problem = "it needs more memory than this process can have. Use rows= or fastload.open."
-        raise sources[0].error(problem, kind=LimitError) from None
+        raise LimitError(problem, sources[0].path if sources else None) from None
     finally:
         for each in sources:
             each.close()
@@ -151,7 +151,7 @@ class _Load:
     bar: Any
 
     def read(self, opened: Opened) -> Any:
-        budget = Budget(self.settings.limit, self.sources[0].path)
+        budget = Budget(self.settings.limit, self.sources[0].path if self.sources else None)
         context = Context(budget, used=self.out is not None)
         if kind := fieldwise_load(opened, self.rows, self.out):
             fieldwise = kind(

@@ -32,8 +32,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("destination", metavar="DST", help="the file to write")
     add("--to", choices=WRITABLE, metavar="NAME", help="DST's format, if its name doesn't tell")
     add("--fields", type=field_names, action="extend", metavar="A,B", help="keep only these")
+    add("--fill", type=number, metavar="NUMBER", help="replaces nulls, or makes them empty")
     add("--skip-damaged", action="store_true", help="leave out damaged records, with a warning")
     add("-f", "--force", action="store_true", help="replace DST if it exists")
+
+
+def number(text: str) -> float:
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
 
 
 def run(arguments: Namespace) -> int:
@@ -52,6 +60,7 @@ def run(arguments: Namespace) -> int:
             fields=arguments.fields,
             on_error="skip" if arguments.skip_damaged else "raise",
             progress=bar.update,
+            fill=arguments.fill,
         )
     for loss in losses:
         complain(f"warning: {explain(loss.message)}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastload import Strings
+from fastload import Strings, Text
 from fastload._cli.terminal import UsageError
 
 Array = np.ndarray[Any, Any]
@@ -34,6 +34,8 @@ def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
 
 
 def _images_of(column: Any) -> list[Any]:
+    if isinstance(column, Text):
+        return []
     if isinstance(column, Strings):
         if any(map(encoding_of, column)):
             return list(column)

@@ -82,6 +82,8 @@ def _say_facts(facts: Facts) -> None:
     else:
         say_table([*rows, ("records", _spell_records(facts)), ("fields", "")], "  ")
     say_table([_spell_field(field) for field in facts["fields"]], "    ")
+    for name, problem in facts.get("unsupported", {}).items():
+        say(f"  {name} {problem}.")
     if "jpeg_decoder" in facts:
         say(f"  JPEG decoder: {facts['jpeg_decoder']}")
     if "sampled_records" in facts:

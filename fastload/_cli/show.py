@@ -3,11 +3,12 @@
 import os
 import shutil
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastload import Ragged, files
+from fastload import FormatError, Ragged, files
 from fastload._cli.images import encoding_of, find_images
 from fastload._cli.sources import field_names, name_of, named_by
 from fastload._cli.terminal import FINE, UsageError, counted, printable, say, say_table, shortened
@@ -51,7 +52,7 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"{out} exists, and isn't named as a PNG file, so it won't be replaced")
     count = arguments.count or (IMAGES if out else ROWS)
     file = named_by(arguments.file, arguments.format)[0]
-    columns = files.head(file, count, format=arguments.format, fields=arguments.fields)
+    columns = _head(file, count, arguments)
     if arguments.labels:
         columns["label"] = _labels_in(arguments.labels, _length(columns))
     if out:
@@ -59,6 +60,20 @@ def run(arguments: Namespace) -> int:
     else:
         _tabulate(columns)
     return FINE
+
+
+def _head(file: Any, count: int, arguments: Namespace) -> Columns:
+    read = partial(files.head, file, count, format=arguments.format, fields=arguments.fields)
+    try:
+        return read()
+    except FormatError as error:
+        # If a fill mends it, it was a null.
+        try:
+            columns = read(fill=0)
+        except ValueError:
+            raise error from None
+    say("Some values are null, and are shown as 0 or as empty.")
+    return columns
 
 
 def _length(columns: Columns) -> int:
@@ -107,6 +122,8 @@ def _tabulate(columns: Columns) -> None:
 
 
 def _cell(value: Any, width: int, quote: bool = True) -> str:
+    if type(value) is str:
+        return _bytes_cell(value.encode(), width, quote)
     if isinstance(value, bytes):
         return _bytes_cell(value, width, quote)
     if isinstance(value, np.ndarray) and value.ndim > 1:

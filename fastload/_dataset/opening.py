@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._dataset.planning import Opened
+from fastload._formats.arrow.frames import frame_contents, is_frame
 from fastload._formats.detect import files_of, format_for
 from fastload._formats.empties import without_blanks
 from fastload._formats.fields import Fields, Group, Wanted, fields_of
@@ -51,6 +52,8 @@ def resolve(
     A missing or stale shard counts as damage. With `problems`, it is only put there.
     """
     reload_read_hints()
+    if is_frame(source):
+        return cast(Resolved, source)
     source = with_options(source, storage_options)
     if not isinstance(source, str | list) and isinstance(source, Mapping):
         if not source or not all(isinstance(name, str) for name in source):
@@ -128,6 +131,13 @@ def open_source(
         return _open_files(
             source, format, compression, OpenRequest(settings, _wanted(fields), guess)
         )
+    if is_frame(source):
+        if format is not None or settings.stack:
+            raise ValueError(
+                "a table in memory is no file, so it has no format and can't be stacked"
+            )
+        found = frame_contents(source, OpenRequest(settings, _wanted(fields)))
+        return Opened(found.fields, images=found.images)
     if settings.stack:
         raise ValueError("stack=True makes a record of each file, and an array is no file")
     if format is not None:

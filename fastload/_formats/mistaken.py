@@ -12,13 +12,7 @@ from fastload._storage.probe import HEAD, Probe
 UNPACK = "Unpack it first with `{}`."
 # Each is a pattern for the start of a file, what such a file is, and what to do with it.
 SIGNATURES = [
-    (rb"PAR1\x15[\0\x02\x04\x06]\x15", "a Parquet file", "pyarrow.parquet.read_table reads it."),
-    (rb"ARROW1\0\0|FEA1\0\0\0\0", "an Arrow (Feather) file", "pyarrow.feather reads it."),
-    (
-        rb"\xff{4}..\0\0\x10\0\0\0\0\0\n\0[\x0c\x0e]\0",
-        "an Arrow stream",
-        "pyarrow.ipc.open_stream reads it, and so does Hugging Face's datasets.",
-    ),
+    (rb"FEA1\0\0\0\0", "a file in Feather's first version", "pyarrow.feather reads it."),
     (
         rb"TNTIDX\0\0\x01\0{7}",
         "an index in fairseq's older format, TNTIDX",
@@ -86,7 +80,7 @@ FAILED_DOWNLOADS = re.compile(
     rb"|(?P<reply>([45]\d\d:? (- )?[a-z]{3}|(entry |file |page |repository |revision )?not found"
     rb"|forbidden\s*$|unauthorized\s*$|access (denied|to (model|dataset) )|invalid username or"
     rb"|found\. redirecting|too many requests|bad gateway|internal server error"
-    rb'|\{\s*"(error|message|detail)"\s*:)[ -~\s]{0,500}\Z)',
+    rb'|(?![\s\S]*\}\s*\n\s*\{)\{\s*"(error|message|detail)"\s*:)[ -~\s]{0,500}\Z)',
     re.IGNORECASE,
 )
 TEXT = re.compile(rb"(?:[ -~\t\r\n]|[\xc2-\xf4][\x80-\xbf]{0,3}){4,}|\xff\xfe(?:[ -~\t\r\n]\0)+")
@@ -128,12 +122,19 @@ def by_looks(probe: Probe) -> str | None:
             "it starts with nothing but zeros, as an unfinished download or copy does. If they are "
             "data, say what it is with format=Layout(...)."
         )
-    if TEXT.fullmatch(probe.head):
+    if not TEXT.fullmatch(probe.head):
+        return None
+    if re.match(rb"\xff\xfe(\s\0)*[{\[]\0", probe.head):
+        return "this is JSON in UTF-16. Save it as UTF-8."
+    if re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", probe.head):
         return (
-            "this is text, and fastload reads binary files. numpy.loadtxt or pandas reads CSV, and "
-            'json reads JSON; format=Layout("u1") gives the bytes.'
+            "this text is JSON, but it holds no records: those are an object on each line, or one "
+            'array of objects. json.load reads it; format="jsonl" reads one line as one record.'
         )
-    return None
+    return (
+        "this is text, and not JSON Lines. numpy.loadtxt or pandas reads CSV; "
+        'format=Layout("u1") gives the bytes.'
+    )
 
 
 def only_starts_compressed(probe: Probe, inflated: Probe, codec: str) -> bool:

@@ -58,7 +58,7 @@ class FolderEntries:
             data = sorted(self._data_files(self.files), key=names.natural)
             distinct = self.fs.distinct([self.prefix + name for name in data])
             chosen = self._one_family([path[len(self.prefix) :] for path in distinct])
-            self._check_downloads(chosen, lambda name: not names.SIDE_FILE.fullmatch(name))
+            self._check_downloads(chosen, names.may_be_data)
         if not chosen and not self.subfolders:
             raise FileNotFoundError(errno.ENOENT, "The folder holds no data files", self._shown())
         return [self.prefix + name for name in chosen]
@@ -69,7 +69,7 @@ class FolderEntries:
             return [self.prefix + step]
         if step == "*":
             chosen = self._without_companions(self._without_side_files(self.files))
-            self._check_downloads(chosen, lambda name: not names.SIDE_FILE.fullmatch(name))
+            self._check_downloads(chosen, names.may_be_data)
         else:
             chosen = self._without_companions([*filter(matches, self.files)])
             chosen = self._check_downloads(chosen, matches, any_kind=True)
@@ -139,10 +139,32 @@ class FolderEntries:
             return {}
         return found if isinstance(found, dict) else {}
 
-    def _without_side_files(self, files: Iterable[str]) -> list[str]:
-        return [name for name in files if not names.SIDE_FILE.fullmatch(name)]
+    def _without_side_files(self, files: Collection[str]) -> list[str]:
+        data = [name for name in files if not names.SIDE_FILE.fullmatch(name)]
+        return data + self._json_records(files, data)
 
-    def _data_files(self, files: Iterable[str]) -> list[str]:
+    def _json_records(self, files: Iterable[str], data: list[str]) -> list[str]:
+        """The `*.json` files that hold records. Beside data of another kind, they describe that."""
+        candidates = [
+            name
+            for name in files
+            if name.lower().endswith(".json")
+            and names.JSON_FILE.fullmatch(name)
+            and self.files[name] != "special"
+        ]
+        if not (candidates and self.search.recognises and self.search.format in (None, "jsonl")):
+            return []
+        if not self.search.format:
+            others = [name for name in data if not names.JSON_FILE.fullmatch(name)]
+            if len(self.subfolders) > 1 or any(map(names.is_picture, others)):
+                return []
+            regular = [name for name in others if self.files[name] != "special"]
+            if self._recognised(families.families_of(regular)):
+                return []
+        found = self._recognised(families.families_of(sorted(candidates, key=names.natural)))
+        return [name for family in found for name in family]
+
+    def _data_files(self, files: Collection[str]) -> list[str]:
         data = self._without_side_files(files)
         for name in data:
             if self.files[name] == "special":

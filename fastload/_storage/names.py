@@ -31,6 +31,8 @@ SIDE_FILE = re.compile(
     rf"|.*\.(json|txt|md|crc|crc32c?|sfv|md5(sum)?|sha[0-9]*(sum)?|{DOWNLOAD_SUFFIXES})",
     re.IGNORECASE | re.DOTALL,
 )
+# It may be a side file by its name, but can hold records all the same.
+JSON_FILE = re.compile(r"[^._].*\.(nd)?jsonl?(\.(gz|xz|bz2|zstd?))?", re.IGNORECASE | re.DOTALL)
 PICTURE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".avif",
     ".ppm", ".pgm", ".pbm", ".pnm", ".apng", ".heic", ".heif", ".jp2", ".j2k", ".jxl", ".tga",
@@ -119,6 +121,10 @@ def matcher(step: str, ignore_case: bool = False) -> Callable[[str], object]:
     visible = "" if step.startswith(".") else r"(?!\.)"
     flags = re.IGNORECASE if ignore_case else re.NOFLAG
     return re.compile(visible + fnmatch.translate(step), flags).match
+
+
+def may_be_data(name: str) -> bool:
+    return not SIDE_FILE.fullmatch(name) or bool(JSON_FILE.fullmatch(name))
 
 
 def is_picture(name: str) -> bool:

@@ -56,4 +56,4 @@ def test_failed_download_is_called_what_it_is(tmp_path, format, given, content, 
 
 def test_unknown_format_name_lists_the_known_ones():
     with pytest.raises(ValueError, match="cifar10"):
-        fl.load(sample("npy").content, format="parquet")
+        fl.load(sample("npy").content, format="csv")

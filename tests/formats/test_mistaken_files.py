@@ -156,21 +156,8 @@ def test_small_labels_are_not_cifar(tmp_path, count, dtype, classes):
     assert "format=" in refusal(gzip.compress(content))
 
 
-def arrow_file(kind):
-    pyarrow = pytest.importorskip("pyarrow")
-    table, file = pyarrow.table({"x": [1, 2]}), io.BytesIO()
-    if kind == "parquet":
-        pytest.importorskip("pyarrow.parquet").write_table(table, file)
-    else:
-        with getattr(pyarrow.ipc, f"new_{kind}")(file, table.schema) as writer:
-            writer.write(table)
-    return file.getvalue()
-
-
 FOREIGN = {
-    "parquet": (lambda: arrow_file("parquet"), "Parquet", "pyarrow"),
-    "feather": (lambda: arrow_file("file"), "Arrow", "pyarrow"),
-    "arrow": (lambda: arrow_file("stream"), "Arrow", "pyarrow"),
+    "feather 1": (lambda: b"FEA1" + bytes(60), "Feather", "pyarrow"),
     "hdf5": (lambda: b"\x89HDF\r\n\x1a\n" + bytes(200), "HDF5", "h5py"),
     "mat": (lambda: b"MATLAB 7.3".ljust(512) + b"\x89HDF\r\n\x1a\n", "HDF5", "h5py"),
     "pt": (lambda: zipped({"a/data.pkl": b"\x80\2}.", "a/data/0": b"1"}), "PyTorch", "torch.load"),

@@ -150,6 +150,18 @@ def test_saved_tfrecords_load():
     assert fl.load(GOLDEN / "sample.tfrecord-raw").tolist() == [b"\xffone", b"", b"\r\n"]
 
 
+@pytest.mark.parametrize("format", ["arrow"])
+def test_saved_tables_load(format):
+    pytest.importorskip("pyarrow")
+    assert tfr.as_lists(fl.load(GOLDEN / f"sample.{format}")) == {
+        "label": [3, -1],
+        "name": ["cat", "né"],
+        "meta.raw": [b"\0", b""],
+        "scores": [[0.5, 2.0], []],
+        "pair": [[1, 2], [3, 4]],
+    }
+
+
 def test_every_writable_format_has_a_sample():
     stored = {path.suffix[1:] for path in GOLDEN.glob("sample.*")} | {"megatron"}
     assert stored == {name for name, format in FORMATS.items() if format.write}

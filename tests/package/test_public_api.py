@@ -115,10 +115,10 @@ cache_info(cache_dir=None)
 check(file, *, format=None, progress=None, images=False, storage_options=None)
 clear_cache(cache_dir=None)
 convert(source, path, *, format=None, to=None, fields=None, on_error='raise', progress=None,
-    storage_options=None)
+    storage_options=None, fill=None)
 describe(file, *, format=None, exact=False, storage_options=None)
 find(pattern, *, format=None, on_error='raise', storage_options=None)
-head(file, count, *, format=None, fields=None, storage_options=None)
+head(file, count, *, format=None, fields=None, storage_options=None, fill=None)
 jpeg_decoder()
 """,
     "fastload.ops": """

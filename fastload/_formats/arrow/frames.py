@@ -36,7 +36,12 @@ def _library_of(source: object) -> str | None:
 
 
 def is_frame(source: object) -> bool:
-    return not isinstance(source, str | list) and _library_of(source) is not None
+    """A `DatasetDict` is refused here, or its splits would be taken for columns."""
+    if isinstance(source, str | list) or not _library_of(source):
+        return False
+    if isinstance(source, dict):
+        raise ValueError(f"this DatasetDict holds the splits {list(source)}; choose one of them")
+    return True
 
 
 def frame_contents(frame: Any, request: OpenRequest) -> Contents:
@@ -64,8 +69,6 @@ def _as_table(frame: Any, wanted: Wanted) -> tuple[Any, Int64s | None]:
         return _pandas_table(frame, wanted), None
     if library == "pyarrow":
         return pa.table(frame), None
-    if isinstance(frame, dict):
-        raise ValueError(f"this DatasetDict holds the splits {list(frame)}; choose one of them")
     if frame.format["type"] == "custom":
         raise ValueError(
             "this Dataset has a transform, which fastload wouldn't apply. Open "

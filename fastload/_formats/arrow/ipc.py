@@ -51,10 +51,11 @@ class Tally(NamedTuple):
 
 
 class StoredField(NamedTuple):
+    name: str
     # What comes before it in its message.
     before: Tally
-    # By name. For a dictionary, there is just its values, in the messages of `dictionary`.
-    children: dict[bytes, "StoredField"]
+    # For a dictionary, there is just its values, in the messages of `dictionary`.
+    children: list["StoredField"]
     dictionary: int | None = None
 
 
@@ -125,8 +126,11 @@ class IpcFile:
             self._first = message.body
         if schema.number(0, "<h"):
             raise source.error("it is big-endian. Write it again with pyarrow, which swaps it.")
+        # Text in a type, such as a time zone, fails here and not later if it isn't UTF-8.
+        str(self.schema.types)
         self._version = root.number(0, "<h")
-        self.fields, self.totals[None] = self._stored_fields(schema.tables(1), Tally())
+        fields, self.totals[None] = self._stored_fields(schema.tables(1), Tally())
+        self.fields = {field.name: field for field in fields}
 
     def _footer(self) -> bytes | None:
         source = self.source
@@ -138,22 +142,20 @@ class IpcFile:
         self.losses.report(source.error(problem, None, source.size, TruncationError), 0)
         return None
 
-    def _stored_fields(
-        self, fields: list[Flat], before: Tally
-    ) -> tuple[dict[bytes, StoredField], Tally]:
-        """These fields by name, and the tally after them."""
-        found = {}
+    def _stored_fields(self, fields: list[Flat], before: Tally) -> tuple[list[StoredField], Tally]:
+        """These fields, and the tally after them."""
+        found = []
         for field in fields:
-            name = field.vector(0, 1)
             if field.has(4):
                 number = field.table(4).number(0, "<q")
                 values, total = self._stored_field(field, Tally())
                 if self.totals.setdefault(number, total) != total:
                     raise struct.error("two dictionaries share an id")
-                found[name] = StoredField(before, {name: values}, number)
+                found.append(StoredField(values.name, before, [values], number))
                 before = Tally(before.nodes + 1, before.buffers + 2, before.views)
             else:
-                found[name], before = self._stored_field(field, before)
+                stored, before = self._stored_field(field, before)
+                found.append(stored)
         return found, before
 
     def _stored_field(self, field: Flat, before: Tally) -> tuple[StoredField, Tally]:
@@ -165,7 +167,7 @@ class IpcFile:
         views = before.views + 1 if type in VIEWS else before.views
         own = Tally(before.nodes + 1, before.buffers + buffers, views)
         children, after = self._stored_fields(field.tables(5), own)
-        return StoredField(before, children), after
+        return StoredField(field.vector(0, 1).decode(), before, children), after
 
     def _message(self, offset: int) -> Message | None:
         """The message at this offset, or None at the mark of a stream's end."""

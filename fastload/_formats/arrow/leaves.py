@@ -49,8 +49,8 @@ class Node(NamedTuple):
     dtype: DType = BYTE
     # For a list: the length that every one has.
     size: int | None = None
-    # For a struct: the member that leads on.
-    member: str = ""
+    # For a struct: the member that leads on. A map's go by number, as writers name them freely.
+    member: str | int = ""
     is_string: bool = False
     # Whether a list is an axis of the column's items, and so not ragged.
     is_axis: bool = False
@@ -84,7 +84,7 @@ def leaves_of(schema: Any) -> dict[str, Leaf]:
     leaves: dict[str, Leaf] = {}
     for field in schema:
         for leaf in _leaves(field.type, features.get(field.name), Leaf(field.name, (field.name,))):
-            if leaf.name in leaves:
+            if leaf.name in leaves or schema.get_field_index(field.name) < 0:
                 leaf = leaf._replace(problem="shares its name with another")
             leaves[leaf.name] = leaf
     return leaves
@@ -111,9 +111,10 @@ def _leaves(type: Any, feature: Any, leaf: Leaf) -> Iterator[Leaf]:
         node = Node(Kind.DICTIONARY, _number_dtype(type.index_type) or BYTE)
         yield from _leaves(type.value_type, feature, _extended(leaf, node))
     elif types.is_map(type):
-        for name, field in ("key", type.key_field), ("value", type.item_field):
-            entry = Node(Kind.LIST, INT32), Node(Kind.STRUCT, member=field.name)
-            yield from _leaves(field.type, None, _member(_extended(leaf, *entry), name))
+        for number, name in enumerate(["key", "value"]):
+            entry = Node(Kind.LIST, INT32), Node(Kind.STRUCT, member=number)
+            inner = type.item_type if number else type.key_type
+            yield from _leaves(inner, None, _member(_extended(leaf, *entry), name))
     elif types.is_struct(type):
         yield from _members(type, feature, leaf)
     elif types.is_fixed_size_list(type):
@@ -157,6 +158,9 @@ def _members(type: Any, feature: dict[str, Any], leaf: Leaf) -> Iterator[Leaf]:
         yield _last(
             type.field("bytes").type, {}, _extended(media, Node(Kind.STRUCT, member="bytes"))
         )
+        return
+    if len(set(names)) < len(names):
+        yield leaf._replace(problem="has two members of one name")
         return
     for field in type:
         own = feature.get(field.name)

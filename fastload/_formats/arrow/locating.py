@@ -71,17 +71,19 @@ class LeafLocator:
         return Buffers(self.leaf, self.table, self.heaps, [source])
 
     def _fields(self) -> Iterator[tuple[Node, StoredField]]:
-        field = self.file.fields[self.leaf.path[0].encode()]
+        field = self.file.fields[self.leaf.path[0]]
         for node in self.leaf.nodes:
             if node.kind is Kind.NULL:
                 return
             yield node, field
             if node.is_string or not field.children:
                 return
-            if node.kind is Kind.STRUCT:
-                field = field.children[node.member.encode()]
+            if node.kind is not Kind.STRUCT:
+                field = field.children[0]
+            elif isinstance(node.member, int):
+                field = field.children[node.member]
             else:
-                (field,) = field.children.values()
+                field = next(child for child in field.children if child.name == node.member)
 
     def _locate(self, depth: int, node: Node, field: StoredField, least: Int64s) -> Int64s:
         """Fill in one node, which has at least these lengths. Return the same for the next."""

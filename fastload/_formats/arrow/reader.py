@@ -63,17 +63,17 @@ class ArrowReader(Reader):
         return Contents(fields_of(tables), images=images)
 
     def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
-        return fields_of([_readable(file, DamagePolicy.RAISE, wanted)[0]])
+        return fields_of([_readable(file, Settings(), wanted)[0]])
 
     def verify(self, file: Files, progress: Progress) -> Findings:
-        table, _ = _readable(file, DamagePolicy.VERIFY)
+        table, _ = _readable(file, Settings(damage=DamagePolicy.VERIFY, fill=Fill(0)))
         found = check_rows(table, file.sources[0], progress)
         return Findings(
             found.records, found.problems + problems_of(table.losses[0], file.sources[0])
         )
 
     def describe(self, file: Files, exact: bool) -> Facts:
-        table, leaves = _readable(file, DamagePolicy.RAISE)
+        table, leaves = _readable(file, Settings())
         facts: Facts = {"fields": field_facts(table, table.count)}
         if others := {name: leaf.problem for name, leaf in leaves.items() if leaf.problem}:
             facts["unsupported"] = others
@@ -83,10 +83,9 @@ class ArrowReader(Reader):
 
 
 def _readable(
-    file: Files, damage: DamagePolicy, wanted: Wanted = None
+    file: Files, settings: Settings, wanted: Wanted = None
 ) -> tuple[Pieces, dict[str, Leaf]]:
-    """For looking at a file, where neither a null nor a type that isn't read is a fault."""
-    settings = Settings(damage=damage, fill=Fill(0))
+    """For looking at a file, where other types are left out, and a null is no fault until read."""
     (opened,) = _ipc_files(file, settings)
     leaves = leaves_of(opened.schema)
     wanted = wanted or [name for name, leaf in leaves.items() if not leaf.problem]
