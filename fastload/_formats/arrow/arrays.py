@@ -10,7 +10,7 @@ from fastload._core.rows import Context
 from fastload._core.source import Location, Seekable
 from fastload._formats.arrow.buffers import ROWS, Buffers, Gatherer
 from fastload._formats.arrow.leaves import Kind, Leaf
-from fastload._formats.arrow.walk import Walk
+from fastload._formats.arrow.walk import LeafWalk
 from fastload._storage.memory import Memory
 
 NOTHING = (0, -1, 0, 0, 0)
@@ -83,7 +83,9 @@ def column_of(
     buffers = buffers_of([batch], leaf)
     gatherer = Gatherer(buffers, settings, Context(Budget(settings.limit), 1))
     zeros = np.zeros(min(count, 1), np.int64)
-    walk = Walk(gatherer, zeros, zeros, zeros + count, lambda row, why: location(row).error(why))
+    walk = LeafWalk(
+        gatherer, zeros, zeros, zeros + count, lambda row, why: location(row).error(why)
+    )
     walk.descend()
     if walk.is_plain and len(walk.starts) == 1:
         (source,), (position,) = walk.where(column.dtype.itemsize)

@@ -47,6 +47,7 @@ class Buffers:
         # Each source's native handle, or None where it has none yet.
         self.origins: list[Any] = [source.origin for source in sources]
         self.in_place = all(self.origins)
+        self.is_compressed = any(isinstance(s, PackedBuffers) and s.is_compressed for s in sources)
 
     @classmethod
     def joined(cls, parts: Sequence["Buffers"]) -> "Buffers":

@@ -42,7 +42,7 @@ WORTH_CACHING = 1 << 20
 KIND, ID, IS_DELTA, ROW_COUNT, CODEC, START, SIZE, NODES = range(8)
 
 
-class Tally(NamedTuple):
+class PartCounts(NamedTuple):
     """Counts of a message's nodes, its buffers (without views' data buffers) and its views."""
 
     nodes: int = 0
@@ -53,7 +53,7 @@ class Tally(NamedTuple):
 class StoredField(NamedTuple):
     name: str
     # What comes before it in its message.
-    before: Tally
+    before: PartCounts
     # For a dictionary, there is just its values, in the messages of `dictionary`.
     children: list["StoredField"]
     dictionary: int | None = None
@@ -68,8 +68,8 @@ class IpcFile:
     """`index[starts[k]:]` describes message k. Damage that `settings` pass over ends the index."""
 
     schema: Any
-    # The tally of a whole record batch under None, and of each dictionary under its id.
-    totals: dict[int | None, Tally]
+    # The counts of a whole record batch under None, and of each dictionary under its id.
+    totals: dict[int | None, PartCounts]
     starts: Int64s
     index: Int64s
     # Where each message is, if a footer says so, and otherwise where the first one is.
@@ -129,7 +129,7 @@ class IpcFile:
         # Text in a type, such as a time zone, fails here and not later if it isn't UTF-8.
         str(self.schema.types)
         self._version = root.number(0, "<h")
-        fields, self.totals[None] = self._stored_fields(schema.tables(1), Tally())
+        fields, self.totals[None] = self._stored_fields(schema.tables(1), PartCounts())
         self.fields = {field.name: field for field in fields}
 
     def _footer(self) -> bytes | None:
@@ -142,30 +142,32 @@ class IpcFile:
         self.losses.report(source.error(problem, None, source.size, TruncationError), 0)
         return None
 
-    def _stored_fields(self, fields: list[Flat], before: Tally) -> tuple[list[StoredField], Tally]:
-        """These fields, and the tally after them."""
+    def _stored_fields(
+        self, fields: list[Flat], before: PartCounts
+    ) -> tuple[list[StoredField], PartCounts]:
+        """These fields, and the counts after them."""
         found = []
         for field in fields:
             if field.has(4):
                 number = field.table(4).number(0, "<q")
-                values, total = self._stored_field(field, Tally())
+                values, total = self._stored_field(field, PartCounts())
                 if self.totals.setdefault(number, total) != total:
                     raise struct.error("two dictionaries share an id")
                 found.append(StoredField(values.name, before, [values], number))
-                before = Tally(before.nodes + 1, before.buffers + 2, before.views)
+                before = PartCounts(before.nodes + 1, before.buffers + 2, before.views)
             else:
                 stored, before = self._stored_field(field, before)
                 found.append(stored)
         return found, before
 
-    def _stored_field(self, field: Flat, before: Tally) -> tuple[StoredField, Tally]:
+    def _stored_field(self, field: Flat, before: PartCounts) -> tuple[StoredField, PartCounts]:
         type = field.number(2, "B")
         buffers = BUFFER_COUNTS.get(type, 2)
         if type == UNION:
             is_dense = field.table(3).number(0, "<h")
             buffers = (2 if is_dense else 1) + (1 if self._version < V5 else 0)
         views = before.views + 1 if type in VIEWS else before.views
-        own = Tally(before.nodes + 1, before.buffers + buffers, views)
+        own = PartCounts(before.nodes + 1, before.buffers + buffers, views)
         children, after = self._stored_fields(field.tables(5), own)
         return StoredField(field.vector(0, 1).decode(), before, children), after
 
@@ -256,10 +258,10 @@ class IpcFile:
                 batch = batch.table(1)
             nodes, buffers, views = batch.vector(1, 16), batch.vector(2, 16), batch.vector(4, 8)
             heaps = [count for (count,) in struct.iter_unpack("<Q", views)]
-            tally = Tally(len(nodes) // 16, len(buffers) // 16 - sum(heaps), len(heaps))
+            counts = PartCounts(len(nodes) // 16, len(buffers) // 16 - sum(heaps), len(heaps))
             codec = batch.table(3).number(0, "B") + 1 if batch.has(3) else 0
             rows = batch.number(0, "<q")
-            if tally != self.totals.get(number) or codec > 2 or not 0 <= rows < 1 << 40:
+            if counts != self.totals.get(number) or codec > 2 or not 0 <= rows < 1 << 40:
                 raise struct.error("it doesn't fit the schema")
             head = kind, number or 0, is_delta, rows, codec, message.body, size
             return struct.pack(f"<{NODES}q", *head) + nodes + views + buffers

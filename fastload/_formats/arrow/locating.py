@@ -36,7 +36,7 @@ def record_batches(file: IpcFile) -> Int64s:
 class LeafLocator:
     def __init__(self, file: IpcFile, leaf: Leaf) -> None:
         self.file, self.leaf, self.index = file, leaf, file.index
-        # The message of each piece that holds the current node, and the tally of such messages.
+        # The message of each piece that holds the current node, and the counts of such messages.
         self.batches = self.messages = record_batches(file)
         self.total = file.totals[None]
         self.table = np.zeros((len(leaf.nodes), len(ROWS), len(self.batches)), np.int64)

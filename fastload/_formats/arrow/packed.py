@@ -37,7 +37,8 @@ class PackedBuffers(Derived, Seekable):
         self.buffers, self.inflate = buffers, inflate
         self.starts = offsets_of(buffers[3])
         self.size = int(self.starts[-1])
-        if buffers[2].any():
+        self.is_compressed = bool(buffers[2].any())
+        if self.is_compressed:
             self.in_flight = 1  # Reads of one buffer that ran together would each fetch it all.
 
     def read_at(self, buffer: memoryview, offset: int) -> None:

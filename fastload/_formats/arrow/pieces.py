@@ -23,7 +23,7 @@ from fastload._core.schema import Columns, Name, label
 from fastload._core.source import ByteSource, Location
 from fastload._formats.arrow.buffers import NULLS_SOURCE, Buffers, Gatherer, plain_route
 from fastload._formats.arrow.leaves import classes_of
-from fastload._formats.arrow.walk import Walk
+from fastload._formats.arrow.walk import LeafWalk
 from fastload._kernels.executor import for_each
 from fastload._kernels.gather import gather
 from fastload._kernels.locate import Locator, Ranges
@@ -162,12 +162,15 @@ class Pieces(StoredRows):
         if not self.sources or (scattered and self.in_place()):
             return None
         found = self.locator.locate(rows, 0, False)
+        jumps = bool((np.diff(found.shards) < 0).any()) if np.ndim(found.shards) else False
         own = Context(Budget(self.settings.limit), context.threads)
 
         def fetch_field(output: Output, _: object = None) -> tuple[Name, Any]:
             walk = self._walk(output.field, rows, own, found)
             gatherer = walk.gatherer
-            gatherer.keeps, gatherer.scattered = True, scattered
+            gatherer.keeps = True
+            # Each short run of a block shuffle would decompress a whole buffer.
+            gatherer.scattered = scattered or (jumps and gatherer.buffers.is_compressed)
             try:
                 walk.descend()
                 if not walk.is_plain:
@@ -189,7 +192,9 @@ class Pieces(StoredRows):
             return for_each(self.outputs, work, self.in_flight, waits=True)
         return for_each(self.outputs, work, context.threads or self.settings.threads_for(size))
 
-    def _walk(self, field: Name, rows: Rows, context: Context, found: Ranges | None = None) -> Walk:
+    def _walk(
+        self, field: Name, rows: Rows, context: Context, found: Ranges | None = None
+    ) -> LeafWalk:
         found = found or self.locator.locate(rows, 0, False)
         is_run = isinstance(rows, range)
         gatherer = Gatherer(self.buffers[field], self.settings, context, not is_run, is_run)
@@ -198,7 +203,7 @@ class Pieces(StoredRows):
         pieces = found.shards
         if isinstance(pieces, int):
             pieces = np.zeros(len(found.positions), np.int64)
-        return Walk(gatherer, pieces, found.positions, found.counts, partial(self._error, rows))
+        return LeafWalk(gatherer, pieces, found.positions, found.counts, partial(self._error, rows))
 
     def _locate(self, rows: Rows, at: int) -> Location:
         return self.location(int(rows[at] if isinstance(rows, range) else listed(rows, 0)[0][at]))
@@ -206,7 +211,7 @@ class Pieces(StoredRows):
     def _error(self, rows: Rows, at: int, problem: str) -> FormatError:
         return self._locate(rows, at).error(problem)
 
-    def _ragged(self, output: Output, walk: Walk, rows: Rows, context: Context) -> Any:
+    def _ragged(self, output: Output, walk: LeafWalk, rows: Rows, context: Context) -> Any:
         count, shape = walk.item_count(len(rows)), output.column.shape
         size = count * prod(shape) * output.dtype.itemsize
         context.budget.spend(size)
@@ -231,7 +236,7 @@ class Pieces(StoredRows):
         return column
 
     def _place(
-        self, output: Output, walk: Walk, rows: Rows, target: Array, runs: Ranges, total: int
+        self, output: Output, walk: LeafWalk, rows: Rows, target: Array, runs: Ranges, total: int
     ) -> None:
         """Convert the walk's `total` items, and put them where the counts and places say."""
         route, counts, places = self.routes[output.name], runs.counts, runs.places

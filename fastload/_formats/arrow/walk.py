@@ -32,7 +32,7 @@ LONGEST_INLINE = 12
 Blame = Callable[[int, str], FormatError]
 
 
-class Walk:
+class LeafWalk:
     """Starts at `counts[i]` rows from row `starts[i]` of piece `pieces[i]`. No count is 0."""
 
     def __init__(
