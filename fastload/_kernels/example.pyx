@@ -5,7 +5,6 @@ import os
 from numpy import empty, frombuffer, int64
 
 cimport cython
-from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
@@ -14,6 +13,7 @@ from fastload._kernels.features cimport (
     BYTES, FINE, MALFORMED, MISSING, NEW_KEY, NO_KIND, NO_ROOM, WRONG_COUNT, WRONG_KIND, WRONG_SIZE,
     Problem, Values, fl_choose_varints, locate, next_step, read_feature, read_scalar)
 from fastload._kernels.keys cimport Key, Keys, find, release
+from fastload._kernels.scratch cimport adopt
 from fastload._kernels.vector cimport Vector, last, push, reserve
 
 cdef extern from "c/replay.h" nogil:
@@ -41,26 +41,6 @@ cdef struct Gathered:
     int64_t settled    # the size of the values before the current record
     Vector steps       # of each record's steps, if a list
     Vector items       # of each feature's items, if counted
-
-
-@cython.final
-cdef class Scratch:
-    """Hands a vector's bytes to Python without a copy."""
-
-    cdef Vector vector
-
-    def __getbuffer__(self, Py_buffer* view, int flags):
-        PyBuffer_FillInfo(view, self, self.vector.data, self.vector.size, False, flags)
-
-    def __dealloc__(self):
-        free(self.vector.data)
-
-
-cdef Scratch adopt(Vector* vector):
-    cdef Scratch scratch = Scratch.__new__(Scratch)
-    scratch.vector = vector[0]
-    vector.data = NULL
-    return scratch
 
 
 cdef inline Problem append(Gathered* column, Cursor feature, bint in_entry) noexcept nogil:

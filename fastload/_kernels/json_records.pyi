@@ -1,0 +1,23 @@
+from collections.abc import Iterable
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+NESTING_LIMIT: int
+FIELD_LIMIT: int
+
+class Walker:
+    def walk(
+        self, data: Any, starts: NDArray[np.int64], ends: NDArray[np.int64], careful: bool
+    ) -> list[tuple[int, int, int, int]]: ...
+
+@final
+class Survey(Walker):
+    def __new__(cls, keys: Iterable[bytes] | None) -> Self: ...
+    def tree(self) -> list[tuple[int, bytes | None, dict[int, int]]]: ...
+
+@final
+class Parser(Walker):
+    def __new__(cls, steps: Iterable[tuple[Any, ...]], guessed: bool, room: int) -> Self: ...
+    def gathered(self) -> list[tuple[Any, NDArray[np.int64] | None]]: ...

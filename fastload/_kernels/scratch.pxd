@@ -1,0 +1,4 @@
+from fastload._kernels.vector cimport Vector
+
+
+cdef object adopt(Vector* vector)
