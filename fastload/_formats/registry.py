@@ -17,6 +17,7 @@ from fastload._formats import (
 )
 from fastload._formats.arrow import reader as arrow
 from fastload._formats.format import Format
+from fastload._formats.jsonl import records as jsonl
 from fastload._formats.safetensors import checkpoint as safetensors
 from fastload._formats.tfrecord import records as tfrecord
 from fastload._formats.webdataset import samples as webdataset
@@ -31,6 +32,7 @@ FORMATS: dict[str, Format] = {
         safetensors,
         webdataset,
         recordio,
+        jsonl,
         llmc,
         megatron,
         idx,

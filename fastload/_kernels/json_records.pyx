@@ -30,7 +30,7 @@ cdef extern from "c/decimal.h" nogil:
     double fl_nearest_double(const Number* number)
 
 cdef extern from "c/utf8.h" nogil:
-    bint fl_is_utf8(const uint8_t* data, int64_t size)
+    bint fl_is_utf8(const uint8_t* data, size_t size)
 
 cdef enum:
     DEEPEST = 64
@@ -70,7 +70,7 @@ cdef struct Node:
     # For a parser.
     Kind kind
     bint may_be_null, may_be_missing
-    int64_t fill
+    Cursor fill
     Vector values, offsets
 
 NESTING_LIMIT, FIELD_LIMIT = DEEPEST, MOST_NODES
@@ -89,6 +89,16 @@ cdef int set_powers() except -1:
 
 fl_choose_json()
 set_powers()
+
+
+cdef inline bint is_key(const Node* node, const Node* parent, Cursor name) noexcept nogil:
+    return (node.parent == parent and left(&node.name) == left(&name)
+            and memcmp(node.name.at, name.at, left(&name)) == 0)
+
+
+cdef inline Cursor over_bytes(bytes data):
+    cdef const uint8_t* start = data
+    return Cursor(start, start + len(data))
 
 
 cdef class Walker:
@@ -149,7 +159,7 @@ cdef class Walker:
         if self.count() > MOST_NODES:
             return self.fail(TOO_MANY)
         node = <Node*>calloc(1, sizeof(Node) + size)
-        if not (node and push(&self.nodes, <size_t>node)):
+        if not (node != NULL and push(&self.nodes, <size_t>node)):
             free(node)
             return self.fail(NO_ROOM)
         node.parent, node.number = parent, self.count() - 1
@@ -167,8 +177,7 @@ cdef class Walker:
     @cython.final
     cdef Node* planted(self, Node* parent, bytes key) except NULL:
         """`add`, before the walk."""
-        cdef const uint8_t* start = key or b""
-        cdef Cursor name = Cursor(start, start + len(key or b""))
+        cdef Cursor name = over_bytes(key or b"")
         cdef Node* node
         if not self.add(parent, NULL if key is None else &name, &node):
             raise MemoryError
@@ -200,8 +209,7 @@ cdef class Walker:
         if not self.name(cursor, &name):
             return False
         node = self.bucket(parent, name)[0]
-        while node and (node.parent != parent or left(&node.name) != left(&name)
-                        or memcmp(node.name.at, name.at, left(&name))):
+        while node != NULL and not is_key(node, parent, name):
             node = node.next_in_bucket
         key[0] = node
         return node != NULL or self.new_key(parent, name, key)
@@ -360,7 +368,7 @@ cdef class Survey(Walker):
             if not fl_is_utf8(start, cursor.at - start):
                 self.note(node, NOT_UTF8)
         elif kind == LIST:
-            if not (node.item or self.add(node, NULL, &node.item)):
+            if not (node.item != NULL or self.add(node, NULL, &node.item)):
                 return False
             return self.items(cursor, node, depth) >= 0
         elif kind == OBJECT:
@@ -409,15 +417,16 @@ cdef class Parser(Walker):
     Nulls may be filled with up to `room` bytes: a few bytes of JSON can stand for any number.
     """
 
+    cdef tuple steps  # it owns the bytes of the fills
     cdef bint guessed
     cdef int64_t room
 
-    def __cinit__(self, steps, bint guessed, int64_t room):
+    def __cinit__(self, tuple steps, bint guessed, int64_t room):
         cdef Node* node
-        self.guessed, self.room = guessed, room
+        self.steps, self.guessed, self.room = steps, guessed, room
         for parent, key, kind, is_closed, may_be_null, may_be_missing, fill in steps:
             node = self.planted(self.node(parent) if 0 <= parent < self.count() else NULL, key)
-            node.kind, node.is_closed, node.fill = kind, is_closed, fill
+            node.kind, node.is_closed, node.fill = kind, is_closed, over_bytes(fill)
             node.may_be_null, node.may_be_missing = may_be_null, may_be_missing
             if key is not None:
                 node.is_awaited = True
@@ -438,6 +447,7 @@ cdef class Parser(Walker):
         cdef Number number
         cdef Kind kind = begin_value(cursor, &number)
         cdef int64_t length
+        cdef uint8_t is_true
         if node.kind == INTEGER and kind in (INTEGER, WIDE_INTEGER):
             return self.put(&node.values, 0 - number.digits if number.negative else number.digits)
         if node.kind == FLOAT and kind in (INTEGER, FLOAT, NOT_A_NUMBER, INFINITE):
@@ -450,7 +460,8 @@ cdef class Parser(Walker):
             return self.put_string(cursor, node)
         if kind == BOOLEAN:
             # Of the two words that have just been passed, only "true" has a u.
-            return self.put_byte(&node.values, cursor.at[-2] == c'u')
+            is_true = (cursor.at - 2)[0] == c'u'
+            return self.append(&node.values, Cursor(&is_true, &is_true + 1))
         if kind == OBJECT:
             return self.members(cursor, node, depth)
         length = self.items(cursor, node, depth)
@@ -459,11 +470,11 @@ cdef class Parser(Walker):
     cdef inline bint put(self, Vector* vector, int64_t value) noexcept nogil:
         return push(vector, value) or self.fail(NO_ROOM)
 
-    cdef inline bint put_byte(self, Vector* vector, uint8_t value) noexcept nogil:
-        if not reserve(vector, 1):
+    cdef inline bint append(self, Vector* vector, Cursor data) noexcept nogil:
+        if not reserve(vector, left(&data)):
             return self.fail(NO_ROOM)
-        vector.data[vector.size] = value
-        vector.size += 1
+        memcpy(vector.data + vector.size, data.at, left(&data))
+        vector.size += left(&data)
         return True
 
     cdef bint put_string(self, Cursor* cursor, Node* node) noexcept nogil:
@@ -483,20 +494,20 @@ cdef class Parser(Walker):
     cdef bint put_null(self, Node* node) noexcept nogil:
         cdef Node* key = node.first_key
         if node.kind == OBJECT:
-            while key and self.put_null(key):
+            while key != NULL and self.put_null(key):
                 key = key.next_key
             return key == NULL
-        self.room -= 1 if node.kind == BOOLEAN else 8
+        self.room -= left(&node.fill) + (8 if node.kind in (STRING, LIST) else 0)
         if self.room < 0:
             return self.fail(NO_ROOM)
-        if node.kind in (STRING, LIST):
+        if node.kind == LIST:
             return self.put(&node.offsets, last(&node.offsets))
-        if node.kind == BOOLEAN:
-            return self.put_byte(&node.values, <uint8_t>node.fill)
-        return self.put(&node.values, node.fill)
+        if not self.append(&node.values, node.fill):
+            return False
+        return node.kind != STRING or self.put(&node.offsets, node.values.size)
 
     cdef bint new_key(self, Node* parent, Cursor name, Node** key) noexcept nogil:
-        if parent.is_closed or self.guessed and memchr(name.at, c'.', left(&name)):
+        if parent.is_closed or self.guessed and memchr(name.at, c'.', left(&name)) != NULL:
             return self.fail(MISFIT, parent)
         return True
 

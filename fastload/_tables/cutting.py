@@ -50,8 +50,15 @@ def cut(
                 locate = partial(_place, location, starts)
                 yield Frames(data, starts, ends, np.arange(count), locate), tape.fraction()
                 record += count
+        elif needed and shard.ends_open and not tape.error:
+            starts, ends = np.array([[0], [len(tape.data)]], np.int64)
+            locate = partial(_place, location, starts)
+            yield Frames(tape.take(len(tape.data)), starts, ends, np.arange(1), locate), 1
+            record += 1
         else:
             error = _bad_record(framing, tape, needed, location)
+            if shard.with_lines and not losses.policy.skips:
+                [error] = shard.with_lines(shard.source, [error])
             losses.policy.admit(error)
             framing.recover(tape)
             losses.report(error, tape.offset - location.offset)
@@ -138,6 +145,12 @@ def report(frames: Frames, problems: Problems, losses: Losses) -> None:
         k = frames.ids.searchsorted(number)
         error: FormatError = frames.location(number).error(problem)
         losses.report(error, int(frames.ends[k] - frames.starts[k]))
+
+
+def add_lines(shard: FramedShard, losses: Losses) -> None:
+    """Give a text file's problems their line numbers, all in one pass."""
+    if shard.with_lines and losses.problems:
+        losses.problems = shard.with_lines(shard.source, losses.problems)
 
 
 def without(frames: Frames, problems: Problems) -> Frames:

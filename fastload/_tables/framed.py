@@ -234,6 +234,9 @@ class FramedTable(StreamingTable):
             for_each(range(len(self.sources)), lambda k, _: self.shard(k), self.scan_threads())
         with self._memory_limited():
             super().stream(builder, context)
+        if self.count is None:
+            for k, losses in enumerate(self.losses):
+                cutting.add_lines(self.shard(k), losses)
 
     def chunks(self, shards: range) -> Iterator[tuple[Any, int, float]]:
         """A chunk goes on through small files until it is full, since its set-up is the same."""

@@ -30,6 +30,9 @@ SETTLING_TIME = 2_000_000_000
 class Surveyor(Protocol):
     """Learns a schema from the payloads, during the same scan."""
 
+    # Distinguishes cached indexes.
+    key: str
+
     def look(self, payloads: Frames, /) -> Any:
         """Summarise some payloads as a JSON value."""
 
@@ -118,7 +121,8 @@ def _kind(
 ) -> str:
     """All that an index depends on, other than the file."""
     framing = (shard.framing.key, shard.offset, shard.count)
-    return repr((framing, settings.damage.skips, checker and checker.key, bool(surveyor)))
+    survey = surveyor and surveyor.key
+    return repr((framing, settings.damage.skips, checker and checker.key, survey))
 
 
 def scan_of(
@@ -162,8 +166,9 @@ def _scan(
         chunk, problems, summary = item[0], Problems(), None
         if settings.damage.skips or surveyor:
             payloads, problems = shard.framing.open(chunk)
-            summary = surveyor and surveyor.look(payloads)
-            problems += checker.decode(payloads)[1] if checker else []
+            refused = checker.decode(payloads)[1] if checker else []
+            summary = surveyor and surveyor.look(cutting.without(payloads, refused))
+            problems += refused
         # Without "skip" a damaged payload keeps its row, and fails when that row is read.
         problems = problems if settings.damage.skips else []
         good, base = cutting.without(chunk, problems), chunk.location(0).offset
@@ -185,6 +190,7 @@ def _scan(
     for_each(chunks, visit, threads)
     starts.reserve(1, 1)[0] = end
     scan.offsets = starts.finish()
+    cutting.add_lines(shard, scan.losses)
     return scan
 
 

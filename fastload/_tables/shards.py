@@ -152,9 +152,13 @@ class FramedShard:
     infer: Callable[[Any, Collection[Name] | None, bool], object] | None = None
     ending: Ending | None = None
     promised_by: str = "the header"  # where `count` comes from
-    # skim(origin, buffer, offset) stands for reading a local file from a record's start, but fills
-    # only what finding and checking records looks at. It returns whether the next read may skim.
+    # read_sparsely(origin, buffer, offset) stands for reading a local file from a record's start,
+    # but fills only what finding and checking records looks at. It returns whether the next may.
     read_sparsely: Callable[[Origin, memoryview, int], bool] | None = None
+    # Whether the end of the file also ends a record, as it does a last line without a newline.
+    ends_open: bool = False
+    # In a text file: gives the same errors, each with the line of its record.
+    with_lines: Callable[[ByteSource, list[FormatError]], list[FormatError]] | None = None
 
 
 class Unreadable(NamedTuple):

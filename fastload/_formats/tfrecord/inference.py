@@ -35,6 +35,8 @@ Summary = dict[str, Any]
 class _Surveyor:
     """With a `budget`, it gives up once a `share` of the `wanted` features' values can't fit."""
 
+    key = "features"
+
     def __init__(
         self, budget: Budget | None = None, wanted: Collection[Name] | None = None, share: float = 0
     ) -> None:

@@ -1,0 +1,1 @@
+"""JSON Lines, and files that are one JSON array of objects."""
