@@ -10,7 +10,7 @@ from fastload._core.schema import Name, Schema, label, selects
 from fastload._formats.fields import Wanted
 from fastload._formats.format import WrongGuess
 from fastload._formats.jsonl.fields import Field, Fields, Path, name_of
-from fastload._formats.jsonl.problems import BAD_TEXT, MISFIT, NOT_UTF8, Failure, malformed, walked
+from fastload._formats.jsonl.problems import BAD_TEXT, NOT_UTF8, Failure, malformed, walked
 from fastload._formats.jsonl.survey import KINDS, encoded
 from fastload._kernels.json_records import Parser
 from fastload._tables.cutting import without
