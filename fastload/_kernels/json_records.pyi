@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 NESTING_LIMIT: int
 FIELD_LIMIT: int
 
-class Walker:
+class JsonWalker:
     def walk(
         self, data: Any, starts: NDArray[np.int64], ends: NDArray[np.int64], careful: bool
     ) -> list[tuple[int, int, int, int]]: ...
 
 @final
-class Survey(Walker):
+class JsonSurvey(JsonWalker):
     def __new__(cls, keys: Iterable[bytes] | None) -> Self: ...
     def tree(self) -> list[tuple[int, bytes | None, dict[int, int]]]: ...
 
 @final
-class Parser(Walker):
-    def __new__(cls, steps: tuple[Any, ...], guessed: bool, room: int) -> Self: ...
+class JsonParser(JsonWalker):
+    def __new__(cls, plans: tuple[Any, ...], guessed: bool, room: int) -> Self: ...
     def gathered(self) -> list[tuple[Any, NDArray[np.int64] | None]]: ...

@@ -101,7 +101,7 @@ cdef inline Cursor over_bytes(bytes data):
     return Cursor(start, start + len(data))
 
 
-cdef class Walker:
+cdef class JsonWalker:
     """Of a repeated key the last counts. Only a `careful` walk, which is slower, allows for that."""
 
     cdef Vector nodes, unescaped
@@ -340,7 +340,7 @@ cdef class Walker:
 
 
 @cython.final
-cdef class Survey(Walker):
+cdef class JsonSurvey(JsonWalker):
     """Grows a tree to fit the records. With `keys`, it leaves out their other top-level keys."""
 
     def __cinit__(self, keys):
@@ -410,21 +410,21 @@ cdef class Survey(Walker):
 
 
 @cython.final
-cdef class Parser(Walker):
-    """Gathers the values of a given tree, whose nodes are those of `Step` in decoder.py.
+cdef class JsonParser(JsonWalker):
+    """Gathers the values of a given tree, whose nodes are those of `NodePlan` in decoder.py.
 
     If the tree is `guessed`, a new key with a dot is a misfit, since it may spell a wanted name.
     Nulls may be filled with up to `room` bytes: a few bytes of JSON can stand for any number.
     """
 
-    cdef tuple steps  # it owns the bytes of the fills
+    cdef tuple plans  # it owns the bytes of the fills
     cdef bint guessed
     cdef int64_t room
 
-    def __cinit__(self, tuple steps, bint guessed, int64_t room):
+    def __cinit__(self, tuple plans, bint guessed, int64_t room):
         cdef Node* node
-        self.steps, self.guessed, self.room = steps, guessed, room
-        for parent, key, kind, is_closed, may_be_null, may_be_missing, fill in steps:
+        self.plans, self.guessed, self.room = plans, guessed, room
+        for parent, key, kind, is_closed, may_be_null, may_be_missing, fill in plans:
             node = self.planted(self.node(parent) if 0 <= parent < self.count() else NULL, key)
             node.kind, node.is_closed, node.fill = kind, is_closed, over_bytes(fill)
             node.may_be_null, node.may_be_missing = may_be_null, may_be_missing

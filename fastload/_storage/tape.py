@@ -1,5 +1,7 @@
 """A sliding view of a stream, from which whole records are cut."""
 
+import numpy as np
+
 from fastload._core.source import ByteSource, Seekable, read_fully
 from fastload._kernels.memory import Recycler
 from fastload._values.arrays import BYTE
@@ -46,11 +48,7 @@ class Tape:
                 size = min(size, 4 * max(held, 4 * CHUNK))
             buffer = self.buffers.allocate((size,), BYTE).data
             buffer[:held] = self.data
-            got, self.error = read_fully(self.stream, buffer[held:])
-            self.data = buffer[: held + got]
-            self.ended = held + got < size
-            if isinstance(self.error, ChangedError | LimitError):
-                raise self.error
+            self.data = buffer[: held + self._read(buffer[held:])]
         return len(self.data) >= wanted
 
     def take(self, size: int) -> memoryview:
@@ -68,11 +66,29 @@ class Tape:
     def readinto(self, buffer: memoryview) -> int:
         """Take bytes until `buffer` is full or they end. Return how many."""
         done = 0
-        while done < len(buffer) and self.fill(1):
+        while done < len(buffer):
+            if not (self.data or self.ended) and len(buffer) - done >= self.chunk // 2:
+                return done + self._read_past(buffer[done:])
+            if not self.fill(1):
+                break
             piece = self.take(len(buffer) - done)
-            buffer[done : done + len(piece)] = piece
+            # Unlike a memoryview, numpy copies without the GIL.
+            np.frombuffer(buffer, BYTE)[done : done + len(piece)] = np.frombuffer(piece, BYTE)
             done += len(piece)
         return done
+
+    def _read_past(self, buffer: memoryview) -> int:
+        """Read straight into a caller's buffer, which saves a copy."""
+        got = self._read(buffer)
+        self.offset += got
+        return got
+
+    def _read(self, buffer: memoryview) -> int:
+        got, self.error = read_fully(self.stream, buffer)
+        self.ended = got < len(buffer)
+        if isinstance(self.error, ChangedError | LimitError):
+            raise self.error
+        return got
 
     def finish(self) -> int:
         """Go to the end, where a stream's checksum is, and return the bytes passed over."""

@@ -22,7 +22,7 @@ from fastload._kernels.spans import spans_of
 from fastload._storage.scanning import scanning
 from fastload._storage.tape import CHUNK
 from fastload._tables import cutting
-from fastload._tables.fetch import Spans
+from fastload._tables.fetch import Spans, find_in
 from fastload._tables.routes import item_route
 from fastload._tables.scan import Scan, Surveyor, scans_of
 from fastload._tables.shards import Decoder, FramedShard, Frames, Problems
@@ -189,7 +189,15 @@ class FramedTable(StreamingTable):
         """Locate and fetch."""
         ranges = self.records.locate(rows, 0, True)
         ranges.scans = in_order
-        data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
+        windows = [each[self] for each in context.prefetched if each.get(self)]
+        if in_order and len(windows) == 1 and (found := find_in(windows, ranges, BYTEWISE)):
+            # Consecutive records that have been fetched are decoded where they lie.
+            positions = found[1].positions
+            starts = positions - positions[0]
+            ends = starts + found[1].counts
+            data = windows[0].data[positions[0] : positions[0] + ends[-1]]
+        else:
+            data, starts, ends = collect(BYTEWISE, *self.fetch(ranges, BYTEWISE, context))
         return Frames(data, starts, ends, np.arange(len(rows)), partial(self._location_of, rows))
 
     def _location_of(self, rows: Int64s, number: int) -> Location:

@@ -213,7 +213,7 @@ def test_records_may_start_as_a_server_s_reply_does():
 
 
 def test_the_portable_string_scanner_gives_the_same(tmp_path):
-    texts = ["é" * k + "x" * j + c + "y" * 20 for k in (0, 5) for j in range(18) for c in '"\\\n!']
+    texts = ["é" * k + "x" * j + c + "y" * 40 for k in (0, 5) for j in range(34) for c in '"\\\n!']
     path = written(tmp_path / "a.jsonl", lines([{"t": text} for text in texts]))
     code = "import fastload, json, sys; print(json.dumps(fastload.load(sys.argv[1])['t'].tolist()))"
     environment = os.environ | {"FASTLOAD_SIMD": "portable"}

@@ -28,7 +28,7 @@ def random_value(rng, kind, nulls):
         keys = [key for key in rng.sample(list(kind), len(kind)) if rng.random() >= nulls]
         return {key: random_value(rng, kind[key], nulls) for key in keys}
     if kind is str:
-        plain = "x" * rng.choice([0, 0, 7, 15, 16, 40])
+        plain = "x" * rng.choice([0, 0, 7, 31, 32, 70])
         return plain + "".join(rng.choices(CHARACTERS, k=rng.randrange(12)))
     if kind is float:
         any_float = struct.unpack("d", rng.randbytes(8))[0]

@@ -9,16 +9,16 @@ from fastload._core.options import Settings
 from fastload._core.schema import Name, Schema, label, selects
 from fastload._formats.fields import Wanted
 from fastload._formats.format import WrongGuess
-from fastload._formats.jsonl.fields import Field, Fields, Path, name_of
+from fastload._formats.jsonl.fields import JsonField, JsonFields, Path, name_of
 from fastload._formats.jsonl.problems import BAD_TEXT, NOT_UTF8, Failure, malformed, walked
 from fastload._formats.jsonl.survey import KINDS, encoded
-from fastload._kernels.json_records import Parser
+from fastload._kernels.json_records import JsonParser
 from fastload._tables.cutting import without
 from fastload._tables.shards import Cells, Frames, Problems
 from fastload._values.lazy import lazy
 
 
-class Step(NamedTuple):
+class NodePlan(NamedTuple):
     """One node of the tree that json_records.pyx follows."""
 
     parent: int
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     fill: bytes
 
 
-ANY_RECORD = Step(-1, None, KINDS.index("object"), False, False, False, b"")
+ANY_RECORD = NodePlan(-1, None, KINDS.index("object"), False, False, False, b"")
 
 
 class Guess(NamedTuple):
@@ -46,7 +46,7 @@ class JsonDecoder:
 
     def __init__(
         self,
-        fields: Fields,
+        fields: JsonFields,
         settings: Settings,
         guess: Guess | None = None,
         names: Sequence[str] | None = None,
@@ -60,7 +60,7 @@ class JsonDecoder:
 
     @property
     def key(self) -> str:
-        return repr(self.steps)
+        return repr(self.plans)
 
     def select(self, names: Sequence[Name]) -> "JsonDecoder":
         chosen = [str(name) for name in names]
@@ -70,12 +70,12 @@ class JsonDecoder:
         return JsonDecoder(self.fields, self.settings, self.guess, chosen)
 
     @lazy
-    def _decoded(self) -> list[Field]:
+    def _decoded(self) -> list[JsonField]:
         names = self.names or filter(self.fields.has_one_type, self.fields.by_name)
         return [self.fields.by_name[name][0] for name in names]
 
     @lazy
-    def _followed(self) -> list[Field]:
+    def _followed(self) -> list[JsonField]:
         """A guess has to watch objects that are empty so far, since they may gain keys."""
         empty = [field for field in self.fields.empty_objects if self._is_closed(field.path)]
         return self._decoded + empty
@@ -97,20 +97,20 @@ class JsonDecoder:
         return routes
 
     @lazy
-    def steps(self) -> tuple[Step, ...]:
-        by_path: dict[Path, Step] = {(): ANY_RECORD._replace(is_closed=self._is_closed(()))}
+    def plans(self) -> tuple[NodePlan, ...]:
+        by_path: dict[Path, NodePlan] = {(): ANY_RECORD._replace(is_closed=self._is_closed(()))}
         for field in self._followed:
             for depth in range(len(field.path)):
-                path, step = field.path[: depth + 1], self._step(field, depth)
+                path, plan = field.path[: depth + 1], self._plan(field, depth)
                 # Every field that lies within a list or object has to allow for its being null.
-                other = by_path.get(path, step)
-                by_path[path] = step._replace(
-                    may_be_null=step.may_be_null and other.may_be_null,
-                    may_be_missing=step.may_be_missing and other.may_be_missing,
+                other = by_path.get(path, plan)
+                by_path[path] = plan._replace(
+                    may_be_null=plan.may_be_null and other.may_be_null,
+                    may_be_missing=plan.may_be_missing and other.may_be_missing,
                 )
         return tuple(by_path.values())
 
-    def _step(self, field: Field, depth: int) -> Step:
+    def _plan(self, field: JsonField, depth: int) -> NodePlan:
         path, inner = field.path[: depth + 1], field.path[depth + 1 :]
         kind = field.kind
         if inner:
@@ -120,7 +120,7 @@ class JsonDecoder:
             fill is not None and field.may_be_null(depth, self.fill)
         )
         needs_survey = self.guess and self.guess.has_shards and not self.fill.names(field.name)
-        return Step(
+        return NodePlan(
             parent=self._numbers[path[:-1]],
             key=None if path[-1] is None else encoded(path[-1]),
             kind=KINDS.index(kind),
@@ -134,7 +134,7 @@ class JsonDecoder:
         """Whether a new key here would be a wanted field that the guess lacks."""
         return self.guess is not None and selects(self.guess.wanted, name_of(path))
 
-    def _fill_of(self, field: Field, fill: Fill) -> bytes | None:
+    def _fill_of(self, field: JsonField, fill: Fill) -> bytes | None:
         """The bytes that replace a null value, if any do."""
         if field.kind == "string":
             text = fill.of(field.name)
@@ -149,7 +149,7 @@ class JsonDecoder:
         return None if number is None else number.tobytes()
 
     def decode(self, records: Frames) -> tuple[list[Cells], Problems]:
-        make = partial(Parser, self.steps, bool(self.guess), min(self.settings.limit, 1 << 62))
+        make = partial(JsonParser, self.plans, bool(self.guess), min(self.settings.limit, 1 << 62))
         parser, failures = walked(make, records)
         problems = []
         if failures:
@@ -169,7 +169,7 @@ class JsonDecoder:
         k, problem, _, node = failure
         # A record that doesn't fit may well be malformed further on.
         record = records.select(slice(k, k + 1))
-        for syntax in walked(partial(Parser, (ANY_RECORD,), False, 0), record)[1]:
+        for syntax in walked(partial(JsonParser, (ANY_RECORD,), False, 0), record)[1]:
             return malformed(record, syntax)
         field = label(name_of(list(self._numbers)[node]))
         if problem == BAD_TEXT:

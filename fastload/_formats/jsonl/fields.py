@@ -10,7 +10,7 @@ from fastload._core.schema import TEXT, Column, label
 from fastload._core.source import ByteSource, Location
 from fastload._formats.jsonl.lines import error_at, line_of
 from fastload._formats.jsonl.problems import NOT_UTF8
-from fastload._formats.jsonl.survey import Node, Surveyor, in_file, in_order
+from fastload._formats.jsonl.survey import JsonSurveyor, Tree, in_file, in_order
 
 FLOATS = {"float", "NaN", "Infinity"}
 # The kinds that one field may mix.
@@ -32,9 +32,9 @@ def name_of(path: Path) -> str:
     return ".".join(key for key in path if key is not None)
 
 
-class Field(NamedTuple):
+class JsonField(NamedTuple):
     path: Path
-    nodes: tuple[Node, ...]  # one for each step of the path
+    nodes: tuple[Tree, ...]  # one for each step of the path
     # What its values are read as. A field of "null" has none, and one of "object" has no column.
     kind: str
 
@@ -64,16 +64,16 @@ class Field(NamedTuple):
         return min(found, key=lambda each: in_order(each[0]), default=None)
 
 
-def _fields(node: Node, path: Path, nodes: tuple[Node, ...], fill: Fill) -> Iterator[Field]:
+def _fields(node: Tree, path: Path, nodes: tuple[Tree, ...], fill: Fill) -> Iterator[JsonField]:
     for key, each in node["keys"].items():
         yield from _fields(each, (*path, key), (*nodes, each), fill)
     if item := node["item"]:
         yield from _fields(item, (*path, None), (*nodes, item), fill)
     elif path and not node["keys"]:
-        yield Field(path, nodes, _kind(node, isinstance(fill.of(name_of(path)), bytes)))
+        yield JsonField(path, nodes, _kind(node, isinstance(fill.of(name_of(path)), bytes)))
 
 
-def _kind(node: Node, has_text_fill: bool) -> str:
+def _kind(node: Tree, has_text_fill: bool) -> str:
     kinds = node["kinds"].keys()
     if kinds & TYPES["a number"]:
         return "float" if kinds & FLOATS else "integer"
@@ -83,18 +83,18 @@ def _kind(node: Node, has_text_fill: bool) -> str:
     return "string" if has_text_fill else "null"
 
 
-class Fields:
+class JsonFields:
     """The fields of some files, given each file's tree. A file without records has None."""
 
-    def __init__(self, sources: Sequence[ByteSource], trees: Sequence[Node | None], fill: Fill):
+    def __init__(self, sources: Sequence[ByteSource], trees: Sequence[Tree | None], fill: Fill):
         self.sources, self.trees = sources, trees
         total = None
         for file, tree in enumerate(trees):
-            total = Surveyor().merge(total, in_file(tree, file), sources[file])
+            total = JsonSurveyor().merge(total, in_file(tree, file), sources[file])
         found = list(_fields(total, (), (), fill)) if total else []
         self.empty_objects = [field for field in found if field.kind == "object"]
         # A name has several fields only if their types clash, or if a key has a dot.
-        self.by_name: dict[str, list[Field]] = {}
+        self.by_name: dict[str, list[JsonField]] = {}
         for field in found:
             if field.kind != "object":
                 self.by_name.setdefault(field.name, []).append(field)
@@ -147,7 +147,7 @@ class Fields:
             return first, problem, _first(leaf, FLOATS)
         return None
 
-    def _require_in_every_file(self, field: Field) -> None:
+    def _require_in_every_file(self, field: JsonField) -> None:
         if not any("missing" in node["kinds"] for node in field.nodes):
             return
         for source, tree in zip(self.sources, self.trees, strict=True):
@@ -170,13 +170,13 @@ class Fields:
         return f"on line {line_of(location)}{file}"
 
 
-def _first(node: Node, kinds: set[str]) -> list[int]:
+def _first(node: Tree, kinds: set[str]) -> list[int]:
     """The first record with any of these kinds, or an empty list."""
     firsts = [first for kind, first in node["kinds"].items() if kind in kinds]
     return min(firsts, key=in_order, default=[])
 
 
-def _lacks(node: Node | None, path: Path) -> bool:
+def _lacks(node: Tree | None, path: Path) -> bool:
     """Whether a file has objects that a key of this path belongs in, and none of them has it."""
     for key in path:
         if node is None:

@@ -10,8 +10,8 @@ from itertools import accumulate
 from fastload._core.damage import STRICT
 from fastload._formats.fields import Wanted
 from fastload._formats.jsonl.decoder import Guess, JsonDecoder
-from fastload._formats.jsonl.fields import Fields
-from fastload._formats.jsonl.survey import Surveyor, TooManyFields
+from fastload._formats.jsonl.fields import JsonFields
+from fastload._formats.jsonl.survey import JsonSurveyor, TooManyFields
 from fastload._kernels.json_records import FIELD_LIMIT
 from fastload._tables import cutting
 from fastload._tables.framed import FramedTable
@@ -38,12 +38,12 @@ def infer(table: FramedTable, wanted: Wanted, may_guess: bool) -> Guess | None:
     return guess
 
 
-def _sampled(table: FramedTable) -> Fields | None:
+def _sampled(table: FramedTable) -> JsonFields | None:
     """The fields of the first records, if they make a good guess."""
     shard, settings = table.shard(0), table.settings
     for records, _ in cutting.cut(shard, STRICT, SAMPLE, settings.limit, SAMPLE_SIZE):
         with suppress(TooManyFields, ValueError):
-            fields = Fields([shard.source], [Surveyor().look(records)], settings.fill)
+            fields = JsonFields([shard.source], [JsonSurveyor().look(records)], settings.fill)
             settings.fill.check(fields.by_name)
             keys = (key for each in fields.by_name.values() for key in each[0].path if key)
             # A key with a dot could turn out to have the name of a nested one.
@@ -53,16 +53,16 @@ def _sampled(table: FramedTable) -> Fields | None:
     return None
 
 
-def _surveyed(table: FramedTable, wanted: Wanted) -> Fields:
+def _surveyed(table: FramedTable, wanted: Wanted) -> JsonFields:
     try:
-        fields = _scanned(table, Surveyor())
+        fields = _scanned(table, JsonSurveyor())
     except TooManyFields:
         if wanted is None:
             raise
         # An object whose keys are data makes no end of fields, but it may not be wanted.
         names = [name.split(".") for name in wanted if isinstance(name, str)]
         keys = {key for parts in names for key in accumulate(parts, "{}.{}".format)}
-        fields = _scanned(table, Surveyor(keys))
+        fields = _scanned(table, JsonSurveyor(keys))
     if not fields.by_name:
         problems = [problem for scan in table.scans for problem in scan.losses.problems]
         raise next(iter(problems), table.sources[0].error("it holds no records with any field."))
@@ -72,11 +72,11 @@ def _surveyed(table: FramedTable, wanted: Wanted) -> Fields:
     return fields
 
 
-def _scanned(table: FramedTable, surveyor: Surveyor) -> Fields:
+def _scanned(table: FramedTable, surveyor: JsonSurveyor) -> JsonFields:
     settings = table.settings
     # A decoder of no fields checks the syntax.
     checker = (
-        JsonDecoder(Fields([], [], settings.fill), settings) if settings.damage.skips else None
+        JsonDecoder(JsonFields([], [], settings.fill), settings) if settings.damage.skips else None
     )
     table.scan(checker, surveyor)
-    return Fields(table.sources, [scan.summary for scan in table.scans], settings.fill)
+    return JsonFields(table.sources, [scan.summary for scan in table.scans], settings.fill)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fastload._kernels.json_records import NESTING_LIMIT, Walker
+from fastload._kernels.json_records import NESTING_LIMIT, JsonWalker
 from fastload._tables.cutting import SKIP_ADVICE
 from fastload._tables.shards import Frames
 
@@ -11,7 +11,7 @@ from fastload._tables.shards import Frames
 SYNTAX, BAD_STRING, NO_OBJECT, SURPLUS, TOO_DEEP, BAD_TEXT, MISFIT, _, TOO_MANY = range(9)
 # A record, its problem, the offset of that within it, and the node that is to blame or -1.
 Failure = tuple[int, int, int, int]
-AnyWalker = TypeVar("AnyWalker", bound=Walker)
+AnyWalker = TypeVar("AnyWalker", bound=JsonWalker)
 
 NOT_UTF8 = f"isn't UTF-8. Was the file saved in another encoding? {SKIP_ADVICE}"
 

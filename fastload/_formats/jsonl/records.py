@@ -156,8 +156,8 @@ def _describe(probe: Probe) -> list[FramedShard]:
     ]
 
 
-class _Reader(FramedReader):
+class _JsonReader(FramedReader):
     has_nulls = True
 
 
-FORMATS = [Format("jsonl", NAMES, _sniff, _Reader(_describe), may_be_empty=True)]
+FORMATS = [Format("jsonl", NAMES, _sniff, _JsonReader(_describe), may_be_empty=True)]

@@ -7,7 +7,7 @@ from typing import TypedDict
 from fastload._core.source import ByteSource
 from fastload._formats.jsonl.lines import error_at
 from fastload._formats.jsonl.problems import TOO_DEEP, TOO_MANY, malformed, walked
-from fastload._kernels.json_records import FIELD_LIMIT, Survey
+from fastload._kernels.json_records import FIELD_LIMIT, JsonSurvey
 from fastload._tables.shards import Frames
 from fastload._values.errors import FormatError, LimitError
 
@@ -18,14 +18,14 @@ KINDS = (
 )
 
 
-class Node(TypedDict):
+class Tree(TypedDict):
     """What was found in one place of the records. It is JSON, since it is cached."""
 
     # For each kind, the number and offset of the first record with it; in a table, also its file.
     kinds: dict[str, list[int]]
     # The nodes of an object's keys, and that of a list's items.
-    keys: dict[str, "Node"]
-    item: "Node | None"
+    keys: dict[str, "Tree"]
+    item: "Tree | None"
 
 
 class TooManyFields(Exception):
@@ -36,29 +36,29 @@ def encoded(key: str) -> bytes:
     return key.encode(errors="surrogateescape")
 
 
-class Surveyor:
+class JsonSurveyor:
     """It looks only at the top-level `keys`, if they are given. A malformed record is an error."""
 
     def __init__(self, keys: Collection[str] | None = None) -> None:
         self.keys = None if keys is None else sorted(map(encoded, keys))
         self.key = repr(self.keys)
 
-    def look(self, records: Frames) -> Node | None:
+    def look(self, records: Frames) -> Tree | None:
         if not len(records.ids):
             return None
-        survey, failures = walked(partial(Survey, self.keys), records)
+        survey, failures = walked(partial(JsonSurvey, self.keys), records)
         for failure in failures[:1]:
             location = records.location(int(records.ids[failure[0]]))
             if failure[1] == TOO_MANY:
                 raise TooManyFields(location.source)
             kind = LimitError if failure[1] == TOO_DEEP else FormatError
             raise error_at(location, malformed(records, failure), kind)
-        nodes: list[Node] = []
+        nodes: list[Tree] = []
         for parent, key, firsts in survey.tree():
             kinds = {
                 KINDS[k]: [*records.location(int(records.ids[i]))[1:]] for k, i in firsts.items()
             }
-            node = Node(kinds=kinds, keys={}, item=None)
+            node = Tree(kinds=kinds, keys={}, item=None)
             if key is not None and kinds.keys() != {"missing"}:
                 nodes[parent]["keys"][key.decode(errors="surrogateescape")] = node
             elif key is None and nodes:
@@ -66,27 +66,27 @@ class Surveyor:
             nodes.append(node)
         return nodes[0]
 
-    def merge(self, earlier: Node | None, later: Node | None, source: ByteSource) -> Node | None:
+    def merge(self, earlier: Tree | None, later: Tree | None, source: ByteSource) -> Tree | None:
         tree = _merged(earlier, later)
         if tree and _size(tree) - 1 > FIELD_LIMIT:
             raise TooManyFields(source)
         return tree
 
 
-def in_file(node: Node | None, file: int) -> Node | None:
+def in_file(node: Tree | None, file: int) -> Tree | None:
     """A copy of a file's tree, to be merged with those of other files."""
     return node and _in_file(node, file)
 
 
-def _in_file(node: Node, file: int) -> Node:
-    return Node(
+def _in_file(node: Tree, file: int) -> Tree:
+    return Tree(
         kinds={kind: [*first, file] for kind, first in node["kinds"].items()},
         keys={key: _in_file(each, file) for key, each in node["keys"].items()},
         item=in_file(node["item"], file),
     )
 
 
-def _merged(earlier: Node | None, later: Node | None) -> Node | None:
+def _merged(earlier: Tree | None, later: Tree | None) -> Tree | None:
     """This uses up both trees."""
     if earlier is None or later is None:
         return earlier or later
@@ -99,7 +99,7 @@ def _merged(earlier: Node | None, later: Node | None) -> Node | None:
     return earlier
 
 
-def _note_missing(node: Node, other: Node) -> None:
+def _note_missing(node: Tree, other: Tree) -> None:
     """The keys that only `node` has are missing from the first object of `other`."""
     if first := other["kinds"].get("object"):
         for key in node["keys"].keys() - other["keys"].keys():
@@ -112,6 +112,6 @@ def in_order(first: list[int]) -> list[int]:
     return first[::-1]
 
 
-def _size(node: Node) -> int:
+def _size(node: Tree) -> int:
     item = node["item"]
     return 1 + sum(map(_size, node["keys"].values())) + (_size(item) if item else 0)

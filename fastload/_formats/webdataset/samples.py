@@ -186,6 +186,8 @@ def _shared(kinds: Iterable[ArrayKind | None]) -> list[Any]:
 
 
 class _FieldSurveyor:
+    key = "members"
+
     def look(self, payloads: Frames) -> Summary:
         listing = Members.of(payloads)
         summary: Summary = {field: [] for field in listing.fields}

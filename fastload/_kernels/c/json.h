@@ -8,7 +8,7 @@
 
 #include "cursor.h"
 
-enum { FL_END = -1, FL_JSON_BLOCK = 16 };
+enum { FL_END = -1, FL_JSON_BLOCK = 32 };
 
 static int fl_json_simd;
 static inline void fl_choose_json(void) { fl_json_simd = fl_simd_allowed(); }
@@ -43,25 +43,30 @@ FL_INLINE int fl_json_next(fl_cursor *cursor) {
 /* The plain bytes that a block starts with: no quote, backslash or control character. */
 FL_INLINE int fl_plain_bytes_portable(const uint8_t *block) {
     const uint64_t ones = 0x0101010101010101;
-    for (int half = 0; half < 2; half++) {
-        uint64_t word = fl_get_u64(block, half);
+    for (int k = 0; k < FL_JSON_BLOCK / 8; k++) {
+        uint64_t word = fl_get_u64(block, k);
         /* A subtraction sets a byte's top bit if it borrows, and the lowest such byte is exact. */
         uint64_t borrows = ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones) |
                            (word - ones * ' ');
         uint64_t special = borrows & ~word & ones * 0x80;
-        if (special) return 8 * half + fl_lowest_bit(special) / 8;
+        if (special) return 8 * k + fl_lowest_bit(special) / 8;
     }
     return FL_JSON_BLOCK;
 }
 
 #ifdef FL_X86
-FL_INLINE int fl_plain_bytes(const uint8_t *block) {
-    if (!fl_json_simd) return fl_plain_bytes_portable(block);
-    __m128i bytes = _mm_loadu_si128((const __m128i *)block);
+/* A bit for each of 16 bytes that isn't plain. Every x86-64 processor has these instructions. */
+FL_INLINE uint32_t fl_special_bytes(const uint8_t *at) {
+    __m128i bytes = _mm_loadu_si128((const __m128i *)at);
     __m128i quotes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"'));
     __m128i backslashes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
     __m128i controls = _mm_cmpeq_epi8(bytes, _mm_min_epu8(bytes, _mm_set1_epi8(' ' - 1)));
-    unsigned special = _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(quotes, backslashes), controls));
+    return _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(quotes, backslashes), controls));
+}
+
+FL_INLINE int fl_plain_bytes(const uint8_t *block) {
+    if (!fl_json_simd) return fl_plain_bytes_portable(block);
+    uint32_t special = fl_special_bytes(block) | fl_special_bytes(block + 16) << 16;
     return special ? fl_lowest_bit(special) : FL_JSON_BLOCK;
 }
 #else
