@@ -51,12 +51,12 @@ cdef enum Problem:
     TOO_MANY
     NO_ROOM
 
-cdef struct Node:
-    Node* parent
-    Node* item           # of a list
-    Node* first_key      # of an object
-    Node* next_key       # of the same object
-    Node* next_in_bucket
+cdef struct JsonNode:
+    JsonNode* parent
+    JsonNode* item       # of a list
+    JsonNode* first_key  # of an object
+    JsonNode* next_key   # of the same object
+    JsonNode* next_in_bucket
     Cursor name
     int64_t number
     bint is_closed       # it gets no more keys
@@ -91,7 +91,7 @@ fl_choose_json()
 set_powers()
 
 
-cdef inline bint is_key(const Node* node, const Node* parent, Cursor name) noexcept nogil:
+cdef inline bint is_key(const JsonNode* node, const JsonNode* parent, Cursor name) noexcept nogil:
     return (node.parent == parent and left(&node.name) == left(&name)
             and memcmp(node.name.at, name.at, left(&name)) == 0)
 
@@ -102,14 +102,14 @@ cdef inline Cursor over_bytes(bytes data):
 
 
 cdef class JsonWalker:
-    """Of a repeated key the last counts. Only a `careful` walk, which is slower, allows for that."""
+    """Of a repeated key the last counts. Only the slower, `careful` walk allows for that."""
 
     cdef Vector nodes, unescaped
-    cdef Node* buckets[BUCKETS]
+    cdef JsonNode* buckets[BUCKETS]
     cdef bint careful
     cdef int64_t record
     cdef Problem problem
-    cdef Node* culprit
+    cdef JsonNode* culprit
 
     def __dealloc__(self):
         cdef int64_t k
@@ -120,13 +120,13 @@ cdef class JsonWalker:
         free(self.nodes.data)
         free(self.unescaped.data)
 
-    cdef bint value(self, Cursor* cursor, Node* node, int depth) noexcept nogil:
+    cdef bint value(self, Cursor* cursor, JsonNode* node, int depth) noexcept nogil:
         """Pass a value, which lies within `depth` lists and objects."""
 
-    cdef bint new_key(self, Node* parent, Cursor name, Node** key) noexcept nogil:
+    cdef bint new_key(self, JsonNode* parent, Cursor name, JsonNode** key) noexcept nogil:
         """Hear of a key that has no node, and perhaps give it one."""
 
-    cdef bint absent(self, Node* key) noexcept nogil:
+    cdef bint absent(self, JsonNode* key) noexcept nogil:
         """Hear that an object lacks an awaited key."""
 
     cdef void begin_record(self, int64_t records) noexcept nogil:
@@ -134,31 +134,31 @@ cdef class JsonWalker:
 
     @cython.final
     cdef inline int64_t count(self) noexcept nogil:
-        return self.nodes.size // sizeof(Node*)
+        return self.nodes.size // sizeof(JsonNode*)
 
     @cython.final
-    cdef inline Node* node(self, int64_t number) noexcept nogil:
-        return (<Node**>self.nodes.data)[number]
+    cdef inline JsonNode* node(self, int64_t number) noexcept nogil:
+        return (<JsonNode**>self.nodes.data)[number]
 
     @cython.final
-    cdef inline bint fail(self, Problem problem, Node* culprit=NULL) noexcept nogil:
+    cdef inline bint fail(self, Problem problem, JsonNode* culprit=NULL) noexcept nogil:
         self.problem, self.culprit = problem, culprit
         return False
 
     @cython.final
-    cdef inline Node** bucket(self, Node* parent, Cursor name) noexcept nogil:
+    cdef inline JsonNode** bucket(self, JsonNode* parent, Cursor name) noexcept nogil:
         cdef uint64_t hash = hash_name(name, SEED) + <size_t>parent
         return &self.buckets[fold(hash, 0x9e3779b97f4a7c15ULL) % BUCKETS]
 
     @cython.final
-    cdef bint add(self, Node* parent, const Cursor* name, Node** added) noexcept nogil:
+    cdef bint add(self, JsonNode* parent, const Cursor* name, JsonNode** added) noexcept nogil:
         """Add a key's node. With no name it is a list's item, and with no parent the record."""
         cdef int64_t size = left(name) if name else 0
-        cdef Node* node
-        cdef Node** bucket
+        cdef JsonNode* node
+        cdef JsonNode** bucket
         if self.count() > MOST_NODES:
             return self.fail(TOO_MANY)
-        node = <Node*>calloc(1, sizeof(Node) + size)
+        node = <JsonNode*>calloc(1, sizeof(JsonNode) + size)
         if not (node != NULL and push(&self.nodes, <size_t>node)):
             free(node)
             return self.fail(NO_ROOM)
@@ -175,10 +175,10 @@ cdef class JsonWalker:
         return True
 
     @cython.final
-    cdef Node* planted(self, Node* parent, bytes key) except NULL:
+    cdef JsonNode* planted(self, JsonNode* parent, bytes key) except NULL:
         """`add`, before the walk."""
         cdef Cursor name = over_bytes(key or b"")
-        cdef Node* node
+        cdef JsonNode* node
         if not self.add(parent, NULL if key is None else &name, &node):
             raise MemoryError
         return node
@@ -202,10 +202,10 @@ cdef class JsonWalker:
         return expect(cursor, c':') or self.fail(SYNTAX)
 
     @cython.final
-    cdef inline bint key(self, Cursor* cursor, Node* parent, Node** key) noexcept nogil:
+    cdef inline bint key(self, Cursor* cursor, JsonNode* parent, JsonNode** key) noexcept nogil:
         """Pass a key and its colon, and find its node, if it has one."""
         cdef Cursor name
-        cdef Node* node
+        cdef JsonNode* node
         if not self.name(cursor, &name):
             return False
         node = self.bucket(parent, name)[0]
@@ -234,7 +234,7 @@ cdef class JsonWalker:
         return False
 
     @cython.final
-    cdef inline int64_t items(self, Cursor* cursor, Node* node, int depth) noexcept nogil:
+    cdef inline int64_t items(self, Cursor* cursor, JsonNode* node, int depth) noexcept nogil:
         """Pass the rest of a list. Return its length, or -1."""
         cdef int64_t length = 0
         if depth == DEEPEST:
@@ -249,9 +249,9 @@ cdef class JsonWalker:
         return -1
 
     @cython.final
-    cdef void find_last_values(self, Cursor cursor, Node* node, int depth) noexcept nogil:
+    cdef void find_last_values(self, Cursor cursor, JsonNode* node, int depth) noexcept nogil:
         """Look ahead through an object. The walk itself will come upon any problem."""
-        cdef Node* key
+        cdef JsonNode* key
         while self.key(&cursor, node, &key):
             if key:
                 key.last = cursor.at
@@ -259,11 +259,11 @@ cdef class JsonWalker:
                 return
 
     @cython.final
-    cdef bint members(self, Cursor* cursor, Node* node, int depth) noexcept nogil:
+    cdef bint members(self, Cursor* cursor, JsonNode* node, int depth) noexcept nogil:
         """Pass the rest of an object."""
         cdef int64_t found = 0
         cdef bint has_more = next_byte(cursor) != c'}'
-        cdef Node* key
+        cdef JsonNode* key
         if depth == DEEPEST:
             return self.fail(TOO_DEEP)
         node.objects += 1
@@ -288,8 +288,8 @@ cdef class JsonWalker:
         return found == node.awaited or self.report_absent(node)
 
     @cython.final
-    cdef bint report_absent(self, Node* node) noexcept nogil:
-        cdef Node* key = node.first_key
+    cdef bint report_absent(self, JsonNode* node) noexcept nogil:
+        cdef JsonNode* key = node.first_key
         while key:
             if key.is_awaited and key.seen_in != node.objects and not self.absent(key):
                 return False
@@ -333,8 +333,9 @@ cdef class JsonWalker:
             if self.record < starts.shape[0]:
                 if self.problem == NO_ROOM:
                     raise MemoryError
-                failed.append((self.record, self.problem, cursor.at - whole.at - starts[self.record],
-                               self.culprit.number if self.culprit else -1))
+                offset = cursor.at - whole.at - starts[self.record]
+                node = self.culprit.number if self.culprit else -1
+                failed.append((self.record, self.problem, offset, node))
                 self.record += 1
         return failed
 
@@ -344,20 +345,20 @@ cdef class JsonSurvey(JsonWalker):
     """Grows a tree to fit the records. With `keys`, it leaves out their other top-level keys."""
 
     def __cinit__(self, keys):
-        cdef Node* root = self.planted(NULL, None)
+        cdef JsonNode* root = self.planted(NULL, None)
         for key in keys or ():
             self.await_key(self.planted(root, key))
         root.is_closed = keys is not None
 
-    cdef inline void note(self, Node* node, Kind kind) noexcept nogil:
+    cdef inline void note(self, JsonNode* node, Kind kind) noexcept nogil:
         if not node.firsts[<int>kind]:
             node.firsts[<int>kind] = self.record + 1
 
-    cdef inline void await_key(self, Node* key) noexcept nogil:
+    cdef inline void await_key(self, JsonNode* key) noexcept nogil:
         key.is_awaited = True
         key.parent.awaited += 1
 
-    cdef bint value(self, Cursor* cursor, Node* node, int depth) noexcept nogil:
+    cdef bint value(self, Cursor* cursor, JsonNode* node, int depth) noexcept nogil:
         cdef Number number
         cdef Kind kind = begin_value(cursor, &number)
         cdef const uint8_t* start = cursor.at
@@ -375,7 +376,7 @@ cdef class JsonSurvey(JsonWalker):
             return self.members(cursor, node, depth)
         return kind != NOT_A_VALUE or self.fail(SYNTAX)
 
-    cdef bint new_key(self, Node* parent, Cursor name, Node** key) noexcept nogil:
+    cdef bint new_key(self, JsonNode* parent, Cursor name, JsonNode** key) noexcept nogil:
         if parent.is_closed:
             return True
         if not self.add(parent, &name, key):
@@ -386,7 +387,7 @@ cdef class JsonSurvey(JsonWalker):
             key[0].firsts[<int>MISSING] = parent.firsts[<int>OBJECT]
         return True
 
-    cdef bint absent(self, Node* key) noexcept nogil:
+    cdef bint absent(self, JsonNode* key) noexcept nogil:
         self.note(key, MISSING)
         key.is_awaited = False
         key.parent.awaited -= 1
@@ -395,7 +396,7 @@ cdef class JsonSurvey(JsonWalker):
     def tree(self):
         """Each node after its parent, as (parent, key or None, {kind: its first record})."""
         cdef list nodes = []
-        cdef Node* node
+        cdef JsonNode* node
         cdef int64_t k
         cdef int kind
         for k in range(self.count()):
@@ -422,7 +423,7 @@ cdef class JsonParser(JsonWalker):
     cdef int64_t room
 
     def __cinit__(self, tuple plans, bint guessed, int64_t room):
-        cdef Node* node
+        cdef JsonNode* node
         self.plans, self.guessed, self.room = plans, guessed, room
         for parent, key, kind, is_closed, may_be_null, may_be_missing, fill in plans:
             node = self.planted(self.node(parent) if 0 <= parent < self.count() else NULL, key)
@@ -443,7 +444,7 @@ cdef class JsonParser(JsonWalker):
                 values = &self.node(k).values
                 reserve(values, min(values.size * records // FIRST_RECORDS * 5 // 4, 4 << 20))
 
-    cdef bint value(self, Cursor* cursor, Node* node, int depth) noexcept nogil:
+    cdef bint value(self, Cursor* cursor, JsonNode* node, int depth) noexcept nogil:
         cdef Number number
         cdef Kind kind = begin_value(cursor, &number)
         cdef int64_t length
@@ -477,7 +478,7 @@ cdef class JsonParser(JsonWalker):
         vector.size += left(&data)
         return True
 
-    cdef bint put_string(self, Cursor* cursor, Node* node) noexcept nogil:
+    cdef bint put_string(self, Cursor* cursor, JsonNode* node) noexcept nogil:
         cdef Vector* values = &node.values
         cdef const uint8_t* start = cursor.at
         cdef int64_t size
@@ -491,8 +492,8 @@ cdef class JsonParser(JsonWalker):
         values.size += size
         return self.put(&node.offsets, values.size)
 
-    cdef bint put_null(self, Node* node) noexcept nogil:
-        cdef Node* key = node.first_key
+    cdef bint put_null(self, JsonNode* node) noexcept nogil:
+        cdef JsonNode* key = node.first_key
         if node.kind == OBJECT:
             while key != NULL and self.put_null(key):
                 key = key.next_key
@@ -506,18 +507,18 @@ cdef class JsonParser(JsonWalker):
             return False
         return node.kind != STRING or self.put(&node.offsets, node.values.size)
 
-    cdef bint new_key(self, Node* parent, Cursor name, Node** key) noexcept nogil:
+    cdef bint new_key(self, JsonNode* parent, Cursor name, JsonNode** key) noexcept nogil:
         if parent.is_closed or self.guessed and memchr(name.at, c'.', left(&name)) != NULL:
             return self.fail(MISFIT, parent)
         return True
 
-    cdef bint absent(self, Node* key) noexcept nogil:
+    cdef bint absent(self, JsonNode* key) noexcept nogil:
         return self.put_null(key) if key.may_be_missing else self.fail(MISFIT, key)
 
     def gathered(self):
         """For each node: its values' bytes, and the offsets of its strings or lists, or None."""
         cdef list nodes = []
-        cdef Node* node
+        cdef JsonNode* node
         cdef int64_t k
         for k in range(self.count()):
             node = self.node(k)

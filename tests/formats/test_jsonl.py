@@ -221,6 +221,14 @@ def test_the_portable_string_scanner_gives_the_same(tmp_path):
     assert json.loads(output) == texts
 
 
+def test_saved_columns_are_read_by_json_and_load_again(tmp_path):
+    fl.save(tmp_path / "a.jsonl.gz", fl.load(lines()))
+    saved = map(json.loads, gzip.decompress((tmp_path / "a.jsonl.gz").read_bytes()).splitlines())
+    assert columns_of([*saved]) == listed(fl.load(tmp_path / "a.jsonl.gz")) == COLUMNS
+    with pytest.raises(ValueError, match="field 'image' is bytes"):
+        fl.save(tmp_path / "b.jsonl", {"image": [b"\xff"]})
+
+
 def by_datasets(datasets, path, as_lines):
     datasets.Dataset.from_list(RECORDS).to_json(path, lines=as_lines)
 

@@ -7,6 +7,8 @@ ways of reading a file must agree with each other.
 import gzip
 import json
 import pickle
+import random
+import re
 import struct
 import tarfile
 import warnings
@@ -23,6 +25,7 @@ import image_shards
 import numpy as np
 import tfrecords
 from handmade import PACK, Trickle, noise
+from json_records import columns_of, random_object, random_text, random_value, same
 from tfrecords import example, feature_lists, floats, ints, strings
 
 import fastload as fl
@@ -553,7 +556,44 @@ def megatron_seeds():
                 yield bytes([10 * width, how]) + index
 
 
+# JSON Lines and arrays
+
+
+def json_files(data):
+    """Whatever loads is what Python's json makes of it, and is the same through an index."""
+    how, content = data[:1].ljust(1, b"\0")[0], data[2:]
+    options = {"format": "jsonl", "fill": 0, "compression": None}
+    whole, _ = load(content, **options)
+    if how & 1:
+        fl.verify(content, format="jsonl")
+        rest, skipped = load(content, on_error="skip", **options)
+        assert whole is None or (not skipped and contents(rest) == contents(whole))
+    if whole is None:
+        return
+    backwards, _ = load(content, rows=slice(None, None, -1), **options)
+    assert contents(backwards) == contents(handmade.take(whole, slice(None, None, -1)))
+    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", content.decode(errors="surrogateescape"))
+    if text.encode(errors="surrogateescape") != content or "\ufeff" in text:
+        return  # json keeps lone surrogates, and refuses byte order marks.
+    if text.lstrip().startswith("["):
+        records = json.loads(re.sub(r",\s*\]\s*\Z", "]", text))
+    else:
+        records = [json.loads(line) for line in text.split("\n") if line.strip()]
+    for name, values in columns_of(records).items():
+        assert same(whole[name].tolist(), values)
+
+
+def json_seeds():
+    rng = random.Random(0)
+    for how in range(24):
+        kind = random_object(rng)
+        records = [random_value(rng, kind, how % 3 / 10) or {} for _ in range(3)]
+        yield bytes([how, 0]) + random_text(rng, records)
+    yield b'\0\0{"a": 1e400, "a": 0.1234567890123456789012, "b": [[NaN, -Infinity], []]}'
+
+
 TARGETS = {
+    "json": (json_files, json_seeds),
     "varints": (varints, varint_seeds),
     "replays": (replays, replay_seeds),
     "headers": (headers, header_seeds),

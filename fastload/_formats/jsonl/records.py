@@ -5,12 +5,15 @@ repeated key the last counts, a lone surrogate becomes U+FFFD, and NaN and Infin
 """
 
 import re
+from collections.abc import Iterable
+from typing import BinaryIO
 
 import numpy as np
 
 from fastload._core.damage import Losses
+from fastload._core.schema import label, type_of
 from fastload._core.source import Location
-from fastload._formats.format import Fit, Format
+from fastload._formats.format import Batch, Fit, Format
 from fastload._formats.jsonl.inference import infer
 from fastload._formats.jsonl.lines import ARRAY_START, BLANKS, error_at, with_lines
 from fastload._formats.jsonl.problems import excerpt, no_object
@@ -107,9 +110,7 @@ LINES, ELEMENTS = _Lines(), _Elements()
 
 
 def _sniff(probe: Probe) -> Fit:
-    if not START.match(probe.head):
-        return Fit.NO
-    if INDENTED_OBJECT.match(probe.head):
+    if not START.match(probe.head) or INDENTED_OBJECT.match(probe.head):
         return Fit.NO
     if NAME_OF_DATA.search(probe.name) or _has_two_records(probe.head):
         return Fit.CERTAIN
@@ -156,8 +157,33 @@ def _describe(probe: Probe) -> list[FramedShard]:
     ]
 
 
+def _write(file: BinaryIO, batches: Iterable[Batch]) -> None:
+    import json
+
+    for batch in batches:
+        for name, column in zip(batch, map(type_of, batch.values()), strict=True):
+            is_number = not column.is_bytes and column.dtype.kind in "biuf"
+            if name is None or not (is_number or column.is_text):
+                problem = f"JSON holds named numbers and text, but {label(name)} is {column}"
+                raise ValueError(problem)
+        for values in zip(*(column.tolist() for column in batch.values()), strict=True):
+            record = dict(zip(batch, values, strict=True))
+            file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+
+
 class _JsonReader(FramedReader):
     has_nulls = True
 
 
-FORMATS = [Format("jsonl", NAMES, _sniff, _JsonReader(_describe), may_be_empty=True)]
+FORMATS = [
+    Format(
+        "jsonl",
+        NAMES,
+        _sniff,
+        _JsonReader(_describe),
+        _write,
+        appends=True,
+        may_be_empty=True,
+        writes_columns=True,
+    )
+]
