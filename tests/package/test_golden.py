@@ -162,6 +162,11 @@ def test_saved_tables_load(format):
     }
 
 
+def test_saved_json_lines_load():
+    expected = {"label": [3, -1], "name": ["cat", "né"], "scores": [[0.5, 2.0], []]}
+    assert tfr.as_lists(fl.load(GOLDEN / "sample.jsonl")) == expected
+
+
 def test_every_writable_format_has_a_sample():
     stored = {path.suffix[1:] for path in GOLDEN.glob("sample.*")} | {"megatron"}
     assert stored == {name for name, format in FORMATS.items() if format.write}
