@@ -39,7 +39,8 @@ def open(
     Parameters
     ----------
     source
-        As for `load`. It may also be what `load` returns, which makes a dataset in memory.
+        As for `load`. It may also be what `load` returns, a `Dataset`, or any object with
+        `__len__` and `__getitem__` whose items are arrays, numbers, strings or dicts of them.
     format, fields, convert, bounds, compression, on_error, threads, storage_options, stack, classes
         As for `load`.
     fill

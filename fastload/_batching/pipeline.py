@@ -21,6 +21,7 @@ from fastload._core.stage import StageContext
 from fastload._kernels.executor import Executor
 from fastload._kernels.memory import Recycler
 from fastload._stages.staged import has_stages
+from fastload._tables.user import runs_user_code
 from fastload._values.arrays import row_array
 
 Transform = Callable[[Any, np.random.Generator], object]
@@ -57,8 +58,11 @@ class Pipeline:
         stored_size = 0 if uncounted else self.source.record_size()
         batch_bytes = self.batch_size * max(1, stored_size, self.source.new_bytes(1, {}))
         self.staged = has_stages(self.source)
-        # A transform or a stage is the work that threads should share, a batch at a time.
-        alone = self.transform or self.staged or uncounted or not self.prefetch
+        self.reads_run_code = runs_user_code(self.source)
+        # Whether making a batch calls a function of the user's.
+        self.calls_user = bool(self.transform) or self.reads_run_code
+        # A function or a stage is the work that threads should share, a batch at a time.
+        alone = self.calls_user or self.staged or uncounted or not self.prefetch
         self.most_steps = 1 if alone else most_steps(batch_bytes)
         self.depth = self._depth(self.most_steps * batch_bytes)
         # A stage shares out its own work, and so does a read if some threads have no batch.
@@ -67,9 +71,9 @@ class Pipeline:
 
     def _depth(self, bundle_bytes: int) -> int:
         """How many bundles may have been begun and not yet delivered."""
-        if not self.prefetch or (self.transform and self.prefetch == 1):
+        if not self.prefetch or (self.calls_user and self.prefetch == 1):
             return self.prefetch
-        if self.transform:
+        if self.calls_user:
             at_work = self.threads
         elif self.staged:
             at_work = 1
@@ -81,27 +85,31 @@ class Pipeline:
 
     def batches(self, steps: Iterator[Fetched]) -> Generator[Made]:
         """Each step with its batch, in order."""
-        if self.transform and self.prefetch:
-            yield from self._transformed(steps)
+        if self.calls_user and self.prefetch:
+            yield from self._watched(steps)
             return
-        make = self._make if self.transform else self._read
-        with closing(self._executor(steps, make)) as bundles:
+        with closing(self._executor(steps, self._make)) as bundles:
             yield from chain.from_iterable(bundles)
 
-    def _transformed(self, steps: Iterator[Fetched]) -> Iterator[Made]:
-        """The first batch is transformed alone, to see whether that draws from a global generator.
+    def _watched(self, steps: Iterator[Fetched]) -> Iterator[Made]:
+        """The first batch is made alone, to see whether a function draws from a global generator.
 
-        If it does, every batch is transformed on the consumer's thread when it is asked for. Only
-        then do the draws come in the same order, among the consumer's own, as without threads.
+        If one does, it is called on the consumer's thread when its batch is asked for. Only then
+        do the draws come in the same order, among the consumer's own, as without threads.
         """
         first = next(steps, None)
         if first is None:
             return
-        batch = self._read(first)
         before = _global_generators()
+        batch = self._read(first)
+        between = _global_generators()
         waiting = [(first[0], self._transform(first[0], batch))]
-        draws = _global_generators() != before
+        draws = _global_generators() != between
         del first, batch
+        if self.reads_run_code and between != before:
+            yield waiting.pop()
+            yield from ((fetched[0], self._make(fetched)) for fetched in steps)
+            return
         with closing(self._executor(steps, self._read if draws else self._make)) as bundles:
             next(bundles)
             yield waiting.pop()
@@ -120,7 +128,7 @@ class Pipeline:
         bundles: Iterable[list[Fetched]] = bundled(steps, self.most_steps, self.threads)
         if not self.prefetch:
             return Executor(bundles, work, 0, 1)
-        if self.transform:
+        if self.calls_user:
             return Executor(chain([[]], bundles), work, self.threads, self.depth, False)
         # A consumer that would only wait makes a batch instead. That takes the place of a thread,
         # and saves putting the consumer to sleep and waking it for every batch.
@@ -130,7 +138,8 @@ class Pipeline:
         return self._transform(fetched[0], self._read(fetched))
 
     def _transform(self, step: Step, batch: Any) -> Any:
-        assert self.transform
+        if not self.transform:
+            return batch
         # Words of a fixed width, since numpy would let a large seed run into the epoch.
         key = np.array([self.seed, self.epoch, step.position], "<u8").view("<u4")
         return self.transform(batch, np.random.default_rng(key))

@@ -100,6 +100,8 @@ class Context:
     cursors: Cursors | None = None
     progress: Callable[[float], object] | None = None
     stages: StageContext | None = None
+    # Whether the records' lengths will be, or have been, relied on to stay the same.
+    measures: bool = False
 
 
 class RowSource:
@@ -169,8 +171,6 @@ class RowSource:
         """
         rows, which = np.unique(rows, return_inverse=True)
         for name, column in self._whole(rows, context).items():
-            if (skips + counts > column.lengths[which]).any():
-                raise ValueError(f"{label(name)} has become shorter since it was packed")
             copy_runs(column.values, column.offsets[which] + skips, counts, targets[name], places)
 
     def _whole(self, rows: Rows, context: Context) -> Columns:
@@ -178,8 +178,8 @@ class RowSource:
         # A document's random choices are its own, in whichever rows its parts lie.
         outer = context.stages or StageContext(seed=0)
         stages = StageContext(outer.seed, outer.epoch, listed(rows, 0)[0])
-        own = replace(context, budget=replace(context.budget), used=False, stages=stages)
-        return take(self, rows, own)
+        own = replace(context, budget=replace(context.budget), stages=stages)
+        return take(self, rows, replace(own, used=False, measures=True))
 
     def load(self, out: Targets, context: Context) -> Columns:
         """Every record, in one pass."""

@@ -25,6 +25,7 @@ from fastload._dataset.joining import concat_of, mix_of
 from fastload._dataset.opening import Resolved, open_source
 from fastload._dataset.pickling import call_of, state_of
 from fastload._stages.kinds import is_stage, with_stages
+from fastload._stages.map import Mapped
 from fastload._tables.joins import SideBySide
 from fastload._values.arrays import Int64s, is_one_row, one_row, select_rows, whole_number
 from fastload._values.types import Conversions, Formats, Out, Selection, Shuffle
@@ -285,6 +286,42 @@ class Dataset(BaseDataset):
         view._bare = self._bare and len(source.schema) == 1
         return view
 
+    def map(
+        self,
+        function: Callable[..., Any],
+        *,
+        batched: bool = False,
+        ragged: str | Iterable[str] | bool = (),
+    ) -> "Dataset":
+        """A view whose records are what a function makes of these, each time that they are read.
+
+        The function is called at once for the first record or two, whose results set the schema. In
+        `batches` it runs on the prefetch threads. To keep its results, `save` the view.
+
+        Parameters
+        ----------
+        function
+            `function(record)` or `function(record, rng)` returns a number, an array, a list, a
+            string, or a dict of them. `rng` depends on the seed, the epoch and the row.
+        batched
+            Whether it gets a batch, and returns columns with as many rows.
+        ragged
+            The fields whose arrays differ in length, or True if it returns such an array and no
+            dict. A list is always ragged.
+
+        Examples
+        --------
+        >>> words = fl.open([{"text": "to be"}, {"text": "or not to be"}])
+        >>> words.map(lambda record: [len(word) for word in record["text"].split()])[:].tolist()
+        [[2, 2], [2, 3, 2, 2]]
+        """
+        self._require_open()
+        if not callable(function):
+            raise TypeError(f"map needs a function, not {function!r:.60}")
+        if not isinstance(ragged, bool):
+            ragged = [ragged] if isinstance(ragged, str) else list(ragged)
+        return _map(self, function, bool(batched), ragged)
+
     def lengths(self, field: str | None = None) -> Int64s:
         """The length of each record's field, before any `Pad`. A string's length is in bytes.
 
@@ -468,6 +505,14 @@ class Dataset(BaseDataset):
         self.close()
 
 
+def _map(dataset: Dataset, function: Callable[..., Any], batched: bool, ragged: Any) -> Dataset:
+    source = Mapped(dataset._source, dataset._bare, function, batched, ragged)
+    view = dataset._view(source, "map", function, batched, ragged)
+    view._bare = None in source.schema
+    view._format = None
+    return view
+
+
 def opened_dataset(
     source: Resolved,
     format: Formats,
@@ -521,6 +566,7 @@ CALLS: Mapping[str, Callable[..., Dataset]] = {
     "concat": concat_of,
     "mix": mix_of,
     "select_fields": Dataset.select_fields,
+    "map": _map,
     "rename": Dataset.rename,
     "convert": Dataset.convert,
 }

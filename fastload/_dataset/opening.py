@@ -11,11 +11,14 @@ from fastload._core.damage import DamagePolicy
 from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
+from fastload._dataset.base import BaseDataset
+from fastload._dataset.members import Member, Records, holds_records, number_repeats
 from fastload._dataset.planning import Opened
 from fastload._formats.arrow.frames import frame_contents, is_frame
 from fastload._formats.detect import files_of, format_for
 from fastload._formats.empties import without_blanks
 from fastload._formats.fields import Fields, Group, Wanted, fields_of
+from fastload._formats.files import lists_files
 from fastload._formats.format import OpenRequest
 from fastload._formats.lookup import look_up
 from fastload._kernels.origin import reload_read_hints
@@ -27,12 +30,13 @@ from fastload._tables.memory import table_of
 from fastload._values.errors import FormatError
 from fastload._values.exact import exact_array
 from fastload._values.ragged import Ragged
+from fastload._values.tensors import array_of, is_on_accelerator
 
 # A source of more files than this keeps none open, which leaves descriptors for the others.
 MANY_FILES = 64
 
-# A source whose paths have been looked up: byte sources, a column in memory, or a dict of those.
-Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | dict[str, Any]
+# A source whose paths have been looked up: byte sources, records, or a dict of those.
+Resolved = list[ByteSource] | np.ndarray[Any, Any] | Ragged | Records | dict[str, Any]
 
 
 def resolve(
@@ -47,7 +51,7 @@ def resolve(
     damage: DamagePolicy = DamagePolicy.RAISE,
     problems: list[FormatError] | None = None,
 ) -> Resolved:
-    """Look up a source's paths and URLs. With `arrays`, it may be columns in memory.
+    """Look up a source's paths and URLs. With `arrays`, it may hold its records itself.
 
     A missing or stale shard counts as damage. With `problems`, it is only put there.
     """
@@ -74,8 +78,8 @@ def resolve(
             )
             for name, each in source.items()
         }
-    if arrays and isinstance(source, np.ndarray | Ragged):
-        return source if isinstance(source, Ragged) else exact_array(source)
+    if arrays and holds_records(source) and not lists_files(source, format):
+        return _in_memory(source)
     return look_up(
         source,
         format,
@@ -85,6 +89,16 @@ def resolve(
         problems=problems,
         allowance=allowance,
     )
+
+
+def _in_memory(source: Any) -> Resolved:
+    if isinstance(source, Ragged):
+        return source
+    if isinstance(source, np.ndarray):
+        return exact_array(source)
+    if hasattr(source, "detach") and not is_on_accelerator(source):
+        return array_of(source)
+    return Records(source._lasting() if isinstance(source, BaseDataset) else source)
 
 
 def first_source(source: Any, format: Any, storage_options: Any) -> "closing[ByteSource]":
@@ -142,7 +156,8 @@ def open_source(
         raise ValueError("stack=True makes a record of each file, and an array is no file")
     if format is not None:
         raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
-    return Opened(fields_of([table_of(source, settings)]))
+    rows = Member(source.source) if isinstance(source, Records) else table_of(source, settings)
+    return Opened(fields_of([rows]))
 
 
 def _wanted(fields: Any) -> Wanted:
@@ -205,6 +220,7 @@ def _open_columns(
             )
         fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         formats[name] = one.format
+    number_repeats((group[0], field) for group, field in fields.values())
     return Opened(fields, formats if any(formats.values()) else None)
 
 

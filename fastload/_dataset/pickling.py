@@ -1,11 +1,15 @@
 """A dataset pickles as the call that made it, in values that name no private class."""
 
+import importlib
+import os
+import sys
 from typing import Any
 
 from fastload._core.damage import DamagePolicy
 from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._core.source import ByteSource
+from fastload._dataset.members import Records
 from fastload._dataset.opening import Resolved
 from fastload._formats.files import FileList
 from fastload._formats.imagefolder import ImageFolder
@@ -44,6 +48,12 @@ def as_tuples(source: Resolved | ByteSource) -> Any:
         return {name: as_tuples(each) for name, each in source.items()}
     if isinstance(source, list):
         return [*map(as_tuples, source)]
+    if isinstance(source, Records):
+        inner = source.source
+        # h5py's objects refuse to be pickled.
+        if _is_hdf5(inner) and os.path.isfile(inner.file.filename):
+            return "hdf5", os.path.abspath(inner.file.filename), inner.name
+        return "records", inner
     if isinstance(source, File):
         # Inode numbers and ctimes may differ on another machine that mounts the same file.
         inode = source.inode
@@ -68,6 +78,9 @@ def as_tuples(source: Resolved | ByteSource) -> Any:
 def from_tuples(plain: Any) -> Any:
     if isinstance(plain, dict):
         return {name: from_tuples(each) for name, each in plain.items()}
+    if isinstance(plain, tuple):
+        kind, *rest = plain
+        return Records(_reopened_hdf5(*rest) if kind == "hdf5" else rest[0])
     if not isinstance(plain, list):
         return plain
     kinds: Any = {
@@ -78,6 +91,14 @@ def from_tuples(plain: Any) -> Any:
         "url": Url,
     }
     return all_opened([kinds[kind](*rest) for kind, *rest in plain])
+
+
+def _is_hdf5(source: Any) -> bool:
+    return "h5py" in sys.modules and isinstance(source, sys.modules["h5py"].Dataset)
+
+
+def _reopened_hdf5(path: str, name: str) -> Any:
+    return importlib.import_module("h5py").File(path, "r")[name]
 
 
 def _file_list(location: str, paths: list[Any]) -> FileList:

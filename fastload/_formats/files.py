@@ -7,7 +7,7 @@ unnamed column, or the fields "data" and "path" if either is asked for.
 import errno
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 from typing import Any
 
@@ -43,9 +43,16 @@ class FileList(Folder):
         return LocalListing.of(self.location, self.paths)
 
 
+def lists_files(column: Any, format: Any) -> bool:
+    """Whether an array or a column is to be taken for paths."""
+    if not (isinstance(format, str) and format == NAME):
+        return False
+    return isinstance(next(iter(column), None), str | os.PathLike)
+
+
 def file_lists(source: Any, search: Search) -> list[ByteSource]:
     """The files that a folder, a pattern, a URL or a list of those stands for."""
-    is_list = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
+    is_list = hasattr(source, "__len__") and not isinstance(source, str | bytes | Set)
     items = [*map(_as_text, source)] if is_list else [_as_text(source)]
     found: list[ByteSource] = []
     for are_urls, group in groupby(items, is_url):

@@ -24,12 +24,18 @@ class Tensor(Protocol):
     def detach(self) -> Any: ...
 
 
+class Indexable(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int, /) -> Any: ...
+
+
 Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 Buffer: TypeAlias = bytes | bytearray | memoryview | mmap.mmap
 OneSource: TypeAlias = Path | Buffer | BinaryFile
 Sources: TypeAlias = OneSource | Sequence[OneSource]
 Source: TypeAlias = Sources | Mapping[str, Sources]
-InMemory: TypeAlias = NDArray[Any] | Ragged
+InMemory: TypeAlias = NDArray[Any] | Ragged | Indexable
 Savable: TypeAlias = ArrayLike | Ragged | Mapping[str, ArrayLike | Ragged] | Iterable[object]
 OneFormat: TypeAlias = str | Layout | Example | None
 Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]

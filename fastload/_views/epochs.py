@@ -27,9 +27,7 @@ def in_epoch(source: RowSource, epoch: int, settings: Settings) -> RowSource:
         return later
     if parents == list(source.parents):
         return source
-    moved = copy(source)
-    moved.parents = tuple(_counted_on(parent, epoch) for parent in parents)
-    return moved
+    return source.with_parents(_counted_on(parent, epoch) for parent in parents)
 
 
 def _first_row(epoch: int, length: int) -> int:

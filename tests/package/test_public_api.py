@@ -32,6 +32,7 @@ Dataset.close()
 Dataset.convert(convert)
 Dataset.format
 Dataset.lengths(field=None)
+Dataset.map(function, *, batched=False, ragged=())
 Dataset.numbered(name='row')
 Dataset.pack(size, step=None, *, whole=False, fill=0, overflow='raise')
 Dataset.rename(names)
