@@ -215,6 +215,7 @@ class Dataset(BaseDataset):
         if not isinstance(name, str) or name in source.schema:
             raise ValueError(f"name must be a string that no field has yet, not {name!r}")
         both = SideBySide([source, views.RowNumbers(name, len(self))], [*source.schema, name])
+        both.index()
         view = self._view(both, "numbered", name)
         view._bare = False
         return view
