@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from fastload._released import install as _read_released_pickles
+from fastload._values.annotations import Boxes, Mask
 from fastload._values.convert import Convert
 from fastload._values.errors import CheckError, FormatError, LimitError
 from fastload._values.example import Example, Feature
@@ -26,6 +27,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Batches",
+    "Boxes",
     "CheckError",
     "Convert",
     "DataLossWarning",
@@ -36,6 +38,7 @@ __all__ = [
     "Image",
     "Layout",
     "LimitError",
+    "Mask",
     "Ragged",
     "Report",
     "Strings",

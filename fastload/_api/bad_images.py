@@ -13,13 +13,13 @@ from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
 from fastload._formats.detect import files_of, format_for
-from fastload._stages.image import decoders
+from fastload._stages.image import decoders, libraries
 from fastload._storage.names import PICTURE_SUFFIXES
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
 
 # Damage shows only where decoding reaches it, and stretching needs every part of an image.
-WHOLE = Image(16, crop=None)
+WHOLE = Image(16, crop=None, upright=False)
 # A field holds images if one of its first records is one. This many are looked at.
 SAMPLES = 16
 STEP_SIZE, LONGEST_STEP = 32 << 20, 4096
@@ -35,7 +35,7 @@ def jpeg_decoder() -> str:
     True
     """
     try:
-        is_direct = decoders.jpeg_library() is not None
+        is_direct = libraries.jpeg_library() is not None
     except ImportError:
         return "none; install pillow"
     return "libjpeg-turbo, called directly" if is_direct else "Pillow, which is slower"

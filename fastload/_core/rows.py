@@ -140,6 +140,13 @@ class RowSource:
         """The same records, with no more than these columns."""
         raise NotImplementedError
 
+    def origin(self) -> object:
+        """Equal for two sources that give the same stored values, under whatever names."""
+        origins = [parent.origin() for parent in self.parents]
+        if len(origins) == 1 and not self.signature():
+            return origins[0]
+        return (self.signature(), origins) if origins else id(self)
+
     def signature(self) -> str:
         """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
         return "".join([parent.signature() for parent in self.parents])
@@ -258,6 +265,11 @@ class StoredRows(RowSource):
 
     def tables(self) -> list["StoredRows"]:
         return [self] if self.sources else super().tables()
+
+    def origin(self) -> object:
+        # Every plan of a table shares its `columns`.
+        stored = [each.origin_key() for each in self.sources] or id(self.columns)
+        return stored, [output.field for output in self.outputs]
 
     def in_place(self) -> bool:
         """Whether any rows can be read where they lie, so that fetching ahead would only copy."""

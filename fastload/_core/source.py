@@ -76,6 +76,10 @@ class ByteSource:
         """A name for the cache, and a fingerprint that changes when the content does."""
         return None
 
+    def origin_key(self) -> object:
+        """Equal for two sources of the same bytes. Unlike `identity`, it reads nothing."""
+        return self.path or id(self)
+
     def beside(self, name: str) -> "ByteSource":
         """The file of this name in the same folder."""
         raise self.error(f"it needs {name} beside it, so it has to be given by its path.")

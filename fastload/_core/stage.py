@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,13 @@ class RandomKeys(NamedTuple):
     epoch: int
     numbers: Int64s
 
+    def unsigned(self) -> tuple[Int64s, int, int]:
+        """The numbers, the seed and the epoch, as the kernels take them."""
+        return self.numbers, int(self.seed) % (1 << 64), int(self.epoch) % (1 << 64)
+
+    def from_record(self, i: int) -> "RandomKeys":
+        return RandomKeys(self.seed, self.epoch, self.numbers[i:])
+
 
 class BadRecordError(ValueError):
     """A stage can't use a record. The message is a clause, such as "the image is empty"."""
@@ -33,6 +40,20 @@ class BadRecordError(ValueError):
     def __init__(self, problem: str, is_limit: bool = False) -> None:
         super().__init__(problem)
         self.is_limit = is_limit
+
+    def bare(self) -> Self:
+        """This error, without the traceback and the causes that hold on to a decoder's memory."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+        return self
+
+
+class BadValueError(BadRecordError):
+    """The record is whole, but the value at `index` doesn't fit. It is never left out."""
+
+    def __init__(self, problem: str, index: int, value: float) -> None:
+        super().__init__(problem)
+        self.index = index
+        self.value = value
 
 
 @dataclass(slots=True)

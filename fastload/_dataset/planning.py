@@ -12,7 +12,7 @@ from fastload._core.source import ByteSource
 from fastload._dataset.arguments import by_field, chosen_fields
 from fastload._formats.fields import Fields, Group
 from fastload._formats.format import disagreement
-from fastload._stages.kinds import is_stage, with_stages
+from fastload._stages.kinds import is_stage, with_stages_across
 from fastload._tables.joins import Chain, SideBySide
 
 
@@ -45,10 +45,11 @@ class Opened:
                 column = stored.columns[field]
                 yield Output(name, field, column, casts.get(name), limits.get(name))
 
-        parts = []
-        for group, some in self._by_group(names):
-            part = _chained([stored.plan(list(outputs(stored, some))) for stored in group])
-            parts.append(with_stages(part, converts, settings or Settings()))
+        parts = [
+            _chained([stored.plan(list(outputs(stored, some))) for stored in group])
+            for group, some in self._by_group(names)
+        ]
+        parts = with_stages_across(parts, converts, settings or Settings())
         return Planned(parts, names, names in ([fields], [None]))
 
     def _by_group(self, names: list[Name]) -> Iterable[tuple[Group, list[Name]]]:

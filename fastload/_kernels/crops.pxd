@@ -1,14 +1,17 @@
 # Choosing each image's crop. The rounding and the distributions are torchvision's.
 
-from libc.math cimport exp, rint, sqrt
+from libc.math cimport exp, log, rint, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
 from fastload._kernels.native cimport fl_multiply_high, mix
 
 
 cdef extern from "c/resample.h" nogil:
+    enum: FL_BILINEAR, FL_BICUBIC, FL_NEAREST
+
     ctypedef struct fl_axis:
         int64_t start, length, scaled, offset, size, shrink
+        int filter
 
     ctypedef struct fl_crop:
         fl_axis y, x
@@ -28,12 +31,44 @@ cdef struct CropRule:
     double scale[2]
     double ratio[2]
     double log_ratio[2]
-    bint flip
+    bint flip, upright
+    int filter
+    # The views of an image are numbered from `first_view`, and each number has its own draws.
+    int64_t views, first_view
+
+
+cdef inline CropRule rule_of(image, size, int64_t first_view):
+    """How an `Image` crops, given the `size` of its results."""
+    cdef CropRule rule
+    methods = {
+        None: STRETCHED, "center": CENTER, "random": RANDOM, "random-resized": RANDOM_RESIZED,
+    }
+    filters = {"bilinear": FL_BILINEAR, "bicubic": FL_BICUBIC, "nearest": FL_NEAREST}
+    rule.method = AS_IT_IS if image.size is None else methods[image.crop]
+    rule.height, rule.width = size
+    rule.resize = image.resize or 0
+    rule.pad = image.pad
+    for end in range(2):
+        rule.scale[end] = image.scale[end]
+        rule.ratio[end] = image.ratio[end]
+        rule.log_ratio[end] = log(image.ratio[end])
+    rule.flip = image.flip
+    rule.upright = image.upright
+    rule.filter = filters[image.interpolation]
+    rule.views = image.views or 1
+    rule.first_view = first_view
+    return rule
 
 
 cdef inline uint64_t first_state(uint64_t seed, uint64_t epoch, uint64_t row) noexcept nogil:
     """The constant keeps these draws apart from those of a shuffle with the same seed."""
     return mix(mix(mix(seed ^ 0x696d616765ULL) ^ epoch) ^ row)
+
+
+cdef inline uint64_t view_state(const CropRule* rule, uint64_t state, int64_t view) noexcept nogil:
+    """View 0 has the record's own state, on which the crops of stored batch states rely."""
+    view += rule.first_view
+    return mix(state ^ mix(view)) if view else state
 
 
 cdef inline uint64_t draw(uint64_t* state) noexcept nogil:
@@ -93,11 +128,16 @@ cdef inline void take_box(fl_crop* crop, const CropRule* rule, uint64_t* state) 
     crop.y.start, crop.x.start = (height - crop.y.length) // 2, (width - crop.x.length) // 2
 
 
+cdef inline fl_axis whole_axis(int64_t length, int64_t size, int filter) noexcept nogil:
+    return fl_axis(
+        start=0, length=length, scaled=length, offset=0, size=size, shrink=1, filter=filter)
+
+
 cdef inline bint choose_crop(fl_crop* crop, const CropRule* rule, int64_t height, int64_t width,
                              uint64_t state) noexcept nogil:
     """Return whether an image of this size, which is not empty, can give such a crop."""
-    crop.y = fl_axis(start=0, length=height, scaled=height, offset=0, size=rule.height, shrink=1)
-    crop.x = fl_axis(start=0, length=width, scaled=width, offset=0, size=rule.width, shrink=1)
+    crop.y = whole_axis(height, rule.height, rule.filter)
+    crop.x = whole_axis(width, rule.width, rule.filter)
     # This is drawn either way, so that `flip` has no effect on the rest of the crop.
     crop.flip = draw(&state) >> 63 != 0 and rule.flip
     if rule.resize:
@@ -116,3 +156,8 @@ cdef inline bint choose_crop(fl_crop* crop, const CropRule* rule, int64_t height
         take_box(crop, rule, &state)
     crop.y.scaled, crop.x.scaled = rule.height, rule.width
     return True
+
+
+cdef inline bint can_crop(const CropRule* rule, int64_t height, int64_t width) noexcept nogil:
+    cdef fl_crop crop
+    return height > 0 and width > 0 and choose_crop(&crop, rule, height, width, 0)

@@ -19,7 +19,15 @@ from fastload._core.rows import (
     take,
 )
 from fastload._core.schema import Columns, Name, label
-from fastload._core.stage import BadRecordError, LostRecord, RandomKeys, Stage, StageContext, Task
+from fastload._core.stage import (
+    BadRecordError,
+    BadValueError,
+    LostRecord,
+    RandomKeys,
+    Stage,
+    StageContext,
+    Task,
+)
 from fastload._kernels.executor import for_each
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.errors import CheckError, FormatError, LimitError
@@ -178,6 +186,8 @@ class Staged(RowSource):
         lost = []
         for i, failure in sorted(assignment.task.failures.items()):
             error = blamed(self.parents[0], int(assignment.rows[i]), name, failure)
+            if isinstance(failure, BadValueError):
+                raise CheckError(failure.index, failure.value, str(error))
             self.settings.damage.admit(error)
             if not shared.may_shrink:
                 error.add_note("Only batches, and load without out=, can leave a record out.")

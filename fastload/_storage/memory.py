@@ -12,3 +12,6 @@ class Memory(Seekable):
     def __init__(self, buffer: Any, path: str | None = None) -> None:
         self.path, self.buffer, self.origin = path, buffer, Origin(buffer)
         self.size = self.origin.size
+
+    def origin_key(self) -> object:
+        return getattr(self.buffer, "__array_interface__", None) or id(self.buffer)

@@ -56,6 +56,10 @@ class FileRows(StoredRows):
     def digest(self) -> bytes:
         return self.listing.digest(self.labels)
 
+    def origin(self) -> object:
+        paths = list(map(self.listing.path_of, range(self.listing.count)))
+        return paths, [output.field for output in self.outputs]
+
     def record_size(self) -> int:
         return self.listing.mean_size
 

@@ -55,6 +55,9 @@ class RaggedRows(StoredRows):
     def only(self, names: Collection[Name]) -> RowSource:
         return self
 
+    def origin(self) -> object:
+        return id(self.column)
+
     def record_size(self) -> int:
         return 8 + self.data.size // max(1, self.index())
 

@@ -7,23 +7,26 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastload._kernels.pixels import MOST_PIXELS
+from fastload._kernels.decoding import MOST_PIXELS
 from fastload._values.arrays import whole_number
 from fastload._values.convert import Convert
 from fastload._values.floats import narrow_name
+from fastload._values.op import Op, checked_ops
 
 Crop = Literal["center", "random", "random-resized"] | None
+Interpolation = Literal["bilinear", "bicubic", "nearest"]
+MOST_VIEWS = 1 << 16
 USUAL_SCALE = (0.08, 1.0)
 USUAL_RATIO = (3 / 4, 4 / 3)
 
 
 @dataclass(frozen=True, init=False)
 class Image:
-    """Decode, crop, scale, flip and normalise images, in the same pass as the read.
+    """Decode, crop, scale, flip, augment and normalise images, in the same pass as the read.
 
-    An `Image` goes wherever a `Convert` does. It takes encoded images (JPEG, PNG or WebP, told
-    apart by their content), or uint8 arrays shaped (H, W), (C, H, W) or (H, W, C) with 1 or 3
-    channels. Scaling is bilinear with antialiasing. EXIF orientation is not applied.
+    An `Image` goes wherever a `Convert` does. It takes encoded images (JPEG, PNG, WebP, or any
+    other kind that Pillow decodes), or uint8 or uint16 arrays shaped (H, W), (C, H, W) or
+    (H, W, C) with 1 or 3 channels.
 
     Parameters
     ----------
@@ -46,13 +49,22 @@ class Image:
         The least and greatest width of a `"random-resized"` box, as a multiple of its height.
     flip : bool
         Whether to mirror half of the images, chosen at random.
+    interpolation : {"bilinear", "bicubic", "nearest"}
+        How to scale, as in Pillow. The first two are antialiased.
+    upright : bool
+        Whether to apply the EXIF orientation, as viewers do. `False` gives the stored pixels.
+    views : int, optional
+        How many independent draws to make from each image. They get an axis before the others.
+    ops : list
+        Augmentations from `fastload.ops`, which are applied in order after the scaling and flip.
     mode : {"RGB", "L"}
         Three channels, or one of grey. Images of other kinds are converted as Pillow does it.
-    channels_last : bool
+    channels_last : bool, optional
         Whether a result has the shape `(*size, C)` rather than `(C, *size)`. A stored shape that
-        could be read either way, such as (3, 8, 3), is read this way too.
+        could be read either way, such as (3, 8, 3), needs this option, and is read this way too.
     convert : dtype or Convert, optional
-        What the uint8 pixels become. A `Convert` may have a mean and std for each channel.
+        What the uint8 pixels become. A `Convert` may have a mean and std for each channel. Of an
+        image of 16 bits, a wider integer gets the stored values, and a float gets value / 257.
 
     Examples
     --------
@@ -70,6 +82,13 @@ class Image:
     mode: Literal["RGB", "L"]
     channels_last: bool
     convert: Convert | None
+    # The pickles of earlier releases lack the rest, and get these values.
+    interpolation: Interpolation = "bilinear"
+    upright: bool = True
+    views: int | None = None
+    ops: tuple[Op, ...] = ()
+    # Whether `channels_last` was given.
+    _states_layout = True
 
     def __init__(
         self,
@@ -81,25 +100,36 @@ class Image:
         scale: Sequence[float] = USUAL_SCALE,
         ratio: Sequence[float] = USUAL_RATIO,
         flip: bool = False,
+        interpolation: Interpolation = "bilinear",
+        upright: bool = True,
+        views: int | None = None,
+        ops: Sequence[Op] = (),
         mode: Literal["RGB", "L"] = "RGB",
-        channels_last: bool = False,
+        channels_last: bool | None = None,
         convert: Convert | DTypeLike | None = None,
     ) -> None:
         _check_choice("crop", crop, "center", "random", "random-resized", None)
         _check_choice("mode", mode, "RGB", "L")
         _check_choice("flip", flip, False, True)
-        _check_choice("channels_last", channels_last, False, True)
+        _check_choice("interpolation", interpolation, "bilinear", "bicubic", "nearest")
+        _check_choice("upright", upright, False, True)
+        _check_choice("channels_last", channels_last, False, True, None)
         vars(self).update(
             size=None if size is None else _height_and_width(size),
             crop=crop,
-            resize=None if resize is None else _pixels("resize", resize, 1),
-            pad=_pixels("pad", pad, 0),
+            resize=None if resize is None else _count("resize", resize, 1, MOST_PIXELS),
+            pad=_count("pad", pad, 0, MOST_PIXELS),
             scale=_interval("scale", scale),
             ratio=_interval("ratio", ratio),
             flip=bool(flip),
             mode=mode,
             channels_last=bool(channels_last),
-            convert=None if convert is None else _for_pixels(convert, mode, channels_last),
+            convert=None if convert is None else _for_pixels(convert, mode, bool(channels_last)),
+            interpolation=interpolation,
+            upright=bool(upright),
+            views=None if views is None else _count("views", views, 1, MOST_VIEWS),
+            ops=checked_ops(ops),
+            _states_layout=channels_last is not None,
         )
         _check_crop_options(self)
 
@@ -109,9 +139,9 @@ def _check_choice(name: str, value: object, *choices: object) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def _pixels(name: str, value: object, least: int) -> int:
-    if (number := whole_number(name, value, least)) > MOST_PIXELS:
-        raise ValueError(f"{name} must be at most {MOST_PIXELS:,}, not {number:,}")
+def _count(name: str, value: object, least: int, most: int) -> int:
+    if (number := whole_number(name, value, least)) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
     return number
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fastload._values.annotations import Boxes, Mask
 from fastload._values.convert import Convert
 from fastload._values.example import Example
 from fastload._values.image import Image
@@ -41,7 +42,7 @@ OneFormat: TypeAlias = str | Layout | Example | None
 Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]
 FieldNames: TypeAlias = str | Iterable[str] | None
 Selection: TypeAlias = slice | range | ArrayLike
-Conversion: TypeAlias = Convert | Image | DTypeLike
+Conversion: TypeAlias = Convert | Image | Mask | Boxes | DTypeLike
 Conversions: TypeAlias = Conversion | Mapping[str, Conversion] | None
 Interval: TypeAlias = tuple[float, float] | Sequence[float]
 Intervals: TypeAlias = Interval | Mapping[str, Interval] | None

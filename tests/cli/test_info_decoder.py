@@ -4,14 +4,14 @@ import json
 
 import fastload as fl
 from fastload._cli import main
-from fastload._stages.image import decoders
+from fastload._stages.image import libraries
 
 
 def test_info_names_the_decoder_that_is_in_use(tmp_path, capsys, monkeypatch):
     fl.save(images := str(tmp_path / "a.tar"), {"jpg": [b"x"]})
     fl.save(texts := str(tmp_path / "b.tar"), {"txt": [b"x"]})
     for library, words in [(object(), "libjpeg-turbo"), (None, "Pillow")]:
-        monkeypatch.setattr(decoders, "jpeg_library", lambda library=library: library)
+        monkeypatch.setattr(libraries, "jpeg_library", lambda library=library: library)
         assert main(["info", images]) == 0
         assert f"JPEG decoder: {words}" in capsys.readouterr().out
     assert main(["info", images, texts, "--json"]) == 0

@@ -17,6 +17,7 @@ Batches.epoch
 Batches.load_state_dict(state)
 Batches.set_epoch(epoch)
 Batches.state_dict()
+Boxes(like, *, format='xyxy')
 CheckError(index, value, message='') extends AssertionError
 Convert(dtype, *, divide=1, mean=0, std=1, axis=0)
 DataLossWarning extends UserWarning
@@ -47,9 +48,15 @@ Example(features=None, *, lists=None)
 Feature(dtype, shape=(), *, default=None, raw=False)
 FormatError(problem, path=None, record=None, offset=None) extends ValueError
 Image(size=None, *, crop='center', resize=None, pad=0, scale=(0.08, 1.0),
-    ratio=(0.75, 1.3333333333333333), flip=False, mode='RGB', channels_last=False, convert=None)
+    ratio=(0.75, 1.3333333333333333), flip=False, interpolation='bilinear', upright=True,
+    views=None, ops=(), mode='RGB', channels_last=None, convert=None)
+Image.interpolation
+Image.ops
+Image.upright
+Image.views
 Layout(fields, *, header=0, count=None, align=False)
 LimitError(problem, path=None, record=None, offset=None) extends FormatError
+Mask(like=None, *, fill=0, convert=None)
 Ragged(values, offsets)
 Ragged.__getitem__(key)
 Ragged.__iter__()

@@ -12,7 +12,8 @@ import pytest
 from pictures import attempt, boxes, difference, encode, opened, photograph, random_pixels, render
 
 from fastload._core.stage import BadRecordError
-from fastload._stages.image import decoders
+from fastload._stages.image import decoders, libraries
+from fastload._stages.image.frame import Frame
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 
@@ -33,7 +34,7 @@ JPEG_OPTIONS = [
 @pytest.fixture(params=["library", "pillow"])
 def either_decoder(request, monkeypatch):
     if request.param == "pillow":
-        monkeypatch.setattr(decoders, "jpeg_library", lambda: None)
+        monkeypatch.setattr(libraries, "jpeg_library", lambda: None)
 
 
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])
@@ -79,10 +80,10 @@ def test_ordinary_jpegs_never_reach_pillows_own_decoder(monkeypatch):
 
 def test_missing_pillow_is_named_and_arrays_do_not_need_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    monkeypatch.setattr(decoders, "jpeg_library", decoders.jpeg_library.__wrapped__)
+    monkeypatch.setattr(libraries, "jpeg_library", libraries.jpeg_library.__wrapped__)
     assert render(Image(8), PIXELS[None]).shape == (1, 3, 8, 8)
     with pytest.raises(ImportError, match="pip install pillow"):
-        Renderer(Image(8), None)
+        Renderer(Frame(Image(8), None))
 
 
 @pytest.mark.filterwarnings("error")
@@ -107,7 +108,7 @@ def test_every_kind_of_image_is_converted_as_pillow_converts_it(mode, size):
     expected = [opened(data).convert(mode) for data in records]
     records.append(encode(picture.convert("P"), "PNG", transparency=bytes(range(256))))
     expected.append(picture.convert("P").convert(mode))
-    results = render(Image(mode=mode), records)
+    results = render(Image(mode=mode, upright=False), records)
     assert [difference(*pair).max() for pair in zip(results, expected, strict=True)] == [0] * 19
 
 
@@ -251,7 +252,7 @@ def test_more_than_2_to_the_28_pixels_is_a_limit(data):
     assert is_limit
     assert "the limit is 268,435,456" in problem
     with pytest.raises(BadRecordError, match="the limit is"):
-        Renderer(Image(), None, data)
+        Renderer(Frame(Image(), None, data))
 
 
 def test_webp_that_claims_a_huge_canvas_is_a_limit():

@@ -14,7 +14,7 @@ from tfrecords import example, ints, starts, strings, tfrecord
 
 import fastload as fl
 from fastload._stages import staged as engine
-from fastload._stages.image.decoders import jpeg_library
+from fastload._stages.image.libraries import jpeg_library
 from fastload._stages.image.renderer import Renderer
 from fastload._values.ragged import as_strings
 

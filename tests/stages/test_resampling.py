@@ -13,6 +13,7 @@ from pictures import boxes, difference, encode, photograph, random_pixels, rende
 
 import fastload as fl
 from fastload._core.stage import RandomKeys
+from fastload._stages.image.frame import Frame
 from fastload._stages.image.levels import tabulate
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
@@ -62,12 +63,21 @@ def test_ambiguous_shape_is_read_as_the_result_is_laid_out(channels_last):
     assert np.array_equal(render(Image(channels_last=channels_last), pixels), pixels)
 
 
-def test_noise_of_any_size_is_stretched_as_pillow_stretches_it():
+@pytest.mark.parametrize(
+    ("interpolation", "tolerance"), [("bilinear", 1), ("bicubic", 2), ("nearest", 0)]
+)
+def test_noise_of_any_size_is_stretched_as_pillow_stretches_it(interpolation, tolerance):
+    resample = PIL.Image.Resampling[interpolation.upper()]
     sides = np.random.default_rng(0).choice([1, 2, 4, 5, 11, 31, 32, 33, 67, 200], (150, 4))
     for height, width, *size in sides.tolist():
         pixels = random_pixels(3, height, width)
-        expected = PIL.Image.fromarray(pixels.transpose(1, 2, 0)).resize(size[::-1], BILINEAR)
-        assert difference(render(Image(size, crop=None), pixels[None])[0], expected).max() <= 1
+        # Pillow starts with the columns, but its newer releases don't always.
+        narrowed = PIL.Image.fromarray(pixels.transpose(1, 2, 0)).resize(
+            (size[1], height), resample
+        )
+        expected = narrowed.resize(size[::-1], resample)
+        image = Image(size, crop=None, interpolation=interpolation, channels_last=False)
+        assert difference(render(image, pixels[None])[0], expected).max() <= tolerance
 
 
 @pytest.mark.parametrize("shape", [(1, 300_000), (300_000, 1), (1, 1)])
@@ -194,7 +204,7 @@ def test_threads_fill_only_their_places_of_a_strided_unaligned_target(kind, dtyp
     pixels = random_pixels(12, 30, 40, 3)
     records = [encode(picture, kind) for picture in pixels] if kind else pixels
     source = as_strings(records) if kind else records
-    renderer = Renderer(image, None if kind else pixels.shape[1:])
+    renderer = Renderer(Frame(image, None if kind else pixels.shape[1:]))
     memory = np.zeros(1 + 20 * 9 * 26 * 3 * renderer.dtype.itemsize, np.uint8)
     whole = memory[1:].view(dtype).reshape(20, 9, 26, 3)
     target = whole[:, ::-1, ::2].transpose(0, 3, 1, 2)
@@ -217,6 +227,7 @@ def digest_of_many_results():
             size,
             crop=["random-resized", "center", None][case % 3],
             flip=True,
+            interpolation=["bilinear", "bicubic", "bilinear", "nearest"][case // 3 % 4],
             mode="RGB" if case % 5 else "L",
             channels_last=case % 7 < 3,
             convert=fl.Convert("f4", divide=255, mean=0.4, std=0.3) if case % 2 else None,

@@ -43,7 +43,7 @@ def pillows(data):
 def decoder(request, monkeypatch):
     if request.param == "pillow":
         decoded(encode())
-        (module,) = [m for n, m in sys.modules.items() if re.match(r"fastload.*\.decoders$", n)]
+        (module,) = [m for n, m in sys.modules.items() if re.match(r"fastload.*\.libraries$", n)]
         monkeypatch.setattr(module, "jpeg_library", lambda: None)
 
 

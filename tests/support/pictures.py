@@ -10,6 +10,7 @@ import PIL.Image
 import pytest
 
 from fastload._core.stage import RandomKeys
+from fastload._stages.image.frame import Frame
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 from fastload._values.ragged import as_strings
@@ -39,9 +40,9 @@ def opened(data):
 def attempt(image, records, *, rows=None, seed=0, epoch=0):
     """The results and the problems for an array or a list of bytes. Untouched places hold 7."""
     if isinstance(records, np.ndarray):
-        renderer = Renderer(image, records.shape[1:])
+        renderer = Renderer(Frame(image, records.shape[1:]))
     else:
-        renderer, records = Renderer(image, None, records[0]), as_strings(records)
+        renderer, records = Renderer(Frame(image, None, records[0])), as_strings(records)
     places = np.arange(len(records), dtype=np.int64)
     rows = places if rows is None else np.array(rows, np.int64)
     target = np.full((len(records), *renderer.shape), 7, renderer.dtype)

@@ -9,6 +9,7 @@ from pictures import random_pixels
 
 from fastload import Convert
 from fastload._core.stage import RandomKeys
+from fastload._stages.image.frame import Frame
 from fastload._stages.image.renderer import Renderer
 from fastload._values.image import Image
 
@@ -60,20 +61,20 @@ def test_meaningless_option_is_refused(options, words):
 @pytest.mark.parametrize("shape", [(), (64,), (4, 8, 8), (8, 8, 2), (1, 3, 8, 8), (0, 8)])
 def test_records_that_are_not_images_are_refused(shape):
     with pytest.raises(ValueError, match="with 1 or 3 channels"):
-        Renderer(Image(4), shape)
+        Renderer(Frame(Image(4), shape))
 
 
 def test_arrays_smaller_than_a_random_crop_are_refused_at_once():
-    assert Renderer(Image(32, crop="random", pad=2), (28, 28)).shape == (3, 32, 32)
+    assert Renderer(Frame(Image(32, crop="random", pad=2), (28, 28))).shape == (3, 32, 32)
     with pytest.raises(ValueError, match="too small for a random 32 x 32 crop"):
-        Renderer(Image(32, crop="random", pad=1), (28, 28))
+        Renderer(Frame(Image(32, crop="random", pad=1), (28, 28)))
 
 
 def test_size_is_needed_when_there_is_no_image_to_take_it_from():
     with pytest.raises(ValueError, match="needs a size"):
-        Renderer(Image(), None)
+        Renderer(Frame(Image(), None))
     with pytest.raises(ValueError, match="not a JPEG, PNG or WebP"):
-        Renderer(Image(), None, b"some text")
+        Renderer(Frame(Image(), None, b"some text"))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_size_is_needed_when_there_is_no_image_to_take_it_from():
     ],
 )
 def test_arguments_that_would_take_the_kernel_out_of_bounds_are_refused(change):
-    renderer, numbers = Renderer(Image(4), (5, 5)), np.arange(2, dtype=np.int64)
+    renderer, numbers = Renderer(Frame(Image(4), (5, 5))), np.arange(2, dtype=np.int64)
     arguments = {"source": random_pixels(2, 5, 5), "target": np.zeros((2, 3, 4, 4), np.uint8)}
     arguments |= {"places": numbers, "rows": numbers}
 

@@ -41,7 +41,7 @@ typedef struct {
     int64_t pixels_since_poll;
 } fl_jpeg_watch;
 
-/* The addresses of the library's functions, in the order of FUNCTIONS in pixels.pyx. */
+/* The addresses of the library's functions, in the order of JPEG_FUNCTIONS in decoding.pyx. */
 typedef struct {
     fl_jpeg_errors *(*std_error)(fl_jpeg_errors *);
     void (*create)(fl_jpeg *, int version, size_t size);
@@ -153,6 +153,9 @@ static inline int fl_jpeg_connect(fl_jpeg_library *library, const void *addresse
  * stay within 2 grey levels of Pillow's result. */
 static inline int fl_allowed_shrink(const fl_crop *crop) {
     double y = fl_pitch(&crop->y), x = fl_pitch(&crop->x), pitch = y < x ? y : x;
+    if (crop->x.filter == FL_NEAREST) return 1;
+    /* A cubic keeps more fine detail, so it needs more to be left. */
+    if (crop->x.filter == FL_BICUBIC) pitch /= 1.5;
     return pitch >= 16 ? 8 : pitch >= 8 ? 4 : pitch >= 3.5 ? 2 : 1;
 }
 
@@ -169,10 +172,38 @@ typedef struct {
     int64_t size;
     const fl_jpeg_outline *outline;
     fl_jpeg_watch *watch;
-    fl_crop *crop;
+    /* The crops are those of the image after it is turned by `orientation`. */
+    int orientation;
+    fl_crop *crops;
+    int64_t crop_count;
     fl_picture *picture;
     fl_scratch *scratch;
 } fl_jpeg_job;
+
+static inline int fl_shrink_for_all(const fl_jpeg_job *job) {
+    int64_t shrink = 8;
+    for (int64_t i = 0; i < job->crop_count; i++)
+        shrink = fl_min(shrink, fl_allowed_shrink(job->crops + i));
+    return (int)shrink;
+}
+
+/* Notes the shrink in one axis of each crop, and returns what they need of the `stored` pixels. */
+static inline fl_span fl_stored_reach(const fl_jpeg_job *job, int is_y, int64_t stored,
+                                      int is_mirrored, int shrink) {
+    int64_t reduced = (stored + shrink - 1) / shrink;
+    fl_span all = {reduced, 0};
+    for (int64_t i = 0; i < job->crop_count; i++) {
+        fl_axis *axis = is_y ? &job->crops[i].y : &job->crops[i].x;
+        axis->shrink = shrink;
+        /* The last reduced pixel reaches past the image, and mirroring makes it the first. */
+        if (is_mirrored) axis->start += reduced * shrink - stored;
+        fl_span reach = fl_reach(axis);
+        if (reach.first < all.first) all.first = reach.first;
+        if (reach.stop > all.stop) all.stop = reach.stop;
+    }
+    fl_span mirrored = {reduced - all.stop, reduced - all.first};
+    return is_mirrored ? mirrored : all;
+}
 
 /* Turns the first three bytes of each CMYK pixel into RGB, as Pillow does. JPEG files store inks
  * inverted, so 255 means none. */
@@ -183,27 +214,27 @@ static inline void fl_mix_inks(uint8_t *pixel, int64_t count) {
 
 static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *argument) {
     const fl_jpeg_job *job = (const fl_jpeg_job *)argument;
-    fl_axis *y = &job->crop->y, *x = &job->crop->x;
     jpeg->watch = job->watch;
     jpeg->own_progress.report = fl_jpeg_report;
     jpeg->progress = &jpeg->own_progress;
     call->mem_src(jpeg, job->data, (unsigned long)job->size);
     call->read_header(jpeg, 1);
     int channels = jpeg->channels == 1 || jpeg->channels == 4 ? jpeg->channels : 3;
-    if (fl_can_shrink(job->outline, jpeg->stored_colours))
-        y->shrink = x->shrink = fl_allowed_shrink(job->crop);
+    int shrink = fl_can_shrink(job->outline, jpeg->stored_colours) ? fl_shrink_for_all(job) : 1;
     jpeg->wanted_colours =
         channels == 1 ? FL_JPEG_GREY : channels == 3 ? FL_JPEG_RGB : FL_JPEG_CMYK;
     jpeg->scale_above = 1;
-    jpeg->scale_below = (unsigned)x->shrink;
+    jpeg->scale_below = (unsigned)shrink;
     if (jpeg->height != job->outline->height || jpeg->width != job->outline->width) {
         strcpy(jpeg->message, "Its headers disagree about its size");
         return FL_JPEG_REFUSED;
     }
     call->start(jpeg);
 
+    fl_turn turn = fl_turn_of(job->orientation);
+    fl_span rows = fl_stored_reach(job, !turn.transposes, jpeg->height, turn.mirrors_y, shrink);
+    fl_span columns = fl_stored_reach(job, turn.transposes, jpeg->width, turn.mirrors_x, shrink);
     /* Colour is interpolated between neighbours, so the columns at the edge need theirs too. */
-    fl_span rows = fl_reach(y), columns = fl_reach(x);
     unsigned left = (unsigned)fl_clamp(columns.first - 4, 0, columns.first);
     unsigned width = (unsigned)fl_min(columns.stop + 4, jpeg->scaled_width) - left;
     call->crop_scanline(jpeg, &left, &width);
@@ -221,18 +252,15 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     }
     if (channels == 4) fl_mix_inks(pixels, width * count);
     fl_picture picture = {pixels, rows.first, left, step, channels, channels > 1};
-    *job->picture = picture;
+    *job->picture = fl_turned(picture, job->orientation, jpeg->scaled_height, jpeg->scaled_width);
     return FL_JPEG_DONE;
 }
 
-/* Decodes what `crop` needs into `scratch`, and notes in `crop` how far the image was reduced.
+/* Decodes what the crops need into the scratch, and notes in each how far the image was reduced.
  * With FL_JPEG_REFUSED, the library's complaint is in `message`. */
-static inline int fl_decode_jpeg(const fl_jpeg_library *library, const uint8_t *data, int64_t size,
-                                 const fl_jpeg_outline *outline, fl_crop *crop, fl_picture *picture,
-                                 fl_scratch *scratch, fl_jpeg_watch *watch, char *message) {
-    fl_jpeg_job job = {data, size, outline, watch, crop, picture, scratch};
+static inline int fl_decode_jpeg(const fl_jpeg_library *library, fl_jpeg_job *job, char *message) {
     fl_jpeg jpeg;
-    return fl_with_decoder(library, &jpeg, message, fl_decode_reach, &job);
+    return fl_with_decoder(library, &jpeg, message, fl_decode_reach, job);
 }
 
 #endif

@@ -6,19 +6,20 @@
 #ifndef FL_JPEG_OUTLINE_H
 #define FL_JPEG_OUTLINE_H
 
-#include <stdint.h>
-#include <string.h>
+#include "orientation.h"
 
 enum {
     FL_BASELINE_FRAME = 0xc0, FL_PROGRESSIVE_FRAME = 0xc2, FL_HUFFMAN_TABLE = 0xc4,
     FL_RESERVED = 0xc8, FL_ARITHMETIC_TABLE = 0xcc, FL_FIRST_RESTART = 0xd0, FL_LAST_RESTART = 0xd7,
     FL_START_OF_IMAGE = 0xd8, FL_END_OF_IMAGE = 0xd9, FL_START_OF_SCAN = 0xda,
-    FL_RESTART_INTERVAL = 0xdd
+    FL_RESTART_INTERVAL = 0xdd, FL_EXIF_SEGMENT = 0xe1
 };
 enum { FL_MOST_CHANNELS = 4, FL_COEFFICIENTS = 64, FL_UNSEEN = 0xff };
 
 typedef struct {
     int64_t height, width, scans;
+    /* It is 0 if no EXIF segment gives one. */
+    int orientation;
     /* The greatest of the channels' sampling factors. */
     int greatest_sampling;
     /* Whether it has 8 bits and Huffman codes, and is sequential or progressive. */
@@ -123,6 +124,8 @@ static inline void fl_outline_jpeg(fl_jpeg_outline *outline, const uint8_t *data
             restarts = 0;
         } else if (marker == FL_RESTART_INTERVAL && length >= 4) {
             has_restarts = segment[0] || segment[1];
+        } else if (marker == FL_EXIF_SEGMENT && !outline->orientation) {
+            outline->orientation = fl_exif_orientation(segment, length - 2);
         } else if (fl_is_frame(marker)) {
             if (!outline->width) has_huffman_codes = marker < FL_RESERVED;
             fl_outline_frame(outline, marker, segment, length - 2);

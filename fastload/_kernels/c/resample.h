@@ -1,9 +1,9 @@
 /* Cropping, scaling, flipping and normalising one image, a row of the result at a time.
  *
- * Scaling is bilinear with antialiasing: the filter is a triangle that widens as the image
- * shrinks. Each row of the result blends source rows into one, blends that row's columns into
- * pixels, and is written to the batch while it is still in the first cache. The blends are integer
- * arithmetic, so the AVX2 path and its portable twin give the same bits.
+ * Scaling is antialiased: the filter, a triangle or a cubic, widens as the image shrinks. Each row
+ * of the result blends source rows into one, blends that row's columns into pixels, and is written
+ * to the batch while it is still in the first cache. The blends are integer arithmetic, so the AVX2
+ * path and its portable twin give the same bits.
  */
 #ifndef FL_RESAMPLE_H
 #define FL_RESAMPLE_H
@@ -16,11 +16,14 @@
 #define FL_WEIGHT_BITS 14
 #define FL_WEIGHT_HALF (1 << (FL_WEIGHT_BITS - 1))
 
+enum { FL_BILINEAR, FL_BICUBIC, FL_NEAREST };
+
 /* One axis of a crop. The `length` pixels from `start` are scaled to `scaled` pixels, and the
  * result is the `size` of those from `offset`. Whatever lies outside them is black. `shrink` is
  * the factor by which the decoder has already reduced the image. */
 typedef struct {
     int64_t start, length, scaled, offset, size, shrink;
+    int filter;
 } fl_axis;
 
 typedef struct {
@@ -82,7 +85,19 @@ FL_INLINE double fl_pitch(const fl_axis *axis) {
     return (double)axis->length / (double)axis->scaled / (double)axis->shrink;
 }
 
-FL_INLINE double fl_radius(const fl_axis *axis) { return fl_pitch(axis) > 1 ? fl_pitch(axis) : 1; }
+/* How far from a pixel's centre the filter reaches, in source pixels. */
+FL_INLINE double fl_radius(const fl_axis *axis) {
+    if (axis->filter == FL_NEAREST) return 0.5;
+    return (fl_pitch(axis) > 1 ? fl_pitch(axis) : 1) * (axis->filter == FL_BICUBIC ? 2 : 1);
+}
+
+/* A source pixel's weight, before the weights are made to add up. The cubic is Catmull-Rom's. */
+FL_INLINE double fl_weight(int filter, double radius, double distance) {
+    if (filter == FL_NEAREST) return 1;
+    if (filter == FL_BILINEAR) return radius - fabs(distance);
+    double x = fabs(distance) * (2 / radius);
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;
+}
 
 FL_INLINE double fl_centre(const fl_axis *axis, int64_t i) {
     return (double)axis->start / (double)axis->shrink +
@@ -94,12 +109,29 @@ FL_INLINE int64_t fl_most_taps(const fl_axis *axis) {
     return ((int64_t)(2 * fl_radius(axis) + 1e-3) + 4) & ~(int64_t)3;
 }
 
+/* The source pixel under the centre of pixel i. Pillow finds centres by adding up pitches, so its
+ * rounding errors decide about one that lies between two pixels. They are repeated here. */
+static inline int64_t fl_nearest(const fl_axis *axis, int64_t i) {
+    int64_t steps = axis->offset + i;
+    double pitch = fl_pitch(axis), centre = ((double)steps + 0.5) * pitch;
+    int is_between = (int64_t)(centre - 1e-6) != (int64_t)(centre + 1e-6);
+    int sums_are_exact = pitch * 1024 == (double)(int64_t)(pitch * 1024);
+    if (is_between && !sums_are_exact && steps < 4096)
+        for (centre = 0.5 * pitch; steps > 0; steps--) centre += pitch;
+    return axis->start + (int64_t)centre;
+}
+
 /* The source pixels that pixel i of the result blends. There is always at least one. */
 FL_INLINE fl_span fl_taps(const fl_axis *axis, int64_t i) {
     double centre = fl_centre(axis, i) + 0.5, radius = fl_radius(axis);
     int64_t low = axis->start / axis->shrink;
     int64_t high = (axis->start + axis->length - 1) / axis->shrink + 1;
     fl_span span;
+    if (axis->filter == FL_NEAREST) {
+        span.first = fl_clamp(fl_nearest(axis, i), low, high - 1);
+        span.stop = span.first + 1;
+        return span;
+    }
     span.first = fl_clamp((int64_t)(centre - radius), low, high - 1);
     span.stop = fl_clamp((int64_t)(centre + radius), span.first + 1, high);
     return span;
@@ -117,12 +149,13 @@ FL_INLINE fl_span fl_weigh(const fl_axis *axis, int64_t i, int16_t *weights) {
     fl_span span = fl_taps(axis, i);
     double centre = fl_centre(axis, i) - 0.5, radius = fl_radius(axis), total = 0, sum = 0;
     int given = 0;
-    for (int64_t k = span.first; k < span.stop; k++) total += radius - fabs((double)k - centre);
+    for (int64_t k = span.first; k < span.stop; k++)
+        total += fl_weight(axis->filter, radius, (double)k - centre);
     total = (1 << FL_WEIGHT_BITS) / total;
     /* Rounding the running sum, rather than each weight, keeps a flat colour exact. */
     for (int64_t k = span.first; k < span.stop; k++) {
-        sum += radius - fabs((double)k - centre);
-        int due = (int)(sum * total + 0.5);
+        sum += fl_weight(axis->filter, radius, (double)k - centre);
+        int due = (int)(sum * total + (sum < 0 ? -0.5 : 0.5));
         weights[k - span.first] = (int16_t)(due - given);
         given = due;
     }
@@ -131,22 +164,28 @@ FL_INLINE fl_span fl_weigh(const fl_axis *axis, int64_t i, int16_t *weights) {
 
 /* The blends. Between them and the batch, a pixel is a uint32 with red in its lowest byte. */
 
-FL_INLINE void fl_blend_rows(uint8_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from, int64_t n,
-                             int64_t row_step, const int16_t *weights, int64_t taps) {
+/* A cubic has negative weights, so it overshoots at sharp edges. */
+FL_INLINE uint32_t fl_level_of(int32_t sum) {
+    int32_t level = sum >> FL_WEIGHT_BITS;
+    return (uint32_t)(level < 0 ? 0 : level > 255 ? 255 : level);
+}
+
+static void fl_blend_rows(uint8_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from, int64_t n,
+                          int64_t row_step, const int16_t *weights, int64_t taps) {
     int32_t sums[256];
     for (int64_t at = 0; at < n; at += 256) {
         int64_t count = fl_min(256, n - at);
         for (int64_t i = 0; i < count; i++) sums[i] = FL_WEIGHT_HALF;
         for (int64_t k = 0; k < taps; k++)
             for (int64_t i = 0; i < count; i++) sums[i] += weights[k] * from[k * row_step + at + i];
-        for (int64_t i = 0; i < count; i++) to[at + i] = (uint8_t)(sums[i] >> FL_WEIGHT_BITS);
+        for (int64_t i = 0; i < count; i++) to[at + i] = (uint8_t)fl_level_of(sums[i]);
     }
 }
 
 /* `starts` counts bytes of `from`, whose pixels have 1 or 3 channels. */
-FL_INLINE void fl_blend_columns(uint32_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from,
-                                int64_t n, int channels, const int64_t *starts,
-                                const int16_t *weights, int64_t taps) {
+static void fl_blend_columns(uint32_t *FL_RESTRICT to, const uint8_t *FL_RESTRICT from, int64_t n,
+                             int channels, const int64_t *starts, const int16_t *weights,
+                             int64_t taps) {
     int next = channels == 3;
     for (int64_t i = 0; i < n; i++, weights += taps) {
         const uint8_t *pixel = from + starts[i];
@@ -156,8 +195,7 @@ FL_INLINE void fl_blend_columns(uint32_t *FL_RESTRICT to, const uint8_t *FL_REST
             green += weights[k] * pixel[next];
             blue += weights[k] * pixel[2 * next];
         }
-        to[i] = (uint32_t)(red >> FL_WEIGHT_BITS | green >> FL_WEIGHT_BITS << 8 |
-                           blue >> FL_WEIGHT_BITS << 16);
+        to[i] = fl_level_of(red) | fl_level_of(green) << 8 | fl_level_of(blue) << 16;
     }
 }
 
@@ -338,7 +376,17 @@ typedef struct {
     int64_t taps, *starts;
     int16_t *column_weights, *row_weights;
     uint8_t *line;
+    /* If the columns are blended first, these are the source's `rows` after that. */
+    uint32_t *narrowed;
+    fl_span rows;
 } fl_scaling;
+
+/* Overshoots are clipped after each blend, so a cubic's result depends on which comes first. Pillow
+ * usually starts with the columns. That is slower, and takes memory for every source row. */
+FL_INLINE int64_t fl_narrowed_size(const fl_axis *x, fl_span rows, int64_t n) {
+    int64_t size = 4 * n * (rows.stop - rows.first);
+    return x->filter == FL_BICUBIC && size <= 1 << 26 ? size : 0;
+}
 
 /* Returns 0 if there is no memory. */
 FL_INLINE int fl_plan_scaling(fl_scaling *plan, const fl_picture *picture, const fl_crop *crop,
@@ -351,13 +399,16 @@ FL_INLINE int fl_plan_scaling(fl_scaling *plan, const fl_picture *picture, const
     int64_t row_taps = fl_most_taps(&crop->y), row_size = (reach.stop - reach.first) * channels;
     /* Taps of weight zero, and the vector that loads them, go past the end of the line. */
     int64_t line_size = row_size + taps * channels + 16;
-    int64_t tables = 8 * n + 2 * (n * taps + row_taps) + line_size;
+    int64_t tables = (8 * n + 2 * (n * taps + row_taps) + line_size + 3) & ~(int64_t)3;
+    int64_t narrowed = fl_narrowed_size(&x, rows, n), copy = tables + narrowed;
     uint8_t *memory =
-        fl_reserve(scratch, tables + (in_place ? 0 : row_size * (rows.stop - rows.first)));
+        fl_reserve(scratch, copy + (in_place ? 0 : row_size * (rows.stop - rows.first)));
     if (!memory) return 0;
     memset(memory, 0, (size_t)tables);
     plan->picture =
-        in_place ? *picture : fl_interleave(memory + tables, picture, rows, reach, channels);
+        in_place ? *picture : fl_interleave(memory + copy, picture, rows, reach, channels);
+    plan->narrowed = narrowed ? (uint32_t *)(memory + tables) : NULL;
+    plan->rows = rows;
     plan->reach = reach;
     plan->channels = channels;
     plan->taps = taps;
@@ -372,21 +423,34 @@ FL_INLINE int fl_plan_scaling(fl_scaling *plan, const fl_picture *picture, const
     return 1;
 }
 
+FL_INLINE void fl_scale_line(uint32_t *to, int64_t n, const fl_scaling *plan, int avx2) {
+    (avx2 ? fl_blend_columns_avx2 : fl_blend_columns)(to, plan->line, n, plan->channels,
+                                                      plan->starts, plan->column_weights, plan->taps);
+}
+
+FL_INLINE void fl_narrow_rows(const fl_scaling *plan, int64_t n, int avx2) {
+    size_t size = (size_t)((plan->reach.stop - plan->reach.first) * plan->channels);
+    for (int64_t row = plan->rows.first; row < plan->rows.stop; row++) {
+        memcpy(plan->line, fl_pixel_at(&plan->picture, row, plan->reach.first), size);
+        fl_scale_line(plan->narrowed + (row - plan->rows.first) * n, n, plan, avx2);
+    }
+}
+
 FL_INLINE void fl_scale_row(uint32_t *to, int64_t n, const fl_scaling *plan, const fl_axis *y,
                             int64_t row, int avx2) {
     fl_span rows = fl_weigh(y, row, plan->row_weights);
+    int64_t taps = rows.stop - rows.first;
+    if (plan->narrowed) {
+        const uint32_t *from = plan->narrowed + (rows.first - plan->rows.first) * n;
+        (avx2 ? fl_blend_rows_avx2 : fl_blend_rows)((uint8_t *)to, (const uint8_t *)from, 4 * n,
+                                                    4 * n, plan->row_weights, taps);
+        return;
+    }
     const uint8_t *from = fl_pixel_at(&plan->picture, rows.first, plan->reach.first);
     int64_t size = (plan->reach.stop - plan->reach.first) * plan->channels;
-    int64_t step = plan->picture.row_step, taps = rows.stop - rows.first;
-    if (avx2) {
-        fl_blend_rows_avx2(plan->line, from, size, step, plan->row_weights, taps);
-        fl_blend_columns_avx2(to, plan->line, n, plan->channels, plan->starts,
-                              plan->column_weights, plan->taps);
-    } else {
-        fl_blend_rows(plan->line, from, size, step, plan->row_weights, taps);
-        fl_blend_columns(to, plan->line, n, plan->channels, plan->starts, plan->column_weights,
-                         plan->taps);
-    }
+    (avx2 ? fl_blend_rows_avx2 : fl_blend_rows)(plan->line, from, size, plan->picture.row_step,
+                                                plan->row_weights, taps);
+    fl_scale_line(to, n, plan, avx2);
 }
 
 FL_INLINE int fl_resample_with(fl_canvas canvas, fl_picture picture, fl_crop crop,
@@ -397,6 +461,7 @@ FL_INLINE int fl_resample_with(fl_canvas canvas, fl_picture picture, fl_crop cro
     uint32_t *pixels = (uint32_t *)fl_reserve(scratch, 8 * width);
     fl_scaling plan = {0};
     if (!pixels || (scales && !fl_plan_scaling(&plan, &picture, &crop, scratch + 1))) return 0;
+    if (plan.narrowed) fl_narrow_rows(&plan, n, avx2);
     /* Nothing writes to the padding on the left and right, so it stays black. */
     memset(pixels, 0, (size_t)(4 * width));
     for (int64_t row = 0; row < crop.y.size; row++) {

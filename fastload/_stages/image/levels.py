@@ -1,4 +1,4 @@
-"""What each of the 256 grey levels becomes under a `Convert`, worked out once for every pixel."""
+"""What each grey level becomes under a `Convert`, worked out once for every pixel."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,3 +37,18 @@ def tabulate(convert: Convert, channels: int) -> tuple[Array, NDArray[np.float32
     if table.dtype == np.float32 and computed.tobytes() == table.tobytes():
         return table, np.ascontiguousarray(factors[..., 0].T)
     return table, None
+
+
+def tabulate_deep(convert: Convert, channels: int) -> Array:
+    """The value of each level of 16 bits in each channel. As a float, white is 255 at any depth."""
+    levels = np.tile(np.arange(1 << 16), (channels, 1))
+    return scaled(levels if convert.dtype.kind in "iu" else levels / 257, convert)
+
+
+def scaled(values: Array, convert: Convert) -> Array:
+    """`values` under a `Convert`. If it has channels, they are the first of two axes."""
+    if convert.dtype.kind in "biu":
+        return values.astype(convert.dtype)
+    mean, std = (np.reshape(each, (-1, 1)) for each in (convert.mean, convert.std))
+    result = (values.astype(np.float64) / convert.divide - mean) / std
+    return rounded(result.reshape(values.shape), convert.dtype)
