@@ -119,7 +119,7 @@ class Location(NamedTuple):
 
     source: ByteSource
     record: int
-    offset: int | None
+    offset: int
 
     def error(self, problem: str, kind: type[FormatError] = FormatError) -> FormatError:
         return self.source.error(problem, self.record, self.offset, kind)

@@ -6,6 +6,8 @@ from fuzz_targets import TARGETS
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_seeds_and_their_halves_pass_the_targets_checks(name):
+    if name == "arrow":
+        pytest.importorskip("pyarrow")
     target, make_seeds = TARGETS[name]
     seeds = list(make_seeds())
     assert seeds

@@ -47,7 +47,7 @@ def test_every_order_gives_each_record_once(tmp_path, shuffle, codec):
         zip(*TOKENS.to_pydict().values(), strict=True)
     )
     copies = [path for path in tmp_path.glob("cache/**/*") if path.is_file()]
-    assert bool(copies) == (codec is not None and shuffle is not False)
+    assert bool(copies) == (codec is not None and shuffle is True)
 
 
 def test_large_reads_are_shared_among_threads():

@@ -592,7 +592,30 @@ def json_seeds():
     yield b'\0\0{"a": 1e400, "a": 0.1234567890123456789012, "b": [[NaN, -Infinity], []]}'
 
 
+# Arrow files and streams.
+
+
+def arrow(data):
+    """If a table loads, it reads the same in any order."""
+    rows = slice(None, None, [-1, 2, 1, -3][data[0] & 3 if data else 0])
+    with folder_with({"a.arrow": data[2:]}) as folder:
+        whole, _ = load(folder / "a.arrow", format="arrow", fill=0)
+        if whole:
+            some = indexed(folder / "a.arrow", rows, format="arrow", fill=0)
+            assert contents(some) == contents({name: each[rows] for name, each in whole.items()})
+
+
+def arrow_seeds():
+    import arrow_tables
+
+    for seed in range(8):
+        table = arrow_tables.random_table(np.random.default_rng(seed), 5, 0.2)
+        kind, codec = ["stream", "file"][seed % 2], "lz4" if seed > 5 else None
+        yield bytes([seed, 0]) + arrow_tables.ipc(table, kind, 3, compression=codec)
+
+
 TARGETS = {
+    "arrow": (arrow, arrow_seeds),
     "json": (json_files, json_seeds),
     "varints": (varints, varint_seeds),
     "replays": (replays, replay_seeds),

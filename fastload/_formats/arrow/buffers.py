@@ -42,12 +42,14 @@ class Buffers:
 
     def __init__(self, leaf: Leaf, table: Int64s, heaps: Int64s, sources: list[Seekable]) -> None:
         self.leaf, self.table, self.heaps, self.sources = leaf, table, heaps, sources
-        self.has_nulls: list[bool] = (table[:, NULLS_SOURCE] >= 0).any(axis=1).tolist()
+        self.has_nulls = [bool((node[NULLS_SOURCE] >= 0).any()) for node in table]
         self.first_heaps = offsets_of(table[-1, LENGTH]) if heaps.size else None
         # Each source's native handle, or None where it has none yet.
         self.origins: list[Any] = [source.origin for source in sources]
         self.in_place = all(self.origins)
-        self.is_compressed = any(isinstance(s, PackedBuffers) and s.is_compressed for s in sources)
+        packed = (each for each in sources if isinstance(each, PackedBuffers))
+        # The one that all its files share, if any of them is compressed.
+        self.inflater = next((each.inflater for each in packed if each.is_compressed), None)
 
     @classmethod
     def joined(cls, parts: Sequence["Buffers"]) -> "Buffers":
@@ -166,8 +168,8 @@ def _by_source(ranges: Ranges) -> Ranges:
         return ranges
     order = sources.argsort(kind="stable")
     counts, places = _explicit(ranges)
-    counts = ranges.counts if isinstance(ranges.counts, int) else counts[order]
-    return Ranges(sources[order], ranges.positions[order], counts, places[order])
+    sizes = ranges.counts if isinstance(ranges.counts, int) else counts[order]
+    return Ranges(sources[order], ranges.positions[order], sizes, places[order])
 
 
 def _divided(ranges: Ranges, most: int) -> list[Ranges]:

@@ -107,6 +107,8 @@ def _leaves(type: Any, feature: Any, leaf: Leaf) -> Iterator[Leaf]:
     feature = _as_dict(feature)
     if len(leaf.nodes) > DEEPEST:
         yield leaf._replace(problem=f"is nested more than {DEEPEST} deep")
+    elif getattr(type, "list_size", 0) < 0 or str(type).startswith("fixed_size_binary[-"):
+        yield leaf._replace(problem="has a negative size, so the file is damaged")
     elif types.is_dictionary(type):
         node = Node(Kind.DICTIONARY, _number_dtype(type.index_type) or BYTE)
         yield from _leaves(type.value_type, feature, _extended(leaf, node))

@@ -16,7 +16,7 @@ from fastload._formats.arrow.buffers import (
 )
 from fastload._formats.arrow.ipc import IpcFile, StoredField
 from fastload._formats.arrow.leaves import Kind, Leaf, Node
-from fastload._formats.arrow.packed import Inflate, PackedBuffers
+from fastload._formats.arrow.packed import Inflater, PackedBuffers
 from fastload._storage.ranges import read_ranges
 from fastload._values.arrays import BYTE, Array, Int64s, offsets_of
 from fastload._values.runs import expand_runs
@@ -28,9 +28,8 @@ GREATEST_RATIO, LONGEST = 1 << 16, 1 << 48
 def record_batches(file: IpcFile) -> Int64s:
     """Where the index describes each batch that has rows."""
     starts, index = file.starts, file.index
-    return starts[
-        (index[starts + ipc.KIND] == ipc.RECORD_BATCH) & (index[starts + ipc.ROW_COUNT] > 0)
-    ]
+    is_batch = index[starts + ipc.KIND] == ipc.RECORD_BATCH
+    return starts.compress(is_batch & (index[starts + ipc.ROW_COUNT] > 0))
 
 
 class LeafLocator:
@@ -55,7 +54,7 @@ class LeafLocator:
         """The bytes that the leaf takes, once decompressed."""
         return sum(int(buffers[3].sum()) for buffers, _, _ in self.found)
 
-    def buffers(self, inflate: Inflate, packs: bool) -> Buffers:
+    def buffers(self, inflater: Inflater, packs: bool) -> Buffers:
         """With `packs`, or if any is compressed, they are read through a source of their own."""
         source = self.file.source
         positions = [buffers[0] for buffers, _, _ in self.found]
@@ -63,7 +62,7 @@ class LeafLocator:
             every = np.concatenate([buffers for buffers, _, _ in self.found], axis=1)
             # A dictionary is listed for each batch that it serves, and kept once.
             distinct, which = np.unique(every, axis=1, return_inverse=True)
-            source = packed = PackedBuffers(source, self.leaf.name, distinct, inflate)
+            source = packed = PackedBuffers(source, self.leaf.name, distinct, inflater)
             cuts = offsets_of(np.array([*map(len, positions)]))[1:-1]
             positions = np.split(packed.starts[which.reshape(-1)], cuts)
         for (_, row, unit), own in zip(self.found, positions, strict=True):

@@ -5,7 +5,8 @@ remote and mostly unwanted. Rows in order are read through it, and scattered one
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,31 @@ from fastload._values.arrays import BYTE, Int64s, offsets_of
 # A buffer's codec is its place here.
 CODECS = (None, "lz4", "zstd")
 COPIED_AT_A_TIME = 8 << 20
+KEPT_BUFFERS = 6
 
-Inflate = Callable[[Seekable, int, int, int, int], Any]
+
+class Inflater:
+    """Decompresses one leaf's buffers, and keeps the latest, which the next rows are likely in."""
+
+    def __init__(self) -> None:
+        self.places = 0
+        self.keep(1)
+
+    def keep(self, places: int) -> None:
+        """Keep enough for reads that go on in so many places at once."""
+        if places > self.places:
+            self.places = places
+            self.inflate = lru_cache(KEPT_BUFFERS * places)(_inflated)
 
 
 class PackedBuffers(Derived, Seekable):
-    """`buffers` has four rows: each one's position and size in the file, its codec and true size.
-
-    `inflate` is `inflated`, behind a small cache that all of a leaf's files share.
-    """
+    """`buffers` has rows for their positions and sizes in the file, codecs and true sizes."""
 
     source: Seekable
 
-    def __init__(self, source: Seekable, name: str, buffers: Int64s, inflate: Inflate) -> None:
+    def __init__(self, source: Seekable, name: str, buffers: Int64s, inflater: Inflater) -> None:
         super().__init__(source, f"buffers of {name}")
-        self.buffers, self.inflate = buffers, inflate
+        self.buffers, self.inflater = buffers, inflater
         self.starts = offsets_of(buffers[3])
         self.size = int(self.starts[-1])
         self.is_compressed = bool(buffers[2].any())
@@ -53,7 +64,7 @@ class PackedBuffers(Derived, Seekable):
         placed = np.array([np.zeros_like(begins), begins, begins + sizes, places])
         read_ranges([self.source], placed[:, is_plain], data)
         for k in np.flatnonzero(~is_plain & (sizes > 0)):
-            whole = self.inflate(self.source, *buffers[:, k].tolist())
+            whole = self.inflater.inflate(self.source, *buffers[:, k].tolist())
             data[places[k] :][: sizes[k]] = whole[skips[k] :][: sizes[k]]
 
     def copied(self, cache: SourceCache | None) -> Seekable:
@@ -71,7 +82,7 @@ class PackedBuffers(Derived, Seekable):
             yield chunk
 
 
-def inflated(source: Seekable, position: int, size: int, codec: int, true_size: int) -> Any:
+def _inflated(source: Seekable, position: int, size: int, codec: int, true_size: int) -> Any:
     pa = pyarrow()
     packed = pa.BufferReader(source.read(size, position))
     # Unlike `Codec.decompress`, a stream tells how many bytes there really were.

@@ -1,6 +1,7 @@
 """The rows of many record batches, read from their buffers wherever those lie."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, Self
@@ -18,6 +19,7 @@ from fastload._core.rows import (
     Targets,
     agreed_lengths,
     listed,
+    pieces,
 )
 from fastload._core.schema import Columns, Name, label
 from fastload._core.source import ByteSource, Location
@@ -27,11 +29,28 @@ from fastload._formats.arrow.walk import LeafWalk
 from fastload._kernels.executor import for_each
 from fastload._kernels.gather import gather
 from fastload._kernels.locate import Locator, Ranges
+from fastload._kernels.memory import allocate
 from fastload._kernels.origin import Origin
+from fastload._kernels.route import Route
+from fastload._storage.ranges import read_ranges
+from fastload._tables.fetch import FetchedSpans, Spans
 from fastload._tables.routes import item_route
 from fastload._values.arrays import Array, Int64s, offsets_of, raw_bytes
 from fastload._values.errors import FormatError
-from fastload._values.ragged import first_invalid
+from fastload._values.ragged import concatenated, first_invalid
+
+# A block shuffle goes on in this many places at once.
+LANES = 16
+# A remote buffer below this size isn't worth a request of its own.
+SMALL_BUFFER = 256 << 10
+FETCHED_AT_A_TIME = 64 << 20
+
+
+class RowLocation(Location):
+    """A row's fields lie apart, so there is no one offset to report."""
+
+    def error(self, problem: str, kind: type[FormatError] = FormatError) -> FormatError:
+        return self.source.error(problem, self.record, None, kind)
 
 
 class Pieces(StoredRows):
@@ -39,6 +58,10 @@ class Pieces(StoredRows):
 
     Without sources, the pieces are in memory. `size` is about the bytes of them all.
     """
+
+    # The span of each piece, if the files are remote and most of their bytes are wanted.
+    bodies: Spans | None = None
+    routes: dict[Name, Route]
 
     def __init__(
         self,
@@ -69,10 +92,14 @@ class Pieces(StoredRows):
     def edges(self) -> Int64s:
         return self.file_starts
 
+    def group_edges(self) -> Int64s | None:
+        is_compressed = any(self.buffers[each.field].inflater for each in self.outputs)
+        return self.locator.starts if is_compressed else None
+
     def location(self, row: int) -> Location:
         file = int(self.file_starts.searchsorted(row, "right")) - 1
         source = self.sources[file] if self.sources else ByteSource()
-        return Location(source, row - int(self.file_starts[file]), None)
+        return RowLocation(source, row - int(self.file_starts[file]), 0)
 
     def in_place(self) -> bool:
         return all(self.buffers[each.field].in_place for each in self.outputs)
@@ -121,6 +148,19 @@ class Pieces(StoredRows):
         pairs = zip(self.outputs, columns, strict=True)
         return {output.name: column for output, column in pairs if output.column.depth}
 
+    def load(self, out: Targets, context: Context) -> Columns:
+        count = self.index()
+        if not (count and self._has_small_buffers()):
+            return super().load(out, context)
+        context.budget.spend(self.new_bytes(count, out))
+        targets = allocate(self.schema, count, None, out)
+        parts = []
+        for rows, place in pieces(range(count), 0, FETCHED_AT_A_TIME // self.record_size() + 1):
+            own = replace(context, prefetched=[{self: self.prefetch(rows, context, False)}])
+            parts.append(self.read(rows, targets, place, own))
+        ragged = {name: concatenated([part[name] for part in parts]) for name in parts[0]}
+        return {name: (targets | ragged)[name] for name in self.schema}
+
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         if any(isinstance(self.settings.fill.of(str(k.field)), bytes) for k in self.outputs):
             return super().lengths(rows, context)
@@ -162,15 +202,19 @@ class Pieces(StoredRows):
         if not self.sources or (scattered and self.in_place()):
             return None
         found = self.locator.locate(rows, 0, False)
-        jumps = bool((np.diff(found.shards) < 0).any()) if np.ndim(found.shards) else False
+        if not scattered and (bodies := self._whole_bodies(rows, found)):
+            return {output.field: [bodies] for output in self.outputs}
         own = Context(Budget(self.settings.limit), context.threads)
 
         def fetch_field(output: Output, _: object = None) -> tuple[Name, Any]:
             walk = self._walk(output.field, rows, own, found)
             gatherer = walk.gatherer
-            gatherer.keeps = True
-            # Each short run of a block shuffle would decompress a whole buffer.
-            gatherer.scattered = scattered or (jumps and gatherer.buffers.is_compressed)
+            gatherer.keeps, gatherer.scattered = True, scattered
+            if inflater := gatherer.buffers.inflater:
+                if context.cursors and context.cursors.lanes:
+                    inflater.keep(LANES)
+                elif (np.diff(walk.pieces) < 0).any():
+                    gatherer.scattered = True  # Each row would decompress a whole buffer.
             try:
                 walk.descend()
                 if not walk.is_plain:
@@ -183,6 +227,23 @@ class Pieces(StoredRows):
             return output.field, gatherer.fetched
 
         return dict(self._for_each_field(fetch_field, len(rows), own))
+
+    def _has_small_buffers(self) -> bool:
+        """Whether remote pieces are better fetched whole than a buffer at a time."""
+        if self.bodies is None or len(self.outputs) < len(self.buffers):
+            return False
+        return bool(self.size < SMALL_BUFFER * len(self.buffers) * self.bodies.shape[1])
+
+    def _whole_bodies(self, rows: Rows, found: Ranges) -> FetchedSpans | None:
+        if self.bodies is None or not self._has_small_buffers():
+            return None
+        touched = np.unique(found.shards)
+        if 2 * len(rows) < (self.locator.starts[touched + 1] - self.locator.starts[touched]).sum():
+            return None
+        sources = next(iter(self.buffers.values())).sources
+        fetched = FetchedSpans(self.bodies[:, touched], sources[0].widest_gap, None)
+        read_ranges(sources, fetched.inventory.spans, fetched.data)
+        return fetched
 
     def _for_each_field(self, work: Callable[..., Any], count: int, context: Context) -> list[Any]:
         size = count * self.record_size()
@@ -200,10 +261,12 @@ class Pieces(StoredRows):
         gatherer = Gatherer(self.buffers[field], self.settings, context, not is_run, is_run)
         for window in context.prefetched:
             gatherer.fetched += (window.get(self) or {}).get(field, ())
-        pieces = found.shards
-        if isinstance(pieces, int):
-            pieces = np.zeros(len(found.positions), np.int64)
-        return LeafWalk(gatherer, pieces, found.positions, found.counts, partial(self._error, rows))
+        numbers = found.shards
+        if isinstance(numbers, int):
+            numbers = np.zeros(len(found.positions), np.int64)
+        return LeafWalk(
+            gatherer, numbers, found.positions, found.counts, partial(self._error, rows)
+        )
 
     def _locate(self, rows: Rows, at: int) -> Location:
         return self.location(int(rows[at] if isinstance(rows, range) else listed(rows, 0)[0][at]))

@@ -1,7 +1,6 @@
 """The format "arrow": IPC files and streams, Feather, and the shards of `save_to_disk`."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from fastload._formats.arrow.buffers import Buffers
 from fastload._formats.arrow.ipc import IpcFile
 from fastload._formats.arrow.leaves import Leaf, classes_of, leaves_of, matched
 from fastload._formats.arrow.locating import LeafLocator, record_batches
-from fastload._formats.arrow.packed import Inflate, inflated
+from fastload._formats.arrow.packed import Inflater
 from fastload._formats.arrow.pieces import Pieces
 from fastload._formats.arrow.writer import write_arrow
 from fastload._formats.fields import (
@@ -35,9 +34,6 @@ from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
 from fastload._values.arrays import Int64s
 
-# So many decompressed buffers of each field are kept, since the next rows are likely in them.
-KEPT_BUFFERS = 8
-
 
 class FilePieces(NamedTuple):
     """What is kept of a file once its index has been dropped."""
@@ -46,6 +42,8 @@ class FilePieces(NamedTuple):
     counts: Int64s
     buffers: dict[str, Buffers]
     size: int
+    # The start and stop of each batch's body.
+    bodies: Int64s
 
 
 class ArrowReader(Reader):
@@ -109,24 +107,25 @@ def _tables(
     files: Files, opened: list[IpcFile], leaves: Sequence[dict[str, Leaf]], settings: Settings
 ) -> list[Pieces]:
     """A table for each run of files that store the selected fields alike."""
-    inflates = {name: lru_cache(KEPT_BUFFERS)(inflated) for name in leaves[0]}
-    parts = files.each(lambda k: _file_pieces(opened[k], leaves[k], inflates, settings))
+    inflaters = {name: Inflater() for name in leaves[0]}
+    parts = files.each(lambda k: _file_pieces(opened[k], leaves[k], inflaters, settings))
     runs = groupby(zip(parts, leaves, strict=True), lambda pair: pair[1])
     return [_joined([part for part, _ in run], settings) for _, run in runs]
 
 
 def _file_pieces(
-    file: IpcFile, leaves: dict[str, Leaf], inflates: dict[str, Inflate], settings: Settings
+    file: IpcFile, leaves: dict[str, Leaf], inflaters: dict[str, Inflater], settings: Settings
 ) -> FilePieces:
     file.scan(settings)
     locators = {name: LeafLocator(file, leaf) for name, leaf in leaves.items()}
     size = sum(locator.size for locator in locators.values())
     # The cache keeps a remote file in segments, most of which a few narrow fields wouldn't need.
     packs = file.source.in_flight > 1 and size < file.source.size // 2
-    buffers = {name: each.buffers(inflates[name], packs) for name, each in locators.items()}
-    counts = file.index[record_batches(file) + ipc.ROW_COUNT]
+    buffers = {name: each.buffers(inflaters[name], packs) for name, each in locators.items()}
+    batches = record_batches(file)
+    counts, starts, sizes = (file.index[batches + k] for k in (ipc.ROW_COUNT, ipc.START, ipc.SIZE))
     del file.index, file.starts  # They describe every field, and there may be thousands of files.
-    return FilePieces(file, counts, buffers, size)
+    return FilePieces(file, counts, buffers, size, np.array([starts, starts + sizes]))
 
 
 def _joined(parts: list[FilePieces], settings: Settings) -> Pieces:
@@ -139,6 +138,11 @@ def _joined(parts: list[FilePieces], settings: Settings) -> Pieces:
         [0, *accumulate(len(part.counts) for part in parts[:-1])],
     )
     table.losses = [part.file.losses for part in parts]
+    if table.in_flight > 1 and all(
+        each.sources == table.sources for each in table.buffers.values()
+    ):
+        numbers = np.arange(len(parts)).repeat([len(part.counts) for part in parts])
+        table.bodies = np.vstack([numbers, np.hstack([part.bodies for part in parts])])
     return table
 
 

@@ -241,7 +241,8 @@ class LeafWalk:
         is_inside = (begins >= 0) & (begins <= ends) & (ends <= limits)
         self._require(is_inside, "offsets outside its values")
         self.starts, self.counts = firsts, lasts - firsts
-        return self.counts if isinstance(counts, int) else ends - begins
+        lengths: Int64s = self.counts if isinstance(counts, int) else ends - begins
+        return lengths
 
     def _follow_views(self, node: Node) -> Int64s:
         views = self._elements(node).view("<i4").reshape(-1, 4).astype(np.int64)
@@ -260,8 +261,9 @@ class LeafWalk:
             fits[is_far] = (offsets + lengths)[is_far] <= heaps[2]
             self._require(fits, "a view outside its buffers")
             sources[is_far], positions[is_far] = heaps[0], heaps[1] + offsets[is_far]
-        self.addresses, self.counts = (sources, positions), lengths.copy()
-        return self.counts
+        self.addresses = sources, positions
+        self.counts = sizes = np.array(lengths, np.int64)
+        return sizes
 
     def _require(self, holds: Array, fault: str) -> None:
         """`holds` has an entry for each element of the runs."""

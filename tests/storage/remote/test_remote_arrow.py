@@ -6,7 +6,7 @@ import pytest
 import fastload as fl
 
 pa = pytest.importorskip("pyarrow")
-from arrow_tables import ipc  # noqa: E402
+from arrow_tables import as_lists, ipc  # noqa: E402
 
 COUNT = 2000
 
@@ -39,3 +39,14 @@ def test_an_epoch_fetches_the_file_about_once(server, tmp_path, codec, shuffle):
     assert sorted(seen) == [*range(COUNT)]
     assert server.bytes_sent < 1.3 * 3000 * COUNT
     assert len(server.requests) < 150
+
+
+def test_many_small_columns_are_fetched_together(server):
+    columns = {f"c{k}": list(range(k, COUNT + k)) for k in range(30)}
+    columns["name"] = [*map(str, range(COUNT))]
+    (server.folder / "b/a.arrow").write_bytes(ipc(pa.table(columns), rows=200))
+    url = f"{server.url}/b/a.arrow"
+    assert as_lists(fl.load(url)) == columns
+    batches = fl.open(url).batches(64)
+    assert [name for batch in batches for name in batch["name"]] == columns["name"]
+    assert len(server.requests) < 40
