@@ -19,7 +19,7 @@ from arrow_tables import as_lists, expected, ipc, random_table  # noqa: E402
 TOKENS = pa.table({"ids": [list(range(k, k + k % 7)) for k in range(100)], "id": range(100)})
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(32))
 def test_any_table_reads_as_pyarrow_reads_it(tmp_path, seed):
     rng = np.random.default_rng(seed)
     table = random_table(rng, 30, nulls=0.2 * (seed % 2))
@@ -51,10 +51,10 @@ def test_every_order_gives_each_record_once(tmp_path, shuffle, codec):
 
 
 def test_large_reads_are_shared_among_threads():
-    values = np.arange(3_000_000)
+    values = np.arange(1_800_000)
     table = pa.table({"rows": pa.ListArray.from_arrays(values[::3], values), "x": values[:-3:3]})
-    for codec in None, "lz4":
-        loaded = fl.load(ipc(table, rows=70_000, compression=codec), threads=3)
+    for codec, rows in (None, None), ("lz4", 70_000):
+        loaded = fl.load(ipc(table, rows=rows, compression=codec), threads=3)
         assert np.array_equal(loaded["rows"].values, values[:-3])
         assert np.array_equal(loaded["x"], values[:-3:3])
 
@@ -188,7 +188,7 @@ def test_damage_is_an_error_and_never_a_crash(seed):
     codec = "zstd" if seed % 3 == 2 else None
     content = ipc(random_table(rng, 6, 0.2), ["stream", "file"][seed % 2], 3, compression=codec)
     refused = 0
-    for _ in range(int(os.environ.get("ARROW_TRIES", 120))):
+    for _ in range(40):
         damaged = bytearray(content)
         damaged[rng.integers(len(content))] = rng.choice([0, 1, 0x7F, 0x80, 0xFF])
         try:

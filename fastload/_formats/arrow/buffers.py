@@ -7,7 +7,7 @@ does no Python work for each one that it touches.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from fastload._kernels.spans import spans_of
 from fastload._storage.ranges import copy_from_segments, copy_ranges, read_ranges
 from fastload._tables.fetch import FetchedSpans, find_in
 from fastload._values.arrays import Array, DType, Int64s, offsets_of
-from fastload._values.runs import Part
+from fastload._values.runs import Part, expand_runs
 
 # The rows of a node's table. LENGTH counts its elements. NULLS_SOURCE is -1 if none is null.
 # The positions of bitmaps count bits. After a VIEW, LENGTH is the number of its data buffers.
@@ -112,7 +112,8 @@ class Gatherer:
             return run(_by_source(ranges) if len(self.buffers.sources) > 1 else ranges)
         in_flight = self.buffers.sources[0].in_flight
         threads = self.context.threads or self.settings.threads_for(size, in_flight)
-        tasks = _divided(_by_source(ranges), min(TASK_SIZE, size // threads) // route.stride + 1)
+        most = min(TASK_SIZE, size // threads) // route.stride + 1
+        tasks = _divided(_by_source(ranges), most, route.stride)
         for task in tasks:
             task.scans = self.scans
         return [*chain(*for_each(tasks, run, threads))]
@@ -172,17 +173,16 @@ def _by_source(ranges: Ranges) -> Ranges:
     return Ranges(sources[order], ranges.positions[order], sizes, places[order])
 
 
-def _divided(ranges: Ranges, most: int) -> list[Ranges]:
-    """The same entries, in groups of about `most` items."""
-    counts, places = _explicit(ranges)
-    cuts = np.flatnonzero(np.diff((counts.cumsum() - counts) // most)) + 1
-    groups = [slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(counts)])]
+def _divided(ranges: Ranges, most: int, stride: int) -> list[Ranges]:
+    """The same items, in groups of about `most`. A long run is cut up first."""
+    entries = np.array([ranges.shards, ranges.positions, *_explicit(ranges)])
+    if entries[2].max() > most:
+        cuts = -(-entries[2] // most)
+        skips = expand_runs(np.zeros_like(cuts), cuts) * most
+        entries = entries.repeat(cuts, axis=1) + np.outer([0, stride, -1, 1], skips)
+        entries[2] = entries[2].clip(max=most)
+    starts = np.flatnonzero(np.diff(offsets_of(entries[2])[:-1] // most)) + 1
     return [
-        Ranges(
-            ranges.shards[some],
-            ranges.positions[some],
-            ranges.counts if isinstance(ranges.counts, int) else counts[some],
-            places[some],
-        )
-        for some in groups
+        Ranges(sources, positions, 1 if (counts == 1).all() else counts, places)
+        for sources, positions, counts, places in np.split(entries, starts, axis=1)
     ]
