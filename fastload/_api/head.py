@@ -9,7 +9,6 @@ from fastload._core.schema import Columns
 from fastload._dataset.opening import first_source
 from fastload._dataset.planning import Opened
 from fastload._formats.detect import files_of, format_for
-from fastload._formats.format import OpenRequest
 from fastload._values import types
 from fastload._values.arrays import whole_number
 
@@ -50,8 +49,7 @@ def head(
             # Even for no records, the first one may be needed to show the fields.
             found = reader.head(files, max(1, count), fields)
         elif reader.has_nulls:
-            wanted = fields or [each["name"] for each in reader.describe(files, False)["fields"]]
-            found = reader.open(files, OpenRequest(Settings(fill=Fill(fill)), wanted)).fields
+            found = reader.filled_head(files, max(1, count), fields, Fill(fill))
         else:
             raise ValueError(f"fill= replaces nulls, which {files.format.name} lacks")
         planned = Opened(found).plan(fields)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+from fastload._core.fill import Fill
 from fastload._core.options import SMALL_JOB, Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
@@ -186,6 +187,11 @@ class Reader:
     def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
         """Row sources that hold at least the first `count` records, if there are so many."""
         return self.open(file, OpenRequest(wanted=wanted)).fields
+
+    def filled_head(self, file: Files, count: int, wanted: Wanted, fill: Fill) -> Fields:
+        """The same with nulls replaced, for a reader that `has_nulls`."""
+        wanted = wanted or [each["name"] for each in self.describe(file, False)["fields"]]
+        return self.open(file, OpenRequest(Settings(fill=fill), wanted)).fields
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         """Check every record. A `FormatError` that is raised counts as the only problem."""

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ import pytest
 from json_records import columns_of
 
 import fastload as fl
+from fastload import _cli
 
 RECORDS = [
     {
@@ -143,6 +145,7 @@ BAD_LINES = {
     b',{"n": 9, "s": "a"}': "has to be a JSON object",
     b'{"n": 9, "s": "\\x"}': "bad escape",
     b'{"n": 9, "s": "\t"}': "control character",
+    b'{"n": 9}\r{"n": 9}': "lone CR",
     b"{'n': 9}": "not valid JSON",
     b"[9]": "has to be a JSON object",
     b"\0\0\0\0": "has to be a JSON object",
@@ -227,6 +230,26 @@ def test_saved_columns_are_read_by_json_and_load_again(tmp_path):
     assert columns_of([*saved]) == listed(fl.load(tmp_path / "a.jsonl.gz")) == COLUMNS
     with pytest.raises(ValueError, match="field 'image' is bytes"):
         fl.save(tmp_path / "b.jsonl", {"image": [b"\xff"]})
+
+
+def test_a_dataset_pickles_with_its_fill(tmp_path):
+    path = written(tmp_path / "a.jsonl", b'{"a": 1}\n{"a": null}\n')
+    with fl.open(path, fill=7) as ds, pickle.loads(pickle.dumps(ds)) as copy:
+        assert listed(copy[:]) == {"a": [1, 7]}
+
+
+def test_head_fills_nulls_and_reads_no_further_than_it_must():
+    assert listed(fl.files.head(b'{"a": 1}\n{}\n{"a": cut', 2, fill=7)) == {"a": [1, 7]}
+
+
+def test_the_command_line_describes_shows_and_converts(tmp_path, capsys):
+    path = str(written(tmp_path / "a.jsonl", lines()))
+    assert not _cli.main(["info", path])
+    assert "messages.role" in capsys.readouterr().out
+    assert not _cli.main(["convert", path, str(tmp_path / "a.tfrecord"), "--fields", "tokens"])
+    assert fl.load(tmp_path / "a.tfrecord")["tokens"].tolist() == COLUMNS["tokens"]
+    assert not _cli.main(["show", str(written(tmp_path / "b", b'{"a": "seen"}\n{"a": null}'))])
+    assert "seen" in capsys.readouterr().out
 
 
 def by_datasets(datasets, path, as_lines):

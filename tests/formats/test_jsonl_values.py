@@ -144,7 +144,7 @@ def test_a_prefix_gets_the_leaves_that_first_appear_late():
     assert list(load(text, fields=["m"], fill=0)) == ["m.a", "m.b"]
 
 
-@pytest.mark.parametrize("other", ['"s"', "true", "[1]", '{"k": 1}'])
+@pytest.mark.parametrize("other", ['"s"', "true", "[1]", '{"k": 1}', '{"k": {}}'])
 def test_types_that_clash_are_an_error_with_both_lines_only_if_selected(other):
     text = f'{{"id": 0}}\n\n{{"id": 1, "x": 1}}\n{{"id": 2, "x": {other}}}\n'
     with pytest.raises(fl.FormatError, match=r"line 4: field 'x' has a.* a number on line 3") as e:

@@ -26,6 +26,8 @@ LEAVE_OUT = "Leave the field out with fields=."
 
 # The keys that lead to a value, with None for each list on the way.
 Path = tuple[str | None, ...]
+# The record that shows it, what it is, and the other record that it is about, if there is one.
+TypeProblem = tuple[list[int], str, list[int] | None]
 
 
 def name_of(path: Path) -> str:
@@ -53,6 +55,16 @@ class JsonField(NamedTuple):
         """Whether a null at this step of the path can be replaced. NaN can't stand for a list."""
         is_float = self.column.dtype.kind == "f" and None not in self.path[step + 1 :]
         return is_float or fill.of(self.name) is not None
+
+    def clash(self) -> TypeProblem | None:
+        for step, node in enumerate(self.nodes):
+            firsts = {what: _first(node, kinds) for what, kinds in TYPES.items()}
+            met = sorted((in_order(first), what) for what, first in firsts.items() if first)
+            if len(met) > 1:
+                (_, earlier), (_, later), *_ = met
+                owner = label(name_of(self.path[: step + 1]))
+                return firsts[later], f"{owner} has {later} here, but {earlier}", firsts[earlier]
+        return None
 
     def first_null(self, steps: Sequence[int]) -> tuple[list[int], str] | None:
         found = [
@@ -92,11 +104,13 @@ class JsonFields:
         for file, tree in enumerate(trees):
             total = JsonSurveyor().merge(total, in_file(tree, file), sources[file])
         found = list(_fields(total, (), (), fill)) if total else []
-        self.empty_objects = [field for field in found if field.kind == "object"]
+        self.empty_objects: list[JsonField] = []
         # A name has several fields only if their types clash, or if a key has a dot.
         self.by_name: dict[str, list[JsonField]] = {}
         for field in found:
-            if field.kind != "object":
+            if field.kind == "object" and not field.clash():
+                self.empty_objects.append(field)
+            else:
                 self.by_name.setdefault(field.name, []).append(field)
 
     def has_bad_text(self) -> bool:
@@ -124,16 +138,10 @@ class JsonFields:
             reason = "a key is missing, so " if kind == "missing" else ""
             raise error_at(self._location(first), reason + null_problem(name))
 
-    def _type_problem(self, name: str) -> tuple[list[int], str, list[int] | None] | None:
-        """Where it shows, what it is, and the other record that it is about, if there is one."""
+    def _type_problem(self, name: str) -> TypeProblem | None:
         field, *twins = self.by_name[name]
-        for step, node in enumerate(field.nodes):
-            firsts = {what: _first(node, kinds) for what, kinds in TYPES.items()}
-            met = sorted((in_order(first), what) for what, first in firsts.items() if first)
-            if len(met) > 1:
-                (_, earlier), (_, later), *_ = met
-                owner = label(name_of(field.path[: step + 1]))
-                return firsts[later], f"{owner} has {later} here, but {earlier}", firsts[earlier]
+        if clash := field.clash():
+            return clash
         leaf = field.nodes[-1]
         if twins:
             problem = f"two fields would be named {name!r}, since a key has a dot in it"

@@ -36,7 +36,8 @@ def no_object(data: bytes | memoryview) -> str:
 def malformed(records: Frames, failure: Failure) -> str:
     """Describe a record that isn't valid JSON."""
     k, problem, at, _ = failure
-    rest = memoryview(records.data)[records.starts[k] + at : records.ends[k]]
+    record = memoryview(records.data)[records.starts[k] : records.ends[k]]
+    before, rest = record[:at][-1:], record[at:]
     offset = records.location(int(records.ids[k])).offset + at
     if problem == NO_OBJECT:
         return no_object(rest)
@@ -47,6 +48,8 @@ def malformed(records: Frames, failure: Failure) -> str:
             "the record ends before its JSON does. Either it was cut off, or it goes on over "
             f"several lines, which JSON Lines doesn't allow; {SKIP_ADVICE}"
         )
+    if problem == SURPLUS and before == b"\r":
+        return "its line ends with a lone CR, but JSON Lines needs LF or CRLF."
     what = {
         SYNTAX: "this is not valid JSON",
         BAD_STRING: "a string has a bad escape or a raw control character",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from fastload._core.damage import STRICT, DamagePolicy
+from fastload._core.fill import NO_FILL, Fill
 from fastload._core.options import Settings
 from fastload._core.source import Build, ByteSource
 from fastload._formats.fields import (
@@ -51,7 +52,11 @@ class FramedReader(Reader):
         return Contents(fields_of([table]), inferred, guessed)
 
     def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
-        return fields_of([_table(_start_of(self._shard(file), count), Settings(), wanted)])
+        return self.filled_head(file, count, wanted, NO_FILL)
+
+    def filled_head(self, file: Files, count: int, wanted: Wanted, fill: Fill) -> Fields:
+        start = _start_of(self._shard(file), count)
+        return fields_of([_table(start, Settings(fill=fill), wanted)])
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         shard = self._shard(file)
