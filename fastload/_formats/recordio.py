@@ -180,6 +180,8 @@ class _ImageRecords:
 class _LabelSurveyor:
     """Its summary is empty, or the fewest and the most labels that a record has."""
 
+    key = "labels"
+
     def look(self, payloads: Frames) -> list[int]:
         counts = _label_counts(payloads)
         counts = np.maximum(counts[counts >= 0], 1)
