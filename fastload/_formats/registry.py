@@ -18,6 +18,7 @@ from fastload._formats import (
 from fastload._formats.arrow import reader as arrow
 from fastload._formats.format import Format
 from fastload._formats.jsonl import records as jsonl
+from fastload._formats.parquet import reader as parquet
 from fastload._formats.safetensors import checkpoint as safetensors
 from fastload._formats.tfrecord import records as tfrecord
 from fastload._formats.webdataset import samples as webdataset
@@ -29,6 +30,7 @@ FORMATS: dict[str, Format] = {
         tfrecord,
         npz,
         arrow,
+        parquet,
         safetensors,
         webdataset,
         recordio,

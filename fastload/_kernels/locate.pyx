@@ -126,6 +126,8 @@ cdef class Locator:
                 raise ValueError("rows, counts and places differ in length")
             if self.shards == 1 and not (sort or self.tables) and given[0].each:
                 return self.in_place(&given[0], &given[1], count, counts, places)
+            if given[0].each and given[1].only == 1 and not (given[1].each or sort or self.tables):
+                return self.singles(&given[0], count, places)
             runs = <Request*>malloc((2 * count + 1) * sizeof(Request))
             if not runs:
                 raise MemoryError
@@ -152,6 +154,20 @@ cdef class Locator:
                 raise IndexError("a row lies outside the table")
             (<int64_t*>out.each)[i] = base + rows.each[i] * self.stride
         return ranges_of(0, positions, counts, places)
+
+    cdef Ranges singles(self, Numbers* rows, int64_t count, places):
+        """Single rows that needn't be sorted keep their places."""
+        cdef int64_t i, shard, row
+        found = empty((2, count), int64)
+        cdef int64_t[:, ::1] out = found
+        for i in range(count):
+            if not self.holds(rows.each[i], 1, 1):
+                raise IndexError("a row lies outside the table")
+            shard = self.shard_of(rows.each[i])
+            out[0, i] = shard
+            row = rows.each[i] - self.start(shard)
+            out[1, i] = number(&self.bases, shard) + row * self.stride
+        return ranges_of(found[0], found[1], 1, places)
 
     cdef Ranges entries(self, Numbers* given, Request* runs, int64_t count, int64_t step,
                         bint sort):

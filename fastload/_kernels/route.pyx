@@ -7,6 +7,8 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
+from fastload._kernels.native cimport fl_prefetch
+
 cdef extern from "c/move.h" nogil:
     enum:
         FL_BLOCK, FL_MOST_AXES, FL_U64, FL_F16, FL_OTHER, FL_DIVIDE, FL_AFFINE32, FL_AFFINE64
@@ -29,6 +31,11 @@ cdef dict CODES = {name: code for code, name in enumerate(TYPES)}
 # Stores go past the cache into a used target this large. A fresh one is better off without: the
 # system has just zeroed each page, which left it in the cache.
 cdef int64_t STREAM_FROM = 16 << 20
+cdef enum:
+    MANY_LEGS = 8
+    PICKED_AT_ONCE = 64
+    CACHE_LINE = 64
+    LONGEST_PREFETCHED = 512
 # Scattering a read costs the system more for each piece than copying this many bytes again.
 cdef int64_t SMALLEST_BULK = 1536
 # Up to this size, a call for each record would take longer than the copy.
@@ -221,12 +228,24 @@ cdef class Mover:
 
     cdef void pick(self, const char* span, fl_picks picks) noexcept nogil:
         """As `move` for many single records, if the route is `tiny`."""
+        cdef fl_picks tile = picks
+        cdef int64_t ahead = 0, done = 0
         cdef Leg* leg
         cdef int k
-        for k in range(self.count):
-            leg = &self.legs[k]
-            fl_pick(leg.target, leg.axes[0].target, span + (leg.offset - self.first), picks,
-                    leg.copies)
+        # With many legs, a few records at a time go down them all while the next are fetched.
+        cdef int64_t most = PICKED_AT_ONCE if self.count >= MANY_LEGS else picks.count
+        while done < picks.count:
+            tile.count = min(most, picks.count - done)
+            tile.positions, tile.first = picks.positions + done, picks.first + done
+            tile.rows = picks.rows + done if picks.rows else NULL
+            ahead = done = done + tile.count
+            for k in range(self.count):
+                while ahead < picks.count and (ahead - done) * self.count < (k + 1) * most:
+                    prefetch(span + (picks.shift + picks.positions[ahead]), self.extent)
+                    ahead += 1
+                leg = &self.legs[k]
+                fl_pick(leg.target, leg.axes[0].target, span + (leg.offset - self.first), tile,
+                        leg.copies)
 
     cdef void finish(self) noexcept nogil:
         fl_finish_streaming()
@@ -250,3 +269,11 @@ cdef class Mover:
             row = move.failed // self.legs[k].axes[0].index
             found.append((row, self.route.parts[k], move.failed, value))
         return found
+
+
+cdef inline void prefetch(const char* record, int64_t size) noexcept nogil:
+    cdef int64_t at = 0
+    while at < min(size, <int64_t>LONGEST_PREFETCHED):
+        fl_prefetch(record + at)
+        at += CACHE_LINE
+    fl_prefetch(record + size - 1)

@@ -13,7 +13,7 @@ cdef enum:
     TILE = 16 << 10
 
 # What the footer says of one column of one row group. An unknown number is -1.
-cdef struct Chunk:
+cdef struct ColumnChunk:
     int64_t start, size, inflated_size, values, nulls, codec
 
 CHUNK = [(name, int64) for name in ("start", "size", "inflated_size", "values", "nulls", "codec")]
@@ -51,7 +51,7 @@ def read_groups(const uint8_t[::1] entries, int64_t count, int64_t columns):
     facts, chunks = empty((2, count), int64), empty((count, columns), CHUNK)
     cdef int64_t[:, ::1] found = facts
     cdef int64_t[::1] numbers = chunks.reshape(-1).view(int64)
-    cdef Chunk* out = <Chunk*>&numbers[0] if numbers.shape[0] else NULL
+    cdef ColumnChunk* out = <ColumnChunk*>&numbers[0] if numbers.shape[0] else NULL
     with nogil:
         for k in range(count):
             sound = read_struct(&rest, &group) and read_chunks(group.bodies[1], out, k, columns)
@@ -62,7 +62,8 @@ def read_groups(const uint8_t[::1] entries, int64_t count, int64_t columns):
     return (facts[0], facts[1], chunks) if sound else None
 
 
-cdef bint read_chunks(Cursor chunks, Chunk* out, int64_t group, int64_t columns) noexcept nogil:
+cdef bint read_chunks(Cursor chunks, ColumnChunk* out, int64_t group,
+                       int64_t columns) noexcept nogil:
     cdef Struct chunk, facts, statistics
     cdef uint64_t count = 0
     cdef int64_t k, start
@@ -75,8 +76,8 @@ cdef bint read_chunks(Cursor chunks, Chunk* out, int64_t group, int64_t columns)
         read_member(&facts, 12, &statistics)
         # Some writers leave the dictionary's offset unset or 0, and start the data with that page.
         start = facts.numbers[11] if 0 < facts.numbers[11] < facts.numbers[9] else facts.numbers[9]
-        out[k] = Chunk(start, facts.numbers[7], facts.numbers[6], facts.numbers[5],
-                       statistics.numbers[3], facts.numbers[4])
+        out[k] = ColumnChunk(start, facts.numbers[7], facts.numbers[6], facts.numbers[5],
+                             statistics.numbers[3], facts.numbers[4])
     return True
 
 

@@ -36,7 +36,7 @@ cdef inline bint list_header(Cursor* cursor, uint64_t* count, int* kind) noexcep
 cdef inline bint read_value(Cursor* cursor, int kind, int64_t* number, int depth) noexcept nogil:
     """Step over a value, which takes at least a byte. An integer is left in `number`."""
     cdef Cursor part
-    cdef uint64_t i, count = 0
+    cdef uint64_t _, count = 0
     cdef int64_t ignored
     if depth > DEEPEST:
         return False
@@ -51,7 +51,7 @@ cdef inline bint read_value(Cursor* cursor, int kind, int64_t* number, int depth
     if kind == STRUCT:
         return read_fields(cursor, NULL, depth + 1)
     if kind in (LIST, SET) and list_header(cursor, &count, &kind):
-        for i in range(count):
+        for _ in range(count):
             if not read_value(cursor, kind, &ignored, depth + 1):
                 return False
         return True

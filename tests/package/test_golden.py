@@ -150,7 +150,7 @@ def test_saved_tfrecords_load():
     assert fl.load(GOLDEN / "sample.tfrecord-raw").tolist() == [b"\xffone", b"", b"\r\n"]
 
 
-@pytest.mark.parametrize("format", ["arrow"])
+@pytest.mark.parametrize("format", ["arrow", "parquet"])
 def test_saved_tables_load(format):
     pytest.importorskip("pyarrow")
     assert tfr.as_lists(fl.load(GOLDEN / f"sample.{format}")) == {

@@ -23,6 +23,7 @@ import corpora
 import handmade
 import image_shards
 import numpy as np
+import parquet_pages
 import tfrecords
 from handmade import PACK, Trickle, noise
 from json_records import columns_of, random_object, random_text, random_value, same
@@ -623,6 +624,7 @@ TARGETS = {
     "indexes": (indexes, index_seeds),
     "megatron": (megatron, megatron_seeds),
     "resizes": (resizes, resize_seeds),
+    "pages": (parquet_pages.pages, parquet_pages.page_seeds),
     "tars": (tars, tar_seeds),
     "recordio": (recordio, recordio_seeds),
     "files": (files, file_seeds),
