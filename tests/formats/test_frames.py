@@ -136,6 +136,11 @@ def test_an_image_with_only_a_path_is_an_error():
     table = pa.table({"image": [{"bytes": b"a", "path": None}, {"bytes": None, "path": "b.png"}]})
     with pytest.raises(fl.FormatError, match=r"record 1: field 'image'.*only a path"):
         fl.open(ipc(table))
+    with pytest.raises(fl.FormatError, match="only a path"):
+        fl.load(ipc(table), fill=0)
+    assert fl.load(table, fill={"image": 0})["image"].tolist() == [b"a", b""]
+    with_null = pa.table({"image": pa.array([None], table["image"].type)})
+    assert fl.load(ipc(with_null), fill=0)["image"].tolist() == [b""]
 
 
 def test_a_field_becomes_a_dask_array(tmp_path):

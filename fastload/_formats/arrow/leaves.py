@@ -107,7 +107,9 @@ def _leaves(type: Any, feature: Any, leaf: Leaf) -> Iterator[Leaf]:
     feature = _as_dict(feature)
     if len(leaf.nodes) > DEEPEST:
         yield leaf._replace(problem=f"is nested more than {DEEPEST} deep")
-    elif getattr(type, "list_size", 0) < 0 or str(type).startswith("fixed_size_binary[-"):
+    elif getattr(type, "list_size", 0) < 0 or (
+        types.is_fixed_size_binary(type) and type.bit_width < 0
+    ):
         yield leaf._replace(problem="has a negative size, so the file is damaged")
     elif types.is_dictionary(type):
         node = Node(Kind.DICTIONARY, _number_dtype(type.index_type) or BYTE)

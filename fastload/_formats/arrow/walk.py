@@ -162,7 +162,19 @@ class LeafWalk:
             valid[some.repeat(self.counts)] = self._bits(
                 sources, positions, self.pieces[some], self.starts[some], counts
             )
+            if self.leaf.is_media and self.leaf.nodes[self.depth].is_string:
+                self._require_bytes(valid)
             self._keep(valid)
+
+    def _require_bytes(self, valid: Array) -> None:
+        """An image that lies in a file of its own isn't missing, so a plain `fill` isn't enough."""
+        name = self.leaf.name
+        if not (valid.all() or self.gatherer.settings.fill.names(name)):
+            raise self._error(
+                valid,
+                f"{label(name)} has only a path, and no bytes. Save the dataset again with its "
+                f"files embedded, or make such rows empty with fill={{{name!r}: 0}}.",
+            )
 
     def _keep(self, valid: Array) -> None:
         if valid.all():
@@ -268,18 +280,15 @@ class LeafWalk:
     def _require(self, holds: Array, fault: str) -> None:
         """`holds` has an entry for each element of the runs."""
         if not holds.all():
-            element = int(holds.argmin())
-            if self.present is not None:
-                element = int(np.flatnonzero(self.present)[element])
-            problem = f"{label(self.leaf.name)} has {fault}. The file is damaged."
-            raise self.blame(self.row_of(element), problem)
+            raise self._error(holds, f"{label(self.leaf.name)} has {fault}. The file is damaged.")
+
+    def _error(self, holds: Array, problem: str) -> FormatError:
+        element = int(holds.argmin())
+        if self.present is not None:
+            element = int(np.flatnonzero(self.present)[element])
+        return self.blame(self.row_of(element), problem)
 
     def _null_error(self) -> FormatError:
         assert self.present is not None
         problem = null_problem(self.leaf.name)
-        if self.leaf.is_media:
-            problem = (
-                f"{label(self.leaf.name)} has no bytes, so it is null or has only a path. Save the "
-                "dataset again with its files embedded, or make such rows empty with fill=0."
-            )
         return self.blame(self.row_of(int(self.present.argmin())), problem)
