@@ -10,6 +10,7 @@ from fastload._values.errors import CheckError, FormatError, LimitError
 from fastload._values.example import Example, Feature
 from fastload._values.image import Image
 from fastload._values.layout import Layout
+from fastload._values.pad import Pad
 from fastload._values.ragged import Ragged, Strings, Text
 from fastload._values.warn import DataLossWarning
 
@@ -39,6 +40,7 @@ __all__ = [
     "Layout",
     "LimitError",
     "Mask",
+    "Pad",
     "Ragged",
     "Report",
     "Strings",

@@ -1,6 +1,6 @@
 """`concat` and `mix`: several datasets as one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fastload._dataset.dataset import Dataset
 from fastload._dataset.joining import concatenation, mixture
@@ -24,7 +24,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
 def mix(
     datasets: Iterable[Dataset],
-    weights: Iterable[float],
+    weights: Iterable[float] | Mapping[int, Iterable[float]],
     *,
     length: int | None = None,
     shuffle: bool = True,
@@ -41,6 +41,8 @@ def mix(
         As for `concat`.
     weights
         One for each dataset. They needn't add up to 1, and a dataset with a weight of 0 is unused.
+        Or a dict of such lists, by the position at which each starts. Each dataset then goes on
+        where it was, and the bound above holds from each of those positions.
     length
         The number of records, by default the sum of the datasets' lengths. A greater length
         extends the same sequence.
@@ -54,5 +56,7 @@ def mix(
     >>> low, high = fl.open(np.arange(4)), fl.open(np.arange(100, 102))
     >>> fl.mix([low, high], [2, 1], length=9, shuffle=False)[:]
     array([  0, 100,   1,   2, 101,   3,   0, 100,   1])
+    >>> fl.mix([low, high], {0: [1, 0], 2: [1, 1]}, length=6, shuffle=False)[:]
+    array([  0,   1,   2, 100,   3, 101])
     """
     return mixture(datasets, weights, length, shuffle, seed)

@@ -68,6 +68,8 @@ def save(
             f"end it in one of {', '.join(SUFFIXES)}"
         )
     if isinstance(data, Dataset):  # It would otherwise pass its records off as batches.
+        if any(column.padding for column in data._source.schema.values()):
+            raise ValueError("a Pad needs a size to be saved, or each batch would have its own")
         data = data.batches(DATASET_BATCH) if len(data) else data[:]
     if chosen is None:
         raise ValueError(f"the name {path!r} doesn't tell the format; give it with format=")

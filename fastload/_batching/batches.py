@@ -1,33 +1,26 @@
 """`Batches`: epochs, ranks and resume."""
 
-import inspect
 import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple, Protocol
 
 from fastload._batching import processes
-from fastload._batching.padding import VALID
+from fastload._batching.extending import Extension
+from fastload._batching.options import PICKLE_VERSION, Options, migrated, word
 from fastload._batching.pipeline import Made, Pipeline, Transform
+from fastload._batching.planner import Planner
 from fastload._batching.readahead import read_ahead, read_uncounted
-from fastload._batching.row_groups import GroupShuffle, group_edges
-from fastload._batching.schedules import BlockShuffle, GlobalShuffle, InOrder, run_length
+from fastload._batching.schedules import InOrder
 from fastload._batching.state import STATE_VERSION, identifying_state, require_match
 from fastload._core.machine import available_cpus, default_threads
 from fastload._core.options import Settings
-from fastload._core.rows import RowSource
+from fastload._core.rows import RowSource, StoredRows
 from fastload._core.schedule import Schedule
 from fastload._kernels.memory import Recycler
 from fastload._stages.staged import has_stages
-from fastload._values.arrays import Int64s, whole_number
 from fastload._values.lazy import lazy
-from fastload._values.types import Shuffle
-from fastload._views import EndToEnd, Windows
-from fastload._views.epochs import in_epoch
-
-PICKLE_VERSION = 1
-# What a state calls each kind of shuffle.
-SHUFFLE_NAMES: dict[Shuffle, str] = {False: "none", True: "global", "blocks": "blocks"}
+from fastload._values.types import Lengths, Shuffle
 
 
 class Batchable(Protocol):
@@ -42,19 +35,6 @@ class Batchable(Protocol):
     def __len__(self) -> int: ...
 
     def _require_open(self) -> None: ...
-
-
-class Options(NamedTuple):
-    """The arguments of `Batches`. Pickles hold these names."""
-
-    batch_size: int
-    shuffle: Shuffle
-    drop_last: bool | None
-    pad_last: bool
-    rank: int | None
-    world_size: int | None
-    transform: Transform | None
-    prefetch: int
 
 
 class Bookmark(NamedTuple):
@@ -76,6 +56,8 @@ class Batches:
     ds : Dataset
         The records.
     batch_size, shuffle, seed, drop_last, pad_last, rank, world_size, transform, prefetch
+        As in `Dataset.batches`.
+    by_length, max_tokens
         As in `Dataset.batches`.
 
     Examples
@@ -100,31 +82,27 @@ class Batches:
         world_size: int | None = None,
         transform: Transform | None = None,
         prefetch: int = 2,
+        by_length: Lengths = None,
+        max_tokens: int | None = None,
     ) -> None:
         if not hasattr(ds, "_require_open"):
             kind = type(ds).__name__
             raise TypeError(f"ds must be a fastload Dataset, which fl.open makes, not {kind}")
-        if shuffle not in tuple(SHUFFLE_NAMES):
-            raise ValueError(f'shuffle is False, True or "blocks", not {shuffle!r}')
-        if drop_last and pad_last:
-            raise ValueError("give drop_last=True or pad_last=True, but not both")
-        if transform is not None and not _takes_two(transform):
-            raise ValueError("transform must be a function of (batch, rng)")
         ds._require_open()
-        if pad_last and not ds._bare and VALID in ds._source.schema:
-            raise ValueError(f'pad_last adds a field "{VALID}", but the dataset already has one')
         self._dataset = ds
         self._options = Options(
-            whole_number("batch_size", batch_size, 1),
-            shuffle if isinstance(shuffle, str) else bool(shuffle),
-            None if drop_last is None else bool(drop_last),
-            bool(pad_last),
-            None if rank is None else whole_number("rank", rank),
-            None if world_size is None else whole_number("world_size", world_size, 1),
+            batch_size,
+            shuffle,
+            drop_last,
+            pad_last,
+            rank,
+            world_size,
             transform,
-            whole_number("prefetch", prefetch),
-        )
-        self._seed = _word("seed", seed)
+            prefetch,
+            by_length,
+            max_tokens,
+        ).checked(ds._source, ds._bare)
+        self._seed = word("seed", seed)
         # The schedule's part of the state that was loaded.
         self._schedule_state: dict[str, object] = {}
         # The epoch, if any, that began under a release whose states have version 1, and so keeps
@@ -134,6 +112,7 @@ class Batches:
         self._just_loaded = False
         self._move_to(Bookmark(0))
         self._check_ranks()
+        self._planner.usual_size(0)  # It refuses a record that is longer than `max_tokens`.
 
     def _move_to(self, bookmark: Bookmark) -> None:
         # These differ once a loop has delivered a batch, until it has delivered the last.
@@ -166,18 +145,15 @@ class Batches:
             )
         return rank, world_size
 
-    def _new_schedule(self, ranks: tuple[int, int], version_1: bool) -> Schedule:
-        options, length = self._options, len(self._dataset)
-        sizes = (length, options.batch_size, *ranks, bool(options.drop_last), options.pad_last)
-        if options.shuffle == "blocks" and (version_1 or not self._rows_overlap):
-            run = run_length(length, self._record_size, ranks[1])
-            if self._group_edges is not None:
-                return GroupShuffle(*sizes, run, edges=self._group_edges)
-            return BlockShuffle(*sizes, run)
-        return GlobalShuffle(*sizes) if options.shuffle else InOrder(*sizes)
+    @lazy
+    def _planner(self) -> Planner:
+        return Planner(self._dataset._source, self._dataset._settings, self._options)
+
+    def _mix_epoch(self, epoch: int) -> int:
+        return 0 if epoch == self._version_1_epoch else epoch
 
     def _schedule(self, epoch: int, ranks: tuple[int, int]) -> Schedule:
-        schedule = self._new_schedule(ranks, epoch == self._version_1_epoch)
+        schedule = self._planner.schedule(epoch, ranks, epoch == self._version_1_epoch)
         if not self._schedule_state:
             return schedule
         position = self._next_start.position or 0
@@ -194,18 +170,10 @@ class Batches:
         return self._ranks() if self._options.shuffle == "blocks" else (0, 1)
 
     @lazy
-    def _record_size(self) -> int:
-        return self._dataset._source.record_size()
-
-    @lazy
-    def _group_edges(self) -> Int64s | None:
-        return group_edges(self._dataset._source)
-
-    @lazy
-    def _rows_overlap(self) -> bool:
-        """Whether neighbouring rows are mostly the same values, so that runs of them hardly mix."""
-        views = [v for v in self._dataset._source.lineage() if isinstance(v, Windows | EndToEnd)]
-        return any(view.size > 2 * view.step for view in views)
+    def _extension(self) -> Extension | None:
+        if self._options.shuffle or self._options.by_length is not None:
+            return None
+        return Extension.of(self._dataset._source, self._threads())
 
     @lazy
     def _dataset_state(self) -> dict[str, str]:
@@ -232,7 +200,7 @@ class Batches:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" not in state:
-            state = _migrated(state)
+            state = migrated(state)
         if state["version"] != PICKLE_VERSION:
             raise ValueError("these batches were pickled by a later version of fastload")
         self._dataset = state["dataset"]
@@ -275,7 +243,7 @@ class Batches:
         >>> batches.epoch
         7
         """
-        epoch = _word("epoch", epoch)
+        epoch = word("epoch", epoch)
         finished = self._just_loaded and self._delivered == (epoch + 1, 0)
         self._just_loaded = False
         if epoch != self._delivered.epoch:
@@ -294,15 +262,18 @@ class Batches:
         epoch, position = self._delivered
         if position is None:
             epoch, position = epoch + 1, 0
-        return {
+        state = {
             "version": 1 if epoch == self._version_1_epoch else STATE_VERSION,
             "seed": self._seed,
-            "shuffle": SHUFFLE_NAMES[self._options.shuffle],
+            "shuffle": self._options.order_name,
             "epoch": epoch,
             "position": position,
             **self._dataset_state,
             **self._schedule(epoch, self._state_ranks()).state(),
         }
+        if self._extension:
+            state |= self._extension.state(self._mix_epoch(epoch), position)
+        return state
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Make the next loop continue from `state`, under any batch size and world size.
@@ -311,7 +282,8 @@ class Batches:
         ----------
         state : mapping
             What `state_dict` returned. The seed and the epoch are taken from it. A block shuffle
-            needs the same world size.
+            needs the same world size, and batches by length the same `batch_size` and `max_tokens`.
+            The state of a mix in order loads into any mix that agrees up to its position.
 
         Examples
         --------
@@ -324,13 +296,18 @@ class Batches:
         """
         if not isinstance(state, Mapping):
             raise ValueError(f"the state must be what state_dict returned, not {state!r:.60}")
-        own = {"shuffle": SHUFFLE_NAMES[self._options.shuffle], **self._dataset_state}
-        require_match(state, own, self._dataset._source)
+        own = {"shuffle": self._options.order_name, **self._dataset_state}
+        try:
+            require_match(state, own, self._dataset._source)
+        except ValueError:
+            if not (self._extension and (moved := self._extension.continued(state))):
+                raise
+            state = moved
         seed, epoch, position = (
-            _word(f"the state's {key}", state.get(key)) for key in ("seed", "epoch", "position")
+            word(f"the state's {key}", state.get(key)) for key in ("seed", "epoch", "position")
         )
         version_1 = state["version"] == 1
-        schedule = self._new_schedule(self._state_ranks(), version_1).resumed(state)
+        schedule = self._planner.schedule(epoch, self._state_ranks(), version_1).resumed(state)
         self._seed = seed
         self._schedule_state = schedule.state()
         self._version_1_epoch = epoch if version_1 else None
@@ -386,12 +363,12 @@ class Batches:
         threads = self._threads()
         source = dataset._source
         # Records that have no index yet can be read in order without one.
-        if source.count is None and not (options.shuffle or options.pad_last):
+        is_uncounted = isinstance(source, StoredRows) and source.count is None
+        if is_uncounted and not (options.shuffle or options.pad_last):
             in_order = InOrder(0, options.batch_size, *ranks, bool(options.drop_last))
             steps = read_uncounted(source, in_order, position)
         else:
-            mix_epoch = 0 if epoch == self._version_1_epoch else epoch
-            source = in_epoch(source, mix_epoch, settings)
+            source = self._planner.source_in(self._mix_epoch(epoch))
             planned = self._schedule(epoch, ranks).steps(seed, epoch, position)
             steps = read_ahead(source, planned, threaded=options.prefetch > 0, threads=threads)
         pipeline = Pipeline(
@@ -399,7 +376,7 @@ class Batches:
             settings=settings,
             path=dataset._path,
             bare=dataset._bare,
-            batch_size=options.batch_size,
+            batch_size=self._planner.usual_size(epoch),
             pad_last=options.pad_last,
             transform=self._thread_work(),
             prefetch=options.prefetch,
@@ -414,54 +391,3 @@ class Batches:
     def _thread_work(self) -> Transform | None:
         """What the prefetch threads do to a batch once they have read it."""
         return self._options.transform
-
-
-def _migrated(old: dict[str, Any]) -> dict[str, Any]:
-    """A pickle of release 0.1.0 or 0.2.0, which held the attributes, in today's form."""
-    world_size, epoch, position = old["_world_size"], old["_epoch"], old["_position"]
-    ranks = {"rank": old["_rank"], "world_size": world_size}
-    # A loader that looked its ranks up noted which of them it had been given.
-    if old.get("_given") is not None:
-        ranks = {name: old["_given"].get(name) for name in ranks}
-    shuffle = next(each for each, name in SHUFFLE_NAMES.items() if name == old["_mode"])
-    options = Options(
-        batch_size=old["_step"] // world_size,
-        shuffle=shuffle,
-        drop_last=old["_drop_last"],
-        pad_last=old.get("_pad_last", False),
-        transform=old["_transform"],
-        prefetch=old["_prefetch"],
-        **ranks,
-    )
-    schedule = {}
-    if shuffle == "blocks" and "_run_length" in old:
-        schedule = {"run_length": old["_run_length"], "world_size": world_size}
-    finished = position > 0 and position == old.get("_length")
-    delivered = (epoch, None if finished else position)
-    return {
-        "version": PICKLE_VERSION,
-        "dataset": old["_dataset"],
-        "options": options._asdict(),
-        "seed": old["_seed"],
-        "delivered": delivered,
-        "next_start": delivered if old["_resuming"] else (epoch, 0),
-        "just_loaded": old.get("_just_loaded", False),
-        "schedule": schedule,
-        "version_1_epoch": epoch + 1 if finished else epoch,
-    }
-
-
-def _word(name: str, value: Any) -> int:
-    if whole_number(name, value) >= 1 << 64:
-        raise ValueError(f"{name} must be less than 2**64")
-    return int(value)
-
-
-def _takes_two(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        return False
-    except ValueError:
-        pass  # Some compiled functions don't tell.
-    return True

@@ -69,12 +69,19 @@ def _made(bundle: list[Fetched], make: Callable[[Fetched], Any]) -> Iterable[Any
     (position, first, *_), prefetched = bundle[0]
     parts: list[Any] = [step.rows for step, _ in bundle]
     rows = range(first.start, parts[-1].stop) if isinstance(first, range) else np.concatenate(parts)
+    cuts = list(accumulate(map(len, parts), initial=0))
     try:
-        whole = make((Step(position, rows, None), prefetched))
+        whole = make((Step(position, rows, None, cuts=cuts), prefetched))
     except Exception:
         # The error belongs to one batch, and is raised when that one is asked for.
         return map(make, bundle)
-    cuts = [slice(*each) for each in pairwise(accumulate(map(len, parts), initial=0))]
+    slices = [slice(*each) for each in pairwise(cuts)]
     if not isinstance(whole, dict):
-        return [whole[cut] for cut in cuts]
-    return [{name: column[cut] for name, column in whole.items()} for cut in cuts]
+        return _cut(whole, slices)
+    columns = [_cut(column, slices) for column in whole.values()]
+    return [dict(zip(whole, batch, strict=True)) for batch in zip(*columns, strict=True)]
+
+
+def _cut(column: Any, slices: list[slice]) -> list[Any]:
+    """A padded column may have been cut already, since each batch has its own width."""
+    return column if isinstance(column, list) else [column[each] for each in slices]

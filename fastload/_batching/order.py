@@ -11,7 +11,7 @@ from fastload._kernels.permute import permute
 from fastload._values.arrays import Int64s, row_array
 
 # Keys start with what they are for, so that no two uses share one.
-GLOBAL, RUNS, ROTATION, WINDOW = range(4)
+GLOBAL, RUNS, ROTATION, WINDOW, BATCHES = range(5)
 RUNS_IN_A_WINDOW = 16
 
 

@@ -23,6 +23,7 @@ from fastload._kernels.memory import Recycler
 from fastload._stages.staged import has_stages
 from fastload._tables.user import runs_user_code
 from fastload._values.arrays import row_array
+from fastload._views.padded import pads_apart
 
 Transform = Callable[[Any, np.random.Generator], object]
 # A step, and its batch.
@@ -63,6 +64,7 @@ class Pipeline:
         self.calls_user = bool(self.transform) or self.reads_run_code
         # A function or a stage is the work that threads should share, a batch at a time.
         alone = self.calls_user or self.staged or uncounted or not self.prefetch
+        alone = alone or not pads_apart(self.source)
         self.most_steps = 1 if alone else most_steps(batch_bytes)
         self.depth = self._depth(self.most_steps * batch_bytes)
         # A stage shares out its own work, and so does a read if some threads have no batch.
@@ -156,6 +158,7 @@ class Pipeline:
         context = Context(
             budget, self.read_threads, self.recycler, prefetched=prefetched, stages=stages
         )
+        context.cuts = step.cuts
         columns = take(self.source, rows, context)
         if self.pad_last:
             stages.warn_of_losses()

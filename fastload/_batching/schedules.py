@@ -45,7 +45,7 @@ class FixedSize(Schedule):
 
     def resumed(self, state: Mapping[str, object]) -> Schedule:
         if whole_number("the state's position", state.get("position")) > self.length:
-            raise _no_such_position(state)
+            raise no_such_position(state)
         return self
 
     def _unpadded(self, seed: int, epoch: int, starts: range) -> Iterator[Step]:
@@ -126,7 +126,7 @@ class BlockShuffle(FixedSize):
                 f"the state's world_size is {world_size!r}, but ours is {self.world_size}"
             )
         if whole_number("the state's position", position) % self.world_size:
-            raise _no_such_position(state)
+            raise no_such_position(state)
         run_length = whole_number("the state's run_length", state.get("run_length"), 1)
         return replace(self, run_length=run_length)
 
@@ -173,7 +173,7 @@ class BlockWindow:
         return BlockWindow(self.blocks, number) if self.blocks.window(number) else None
 
 
-def _no_such_position(state: Mapping[str, object]) -> ValueError:
+def no_such_position(state: Mapping[str, object]) -> ValueError:
     return ValueError(f"the state's position, {state['position']}, doesn't exist in this dataset")
 
 

@@ -48,6 +48,8 @@ class Output:
         self.result = column if convert is None else column._replace(dtype=self.dtype)
         if convert is None and bounds is None:
             return
+        if column.padding and self.convert not in (None, Convert(self.dtype)):
+            raise ValueError(f"{self} is {column}. Scale it before, with Pad(convert=...).")
         if bounds is not None:
             self.bounds = _checked_bounds(bounds)
         changes = bounds is not None or self.convert != Convert(column.dtype)

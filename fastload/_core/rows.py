@@ -100,6 +100,9 @@ class Context:
     cursors: Cursors | None = None
     progress: Callable[[float], object] | None = None
     stages: StageContext | None = None
+    # If the rows are those of several batches, where each starts, then their number. A padded
+    # column whose width varies then comes as a list, with an array for each batch.
+    cuts: list[int] | None = None
     # Whether the records' lengths will be, or have been, relied on to stay the same.
     measures: bool = False
 

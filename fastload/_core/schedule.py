@@ -40,6 +40,8 @@ class Step(NamedTuple):
     windows: tuple[Window, ...] = ()
     # Rows that come after the others only to make the batch full.
     filler: Int64s | None = None
+    # If it stands for a bundle of steps, where the rows of each start, then their number.
+    cuts: list[int] | None = None
 
 
 class Schedule:

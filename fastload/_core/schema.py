@@ -4,11 +4,22 @@ from collections.abc import Collection, Iterable
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastload._values.arrays import BYTE, Array, DType, Shape, native
-from fastload._values.ragged import Ragged, Strings, Text, unnest
+from fastload._values.exact import fitted
+from fastload._values.ragged import Ragged, Strings, Text, concatenated, unnest
 
 # A file that holds one unnamed array has the single field None.
 Name = str | None
+
+
+class Padding(NamedTuple):
+    """How a column is padded whose width is that of the longest row in each read."""
+
+    value: float
+    side: str
+    multiple: int
 
 
 class Column(NamedTuple):
@@ -19,6 +30,7 @@ class Column(NamedTuple):
     depth: int = 0  # the ragged axes around the items; a string's bytes are one
     is_bytes: bool = False
     is_text: bool = False  # of strings: whether they are UTF-8
+    padding: Padding | None = None  # if a read gives an array, though the width varies
 
     @property
     def innermost(self) -> type[Ragged]:
@@ -44,7 +56,12 @@ class Column(NamedTuple):
         return 8 if self.depth else self.dtype.itemsize * prod(self.shape)
 
     def __str__(self) -> str:
-        return f"{self.type_name} {self.schema[1]}"
+        text = f"{self.type_name} {self.schema[1]}"
+        if self.padding:
+            value, side, multiple = self.padding
+            text += f" padded with {value} on the {side}"
+            text += f" to a multiple of {multiple}" if multiple > 1 else ""
+        return text
 
 
 Schema = dict[Name, Column]
@@ -61,6 +78,21 @@ def type_of(column: Array | Ragged) -> Column:
         inner = inner.values
     is_text = isinstance(inner, Text)
     return Column(native(values.dtype), values.shape[1:], len(levels), is_bytes, is_text)
+
+
+def merged(column: Column, parts: list[Any]) -> Any:
+    """The parts of one read of a ragged column, end to end. Padded ones get the same width."""
+    if not column.padding:
+        return concatenated(parts)
+    value, side, _ = column.padding
+    shape = (sum(map(len, parts)), max(part.shape[1] for part in parts), *column.shape)
+    whole = np.full(shape, fitted("the Pad's value", value, column.dtype))
+    at = 0
+    for part in parts:
+        first = shape[1] - part.shape[1] if side == "left" else 0
+        whole[at : at + len(part), first : first + part.shape[1]] = part
+        at += len(part)
+    return whole
 
 
 def selects(wanted: Collection[Name] | None, name: Name) -> bool:

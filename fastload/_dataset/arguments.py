@@ -93,7 +93,10 @@ def require_fit(name: Name, target: Any, dtype: DType, shape: Shape) -> None:
 
 def require_dense(name: Name, column: Column) -> None:
     if column.depth:
-        raise ValueError(f"{label(name)} varies in length, so it can't be read into out")
+        raise ValueError(
+            f"{label(name)} varies in length, so it can't be read into out. Give it one length "
+            "with convert=fl.Pad(size=...)."
+        )
 
 
 def require_apart(name: Name, target: Array, source: Memory) -> None:

@@ -28,7 +28,7 @@ from fastload._stages.kinds import is_stage, with_stages
 from fastload._stages.map import Mapped
 from fastload._tables.joins import SideBySide
 from fastload._values.arrays import Int64s, is_one_row, one_row, select_rows, whole_number
-from fastload._values.types import Conversions, Formats, Out, Selection, Shuffle
+from fastload._values.types import Conversions, Formats, Lengths, Out, Selection, Shuffle
 from fastload._views.arguments import checked_fill, checked_seed, chosen_rows, cuts_for
 
 
@@ -276,13 +276,14 @@ class Dataset(BaseDataset):
         # A pickle repeats this call, so it mustn't follow later changes to the caller's dict.
         convert = deepcopy(convert)
         schema = self._source.schema
-        converts = by_field("convert", convert, list(schema), schema)
+        pads, converts = views.split_pads(by_field("convert", convert, list(schema), schema))
         casts = {
             name: views.Cast(each)
             for name, each in converts.items()
             if each is not None and not is_stage(each)
         }
         source = with_stages(views.with_casts(self._source, casts), converts, self._settings)
+        source = views.with_pads(source, pads)
         view = self._view(source, "convert", convert)
         view._bare = self._bare and len(source.schema) == 1
         return view
@@ -444,6 +445,8 @@ class Dataset(BaseDataset):
         world_size: int | None = None,
         transform: Callable[[Any, np.random.Generator], object] | None = None,
         prefetch: int = 2,
+        by_length: Lengths = None,
+        max_tokens: int | None = None,
     ) -> Batches:
         """Batches for training; each `for` loop over them is one epoch.
 
@@ -469,6 +472,12 @@ class Dataset(BaseDataset):
         prefetch
             How many batches are made ahead, which bounds the memory. Small ones are made ahead on
             all of the dataset's `threads`. 0 uses no threads.
+        by_length
+            A field's name (True for the only one), or an integer for each record. Records of like
+            lengths then share a batch, and each step deals the next `world_size` batches.
+        max_tokens
+            With `by_length`, a batch has as many records as keep their count times the longest
+            within this, and at most `batch_size`. A longer record is an error.
 
         Examples
         --------
@@ -486,6 +495,8 @@ class Dataset(BaseDataset):
             world_size=world_size,
             transform=transform,
             prefetch=prefetch,
+            by_length=by_length,
+            max_tokens=max_tokens,
         )
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from fastload._core.rows import RowSource
 from fastload._core.schema import spell
 from fastload._dataset.base import BaseDataset
 from fastload._values.arrays import whole_number
-from fastload._views.arguments import checked_seed, exact_weights
+from fastload._views.arguments import checked_seed, exact_phases
 
 D = TypeVar("D", bound=BaseDataset)
 
@@ -65,15 +65,15 @@ def mix_of(members: list[D], weights: object, length: int | None, shuffle: bool,
     sources = _under_one_schema(members)
     counts = [source.index() for source in sources]
     seed = checked_seed(seed)
-    shares = exact_weights(weights, counts)
+    phases = exact_phases(weights, counts)
     length = sum(counts) if length is None else whole_number("length", length)
     if length >= 2**63:
         raise ValueError(f"length must be less than 2**63, not {length:,}")
     if shuffle not in (True, False):
         raise ValueError(f"shuffle is True or False, not {shuffle!r}")
-    used = [source for source, share in zip(sources, shares, strict=True) if share]
-    mix = views.Mix(used, [*filter(None, shares)], length, seed if shuffle else None)
-    return _view_of_several(members, mix, "mix", shares, length, bool(shuffle), seed)
+    mix = views.Mix(sources, phases, length, seed if shuffle else None)
+    kept = dict(phases) if len(phases) > 1 else phases[0].weights
+    return _view_of_several(members, mix, "mix", kept, length, bool(shuffle), seed)
 
 
 def _under_one_schema(members: list[D]) -> list[RowSource]:

@@ -14,6 +14,7 @@ from fastload._formats.fields import Fields, Group
 from fastload._formats.format import disagreement
 from fastload._stages.kinds import is_stage, with_stages_across
 from fastload._tables.joins import Chain, SideBySide
+from fastload._views.padded import require_new_names, split_pads, with_pads
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class Opened:
         settings: Settings | None = None,
     ) -> "Planned":
         names = chosen_fields(self.fields, fields)
-        converts = by_field("convert", convert, names, self.fields)
+        pads, converts = split_pads(by_field("convert", convert, names, self.fields))
         casts = {name: each for name, each in converts.items() if not is_stage(each)}
         limits = by_field("bounds", bounds, names, self.fields)
 
@@ -50,6 +51,11 @@ class Opened:
             for group, some in self._by_group(names)
         ]
         parts = with_stages_across(parts, converts, settings or Settings())
+        if pads:
+            parts = [with_pads(part, pads) for part in parts]
+            made = [name for part in parts for name in part.schema]
+            require_new_names(made)
+            names = [name for name in names if name in made] + [k for k in made if k not in names]
         return Planned(parts, names, names in ([fields], [None]))
 
     def _by_group(self, names: list[Name]) -> Iterable[tuple[Group, list[Name]]]:

@@ -116,7 +116,7 @@ cdef class Builder:
     def __cinit__(self, dict schema, dict targets, budget, expected=None):
         self.schema, self.targets, self.budget = schema, targets, budget
         self.expected, self.stores = expected or 0, {}
-        for name, (dtype, shape, depth, _, _) in schema.items():
+        for name, (dtype, shape, depth, _, _, _) in schema.items():
             if name not in targets:
                 self.stores[name] = [Store(OFFSET, (), budget) for _ in range(depth)]
                 self.stores[name].append(Store(dtype, shape, budget))

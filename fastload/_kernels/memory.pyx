@@ -104,7 +104,7 @@ cdef class Loan:
 def allocate(dict schema, count, Recycler recycler, dict given=None):
     """An array of `count` records for each dense column of `schema`, unless one is given."""
     cdef dict arrays = dict(given) if given else {}
-    for name, (dtype, shape, depth, _, _) in schema.items():
+    for name, (dtype, shape, depth, _, _, _) in schema.items():
         if not depth and name not in arrays:
             shape = (count, *shape)
             if recycler is None:

@@ -16,24 +16,42 @@ cdef enum:
     WORTH_RELEASING = 512
 
 
+cdef struct Tree:
+    int64_t start, first_leaf, leaf_count
+
+
+cdef struct TreeLeaf:
+    # The left share, in 2**64ths, of the fork whose right side begins with this leaf.
+    uint64_t fork
+    uint64_t source
+    # How many records the source has given in earlier phases.
+    uint64_t given
+
+
 cdef struct Sources:
-    int64_t count
     const int64_t* starts
-    const uint64_t* forks
+    const Tree* phases
+    const TreeLeaf* leaves
+    int64_t phase_count
     bint shuffle
     uint64_t purpose, seed
 
 
-def draw(int64_t[::1] positions, const int64_t[::1] starts, const uint64_t[::1] forks, key):
+def draw(int64_t[::1] positions, const int64_t[::1] starts, const int64_t[:, ::1] phases,
+         const uint64_t[:, ::1] leaves, key):
     """Replace each position by its row among the sources, which lie end to end from `starts`.
 
-    `forks[k]` is the left share, in 2**64ths, of the fork whose right side begins with source k.
-    `key` is None for file order, or two words, to which each pass adds its source and its number.
+    Each phase of the weights has its own tree. A row of `phases` is a `Tree`, and one of `leaves` a
+    `TreeLeaf`. `key` is None for file order, or two words, to which each pass adds its source and
+    its number.
     """
     cdef Sources sources
-    if not 0 < forks.shape[0] == starts.shape[0] - 1:
-        raise ValueError("every source needs a start and a fork")
-    sources.count, sources.starts, sources.forks = forks.shape[0], &starts[0], &forks[0]
+    if not (phases.shape[0] and leaves.shape[0] and phases.shape[1] == leaves.shape[1] == 3):
+        raise ValueError("there must be a phase, with a leaf for each of its sources")
+    sources.starts = &starts[0]
+    sources.phases = <const Tree*>&phases[0, 0]
+    sources.leaves = <const TreeLeaf*>&leaves[0, 0]
+    sources.phase_count = phases.shape[0]
     sources.shuffle = key is not None
     sources.purpose, sources.seed = key or (0, 0)
     if positions.shape[0] < WORTH_RELEASING:
@@ -46,10 +64,15 @@ def draw(int64_t[::1] positions, const int64_t[::1] starts, const uint64_t[::1] 
 cdef int draw_all(const Sources* sources, int64_t[::1] positions) except -1 nogil:
     cdef int64_t i, source, length
     cdef uint64_t drawn, row, state
+    cdef const Tree* phase
+    cdef const TreeLeaf* leaf
     cdef Network network
     for i in range(positions.shape[0]):
-        drawn = positions[i]
-        source = descend(sources, &drawn)
+        phase = phase_at(sources, positions[i])
+        drawn = positions[i] - phase.start
+        leaf = descend(sources.leaves + phase.first_leaf, phase.leaf_count, &drawn)
+        source = leaf.source
+        drawn += leaf.given
         length = sources.starts[source + 1] - sources.starts[source]
         if length <= 0:
             raise ValueError("a source has no records")
@@ -62,13 +85,25 @@ cdef int draw_all(const Sources* sources, int64_t[::1] positions) except -1 nogi
     return 0
 
 
-cdef inline int64_t descend(const Sources* sources, uint64_t* position) noexcept nogil:
-    """Return a position's source, and replace it by how many records that has given before."""
-    cdef int64_t middle, first = 0, stop = sources.count
+cdef inline const Tree* phase_at(const Sources* sources, int64_t position) noexcept nogil:
+    cdef int64_t middle, first = 0, stop = sources.phase_count
+    while stop - first > 1:
+        middle = (first + stop) // 2
+        if sources.phases[middle].start <= position:
+            first = middle
+        else:
+            stop = middle
+    return sources.phases + first
+
+
+cdef inline const TreeLeaf* descend(const TreeLeaf* leaves, int64_t count,
+                                    uint64_t* position) noexcept nogil:
+    """Return a position's leaf, and replace it by how many positions went there before."""
+    cdef int64_t middle, first = 0, stop = count
     cdef uint64_t share, fraction, gone_left, half = <uint64_t>1 << 63
     while stop - first > 1:
         middle = (first + stop) // 2
-        share = sources.forks[middle]
+        share = leaves[middle].fork
         # These are the two words of position * share + half.
         fraction = position[0] * share + half
         gone_left = fl_multiply_high(position[0], share) + (fraction < half)
@@ -76,4 +111,4 @@ cdef inline int64_t descend(const Sources* sources, uint64_t* position) noexcept
             position[0], stop = gone_left, middle
         else:
             position[0], first = position[0] - gone_left, middle
-    return first
+    return leaves + first

@@ -18,7 +18,7 @@ from fastload._core.rows import (
     pieces,
     take,
 )
-from fastload._core.schema import Columns, Name, label
+from fastload._core.schema import Columns, Name, label, merged
 from fastload._core.stage import (
     BadRecordError,
     BadValueError,
@@ -31,7 +31,7 @@ from fastload._core.stage import (
 from fastload._kernels.executor import for_each
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.errors import CheckError, FormatError, LimitError
-from fastload._values.ragged import concatenated, unnest
+from fastload._values.ragged import unnest
 
 # About this many stored bytes are in memory at a time.
 PIECE_SIZE = 8 << 20
@@ -178,7 +178,9 @@ class Staged(RowSource):
         return stored
 
     def _joined(self, name: Name, parts: list[Any]) -> Any:
-        return self.makers[name].join(name, parts) if name in self.makers else concatenated(parts)
+        if name in self.makers:
+            return self.makers[name].join(name, parts)
+        return merged(self.schema[name], parts)
 
     def _lost(self, assignment: Assignment, shared: StageContext) -> list[LostRecord]:
         """The records that a task failed on. The first is raised, unless they may be left out."""

@@ -17,12 +17,11 @@ from fastload._core.rows import (
     agreed_lengths,
     listed,
 )
-from fastload._core.schema import Columns, Name, label
+from fastload._core.schema import Columns, Name, label, merged
 from fastload._kernels.locate import Locator
 from fastload._tables.stream import StreamingTable, load_streams
 from fastload._values.arrays import Int64s
 from fastload._values.errors import CheckError, FormatError
-from fastload._values.ragged import concatenated
 
 
 class Composite(RowSource):
@@ -168,7 +167,7 @@ class Chain(Composite):
         order = np.concatenate(filled).argsort()
         if not isinstance(places, int):
             order = order[np.argsort(np.argsort(listed(rows, places)[1]))]
-        return {name: concatenated([part[name] for part in parts])[order] for name in parts[0]}
+        return {k: merged(self.schema[k], [part[k] for part in parts])[order] for k in parts[0]}
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         lengths = np.empty(len(rows), np.int64)

@@ -12,6 +12,7 @@ from fastload._values.convert import Convert
 from fastload._values.example import Example
 from fastload._values.image import Image
 from fastload._values.layout import Layout
+from fastload._values.pad import Pad
 from fastload._values.ragged import Ragged
 
 
@@ -42,7 +43,7 @@ OneFormat: TypeAlias = str | Layout | Example | None
 Formats: TypeAlias = OneFormat | Mapping[str, OneFormat]
 FieldNames: TypeAlias = str | Iterable[str] | None
 Selection: TypeAlias = slice | range | ArrayLike
-Conversion: TypeAlias = Convert | Image | Mask | Boxes | DTypeLike
+Conversion: TypeAlias = Convert | Image | Mask | Boxes | Pad | DTypeLike
 Conversions: TypeAlias = Conversion | Mapping[str, Conversion] | None
 Interval: TypeAlias = tuple[float, float] | Sequence[float]
 Intervals: TypeAlias = Interval | Mapping[str, Interval] | None
@@ -50,6 +51,7 @@ Writable: TypeAlias = NDArray[Any] | Tensor
 Out: TypeAlias = Writable | Mapping[str, Writable] | None
 Compression: TypeAlias = Literal["auto", "gzip", "zlib", "xz", "bz2", "zstd"] | None
 Fills: TypeAlias = float | Mapping[str, float | str | bytes] | None
+Lengths: TypeAlias = str | bool | ArrayLike | None
 OnError: TypeAlias = Literal["raise", "skip"]
 Shuffle: TypeAlias = bool | Literal["blocks"]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -89,3 +91,5 @@ class BatchesOptions(TypedDict, total=False):
     world_size: int | None
     transform: Callable[[Any, Any], object] | None
     prefetch: int
+    by_length: Lengths
+    max_tokens: int | None

@@ -13,6 +13,7 @@ import numpy as np
 from fastload._core.fill import NUMBERS, Fill
 from fastload._core.schema import Schema
 from fastload._values.arrays import Int64s, one_row, select_rows, whole_number
+from fastload._views.joined import Phase
 
 
 def checked_seed(seed: Any) -> int:
@@ -52,6 +53,15 @@ def cuts_for(sizes: Any, count: int) -> list[int]:
     if not isclose(total, 1, rel_tol=1e-6):
         raise ValueError(f"sizes that are floats are shares, and must add up to 1, not {total}")
     return [0, *(min(round(share * count), count) for share in shares), count]
+
+
+def exact_phases(weights: Any, counts: Sequence[int]) -> list[Phase]:
+    """From one list of weights, or from a dict of them by the position at which they start."""
+    given = weights if isinstance(weights, Mapping) else {0: weights}
+    starts = {whole_number("the position of some weights", each): each for each in given}
+    if 0 not in starts or max(starts) >= 2**63:
+        raise ValueError("a dict of weights needs the position 0, and none from 2**63 on")
+    return [Phase(start, exact_weights(given[starts[start]], counts)) for start in sorted(starts)]
 
 
 def exact_weights(weights: Any, counts: Sequence[int]) -> list[Fraction]:

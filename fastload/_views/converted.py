@@ -20,6 +20,7 @@ from fastload._values.errors import CheckError
 from fastload._values.ragged import unnest
 from fastload._views.fields import Renamed
 from fastload._views.packed import Packed
+from fastload._views.padded import Padded
 from fastload._views.reindexed import Reindexed
 from fastload._views.windows import Windows
 
@@ -59,6 +60,8 @@ def _passes_on(source: RowSource, output: Output) -> bool:
         return stored.convert is None and not (stored.bounds and output.bounds)
     if isinstance(source, Staged):
         return all(name not in (*stage.inputs, *stage.outputs) for stage in source.stages)
+    if isinstance(source, Padded):
+        return source.stored_name(name) not in source.pads
     if isinstance(source, Windows):
         # The axes of a window aren't those of its records.
         return not convert or np.ndim(convert.mean) == np.ndim(convert.std) == 0

@@ -14,6 +14,7 @@ from fastload._tables.joins import Chain, SideBySide
 from fastload._values.arrays import Int64s
 from fastload._views.converted import Converted
 from fastload._views.fields import Renamed
+from fastload._views.padded import Padded
 from fastload._views.reindexed import Reindexed
 
 # A thread measures this many records, or about this many stored bytes, at a time.
@@ -47,9 +48,8 @@ def _prepared(source: RowSource, wanted: int, settings: Settings) -> RowSource:
     """A source of one field without its padding, in which no table has to be read again."""
     [(name, column)] = source.schema.items()
     if isinstance(source, Staged) and source.makers[name].keeps_lengths:
-        # A padded field's mask has the lengths of that field.
         return _prepared(source.parents[0].only(source.makers[name].inputs[:1]), wanted, settings)
-    if isinstance(source, Converted | Renamed | SideBySide):
+    if isinstance(source, Converted | Padded | Renamed | SideBySide):
         return _prepared(source.parents[0], wanted, settings)
     if isinstance(source, Reindexed | Chain):
         return source.with_parents(_prepared(each, wanted, settings) for each in source.parents)

@@ -26,7 +26,7 @@ class Packed(Composite):
 
     def __init__(self, documents: RowSource, size: int) -> None:
         for name, column in documents.schema.items():
-            if column.depth != 1:
+            if column.depth != 1 or column.padding:
                 raise ValueError(
                     f"pack needs fields with one axis of variable length, but {label(name)} is "
                     f"{column}. Choose columns with fields=, or cut a flat file with windows."

@@ -10,7 +10,7 @@ import fastload as fl
 PINNED = {
     "fastload": """
 Batches(ds, batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=None,
-    world_size=None, transform=None, prefetch=2)
+    world_size=None, transform=None, prefetch=2, by_length=None, max_tokens=None)
 Batches.__iter__()
 Batches.__len__()
 Batches.epoch
@@ -27,7 +27,7 @@ Dataset.__getitem__(key)
 Dataset.__iter__()
 Dataset.__len__()
 Dataset.batches(batch_size, *, shuffle=False, seed=0, drop_last=None, pad_last=False, rank=None,
-    world_size=None, transform=None, prefetch=2)
+    world_size=None, transform=None, prefetch=2, by_length=None, max_tokens=None)
 Dataset.classes
 Dataset.close()
 Dataset.convert(convert)
@@ -57,6 +57,7 @@ Image.views
 Layout(fields, *, header=0, count=None, align=False)
 LimitError(problem, path=None, record=None, offset=None) extends FormatError
 Mask(like=None, *, fill=0, convert=None)
+Pad(value=0, *, size=None, multiple=1, side='right', truncate=False, mask=None, convert=None)
 Ragged(values, offsets)
 Ragged.__getitem__(key)
 Ragged.__iter__()
