@@ -9,11 +9,18 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fastload import __version__
-from fastload._cli import cache, convert, info, show, verify
+from fastload._cli import bench, cache, convert, info, show, verify
 from fastload._cli.terminal import EXPECTED, UsageError, fail
 from fastload.files import FORMATS
 
-COMMANDS = {"info": info, "verify": verify, "convert": convert, "show": show, "cache": cache}
+COMMANDS = {
+    "info": info,
+    "verify": verify,
+    "convert": convert,
+    "show": show,
+    "bench": bench,
+    "cache": cache,
+}
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -38,7 +45,7 @@ def _parser() -> _Parser:
     style = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
         prog="fastload",
-        description="Inspect, check and convert machine learning's binary record files.",
+        description="Inspect, check, convert and time the files that machine learning runs on.",
         epilog=EPILOG,
         formatter_class=style,
     )
