@@ -9,8 +9,8 @@ export PATH := $(BIN):$(PATH)
 .PHONY: test-windows test-arm test-install clean
 .PRECIOUS: $(VENV)/has-%
 
-demo: $(VENV)/built
-	$(BIN)/python examples/demo.py
+demo: $(VENV)/built $(VENV)/has-demo
+	$(BIN)/python examples/demo.py build/demo.png
 
 # Tests that need torch or dask are skipped until `make .venv/has-frameworks` installs those.
 test: $(VENV)/built $(VENV)/has-test

@@ -79,12 +79,13 @@ def test_example(name: str, tmp_path: Path) -> None:
         assert re.fullmatch(pattern, line)
 
 
+@pytest.mark.slow
 def test_demo(tmp_path: Path) -> None:
+    pytest.importorskip("pyarrow")
+    pytest.importorskip("PIL")
     output = run("demo.py", tmp_path)
-    assert "Wrote 5 files in CIFAR-10's layout, 154 MB in all." in output
-    for dtype in "uint8", "float32":
-        assert f"(50000, 3, 32, 32) {dtype}, equal to numpy's" in output
-    assert len(re.findall(r"fastload runs at \d+\.\dx numpy's speed", output)) == 2
+    assert len(re.findall(r"with a plain reader: \d+\.\dx", output)) == 2
+    assert "Resumed for 22 more, with the pixels of an unbroken run." in output
 
 
 def test_every_example_is_listed() -> None:
