@@ -1,5 +1,6 @@
 """Builds the Cython kernels. Everything else about the package is in pyproject.toml."""
 
+import multiprocessing
 import os
 import sysconfig
 from pathlib import Path
@@ -13,6 +14,10 @@ KERNELS = Path("fastload/_kernels")
 CHECKED = os.environ.get("FASTLOAD_CHECKED") == "1"
 # One binary serves Python 3.11 and later. Free-threaded builds have no stable ABI.
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
+# Cython's support for memoryviews is most of a small kernel's C. This module holds it for all.
+SHARED = "fastload._kernels._cython"
+# Any other way of starting processes would run this script again in each.
+FORKS = multiprocessing.get_start_method() == "fork"
 
 DIRECTIVES = {
     "language_level": 3,
@@ -40,10 +45,10 @@ class BuildKernels(build_ext):
         super().build_extensions()
 
 
-def kernel(source: Path) -> Extension:
+def kernel(name: str, sources: list[str]) -> Extension:
     return Extension(
-        f"fastload._kernels.{source.stem}",
-        [source.as_posix()],
+        name,
+        sources,
         include_dirs=[KERNELS.as_posix()],
         depends=[header.as_posix() for header in sorted(KERNELS.glob("c/*.h"))],
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
@@ -51,9 +56,15 @@ def kernel(source: Path) -> Extension:
     )
 
 
+kernels = [
+    kernel(f"fastload._kernels.{source.stem}", [source.as_posix()])
+    for source in sorted(KERNELS.glob("*.pyx"))
+]
 setup(
     ext_modules=cythonize(
-        [kernel(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        [*kernels, kernel(SHARED, [])],
+        shared_utility_qualified_name=SHARED,
+        nthreads=(os.cpu_count() or 0) if FORKS else 0,
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives=DIRECTIVES,
     ),

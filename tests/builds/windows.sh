@@ -51,7 +51,7 @@ fi
 
 # Any command of setup.py brings the generated C up to date.
 env -u FASTLOAD_CHECKED python setup.py -q --version >/dev/null
-modules=$(basename -s .pyx fastload/_kernels/*.pyx)
+modules="$(basename -s .pyx fastload/_kernels/*.pyx) _cython"
 make -s -j "$(nproc)" -f - $(printf 'build/windows/kernels/%s.pyd ' $modules) <<'RULES'
 build/windows/kernels/%.pyd: build/cython/fastload/_kernels/%.c $(wildcard fastload/_kernels/c/*.h)
 	x86_64-w64-mingw32-gcc -shared -O3 -ffp-contract=off -DMS_WIN64 -DPy_LIMITED_API=0x030B0000 \
