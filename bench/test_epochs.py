@@ -69,17 +69,16 @@ class TorchEpochs:
             yield self.normalised(self.images.index_select(0, rows), self.labels[rows])
 
 
-@pytest.mark.parametrize("mmap", [None, True], ids=["default", "mmap"])
-def test_epoch_from_files(contest: Contest, inputs: Inputs, mmap: bool | None) -> None:
+def test_epoch_from_files(contest: Contest, inputs: Inputs) -> None:
     """The target is against a transform per record, as in torchvision; per batch is faster."""
     torch = TorchEpochs(inputs)
-    with fl.open(inputs.cifar(), convert=CONVERT, mmap=mmap) as dataset:
+    with fl.open(inputs.cifar(), convert=CONVERT) as dataset:
         contest.compare(
-            "Shuffled, normalised CIFAR epoch from files" + ", mmap=True" * bool(mmap),
+            "Shuffled, normalised CIFAR epoch from files",
             partial(iter, dataset.batches(BATCH, shuffle=True)),
             {"torch DataLoader, normalising records": torch.loader_by_record},
             also={"torch DataLoader, normalising batches": torch.loader_by_batch},
-            target=None if mmap else 15,
+            target=15,
             view=sums_by_label,
             tolerance=TOLERANCE,
         )
@@ -98,8 +97,7 @@ def test_epoch_from_memory(contest: Contest, inputs: Inputs) -> None:
         )
 
 
-@pytest.mark.parametrize("mmap", [None, True], ids=["default", "mmap"])
-def test_token_windows(contest: Contest, inputs: Inputs, mmap: bool | None) -> None:
+def test_token_windows(contest: Contest, inputs: Inputs) -> None:
     """nanoGPT's sampling at its best: one lasting map, and one window for inputs and targets."""
     path, size = inputs.noise(128 * MIB), 1025
     tokens = np.asarray(np.memmap(path, "<u2", "r"))
@@ -110,10 +108,10 @@ def test_token_windows(contest: Contest, inputs: Inputs, mmap: bool | None) -> N
         for starts in steps:
             yield np.stack([tokens[i : i + size] for i in starts.tolist()], dtype=np.int64)
 
-    with fl.open(path, format=fl.Layout("<u2"), convert="int64", mmap=mmap) as dataset:
+    with fl.open(path, format=fl.Layout("<u2"), convert="int64") as dataset:
         windows = dataset.windows(size, step=1)
         contest.compare(
-            "Token windows, 500 batches of 64 x 1,025" + ", mmap=True" * bool(mmap),
+            "Token windows, 500 batches of 64 x 1,025",
             lambda: (windows[starts] for starts in steps),
             {"memmap slices, stacked (nanoGPT)": stacked},
             also={"sliding_window_view": lambda: (view[s].astype(np.int64) for s in steps)},

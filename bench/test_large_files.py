@@ -1,5 +1,6 @@
 """Random reads from a file of the size that token corpora and embedding tables have."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,17 +23,32 @@ def path(inputs: Inputs) -> Path:
     return large
 
 
+def test_token_batches(contest: Contest, inputs: Inputs, path: Path) -> None:
+    size, count = 1025, inputs.size(500)
+    view = sliding_window_view(np.asarray(np.memmap(path, "<u2", "r")), size)
+    with fl.open(path, format=fl.Layout("<u2"), convert="int64") as dataset:
+        windows = dataset.windows(size, step=1)
+        numbered = islice(windows.numbered().batches(64, shuffle=True), count)
+        steps = [batch["row"].copy() for batch in numbered]
+        contest.compare(
+            "Token windows from a 4 GB file, 500 batches of 64 x 1,025, by batches()",
+            lambda: islice(windows.batches(64, shuffle=True), count),
+            {"sliding_window_view": lambda: (view[starts].astype(np.int64) for starts in steps)},
+            target=1,
+        )
+
+
 def test_token_windows(contest: Contest, inputs: Inputs, path: Path) -> None:
+    """Indexing reads one small batch at a time, on the caller's thread."""
     size = 1025
     view = sliding_window_view(np.asarray(np.memmap(path, "<u2", "r")), size)
     steps = np.random.default_rng(0).integers(len(view), size=(inputs.size(500), 64))
     with fl.open(path, format=fl.Layout("<u2"), convert="int64") as dataset:
         windows = dataset.windows(size, step=1)
         contest.compare(
-            "Token windows from a 4 GB file, 500 batches of 64 x 1,025",
+            "Token windows from a 4 GB file, 500 batches of 64 x 1,025, by indexing",
             lambda: (windows[starts] for starts in steps),
             {"sliding_window_view": lambda: (view[starts].astype(np.int64) for starts in steps)},
-            target=1,
         )
 
 

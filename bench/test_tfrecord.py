@@ -132,7 +132,7 @@ def test_save(contest: Contest, inputs: Inputs, tf: ModuleType, format: str) -> 
         payloads = partial(tf.image_examples, data["image"].tolist(), data["label"].tolist())
     else:
         payloads = partial(iter, data.tolist())
-    # SideBySide the inputs, because the temporary folder may be in memory.
+    # Beside the inputs, because the temporary folder may be in memory.
     path = inputs.folder / "saved.tfrecord"
 
     def save() -> Path:
