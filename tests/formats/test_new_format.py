@@ -12,7 +12,7 @@ import fastload as fl
 from fastload import _cli
 from fastload._core.rows import StoredRows, listed
 from fastload._core.schema import Column
-from fastload._core.source import Place
+from fastload._core.source import Location
 from fastload._formats import registry
 from fastload._formats.fields import Contents, fields_of
 from fastload._formats.format import Fit, Format, Reader
@@ -30,16 +30,16 @@ class DigitRows(StoredRows):
     def record_size(self):
         return WIDTH
 
-    def place(self, row):
-        return Place(self.sources[0], row, len(MAGIC) + WIDTH * row)
+    def location(self, row):
+        return Location(self.sources[0], row, len(MAGIC) + WIDTH * row)
 
     def read(self, rows, targets, places, context):
         rows, places = listed(rows, places)
         places = places + np.arange(len(rows)) if isinstance(places, int) else places
         for row, place in zip(rows.tolist(), places, strict=True):
-            text = self.sources[0].read(WIDTH, self.place(row).offset)
+            text = self.sources[0].read(WIDTH, self.location(row).offset)
             if not text.isdigit():
-                raise self.place(row).error("this is no number.")
+                raise self.location(row).error("this is no number.")
             for output in self.outputs:
                 targets[output.name][place] = int(text)
         return {}
