@@ -246,9 +246,10 @@ def test_each_view_gets_its_own_choices():
     assert_counts(np.unique(batch["x"], axis=0, return_counts=True)[1], [1 / 4] * 4)
 
 
-def test_each_load_gets_new_choices():
-    black, image = np.zeros((100, 1, 1), np.uint8), fl.Image(ops=[Solarize(0)], mode="L")
-    assert not np.array_equal(fl.load(black, convert=image), fl.load(black, convert=image))
+def test_each_read_outside_batches_gets_new_choices():
+    image = fl.Image(ops=[Solarize(0)], mode="L")
+    with fl.open(np.zeros((100, 1, 1), np.uint8), convert=image) as ds:
+        assert not np.array_equal(ds[:], ds[:])
 
 
 def test_the_portable_kernels_give_the_same_bits():
