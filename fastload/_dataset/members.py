@@ -45,7 +45,7 @@ def holds_records(source: Any) -> bool:
     return hasattr(source, "__len__")
 
 
-class Member(StoredRows):
+class ReadyRows(StoredRows):
     """Records that are ready to be read, in the place of those that a format would give."""
 
     # How many members before it, in a dict of sources, are the same column.
@@ -81,7 +81,7 @@ def number_repeats(members: Iterable[tuple[StoredRows, Name]]) -> None:
     """One column under two names gets other random choices, but two of one record agree."""
     seen = Counter[object]()
     for member, field in members:
-        if isinstance(member, Member):
+        if isinstance(member, ReadyRows):
             maps = [each for each in member.records.lineage() if isinstance(each, Mapped)]
             column = (member.names[field], *(id(each.function) for each in maps))
             member.repeat = seen[column]

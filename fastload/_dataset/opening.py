@@ -12,7 +12,7 @@ from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._dataset.base import BaseDataset
-from fastload._dataset.members import Member, Records, holds_records, number_repeats
+from fastload._dataset.members import ReadyRows, Records, holds_records, number_repeats
 from fastload._dataset.planning import Opened
 from fastload._formats.arrow.frames import frame_contents, is_frame
 from fastload._formats.detect import files_of, format_for
@@ -156,7 +156,7 @@ def open_source(
         raise ValueError("stack=True makes a record of each file, and an array is no file")
     if format is not None:
         raise ValueError("an array has no format; to parse its bytes, pass memoryview(array)")
-    rows = Member(source.source) if isinstance(source, Records) else table_of(source, settings)
+    rows = ReadyRows(source.source) if isinstance(source, Records) else table_of(source, settings)
     return Opened(fields_of([rows]))
 
 

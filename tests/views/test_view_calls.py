@@ -223,7 +223,7 @@ def test_windows_of_columns_without_records():
     assert numbers(0).numbered().windows(2)[:]["row"].shape == (0, 2)
 
 
-def test_spellings_tell_views_apart_and_name_no_path(tmp_path):
+def test_signatures_tell_views_apart_and_name_no_path(tmp_path):
     fl.save(tmp_path / "secret.npy", np.arange(10))
     ds = fl.open(tmp_path / "secret.npy")
     a, b = ds.split([5, 5])
@@ -239,12 +239,12 @@ def test_spellings_tell_views_apart_and_name_no_path(tmp_path):
     views += [fl.concat([a, b]), fl.concat([b, a]), fl.mix([a, b], [1, 1]), fl.mix([a, b], [1, 2])]
     views += [fl.mix([a, b], [1, 1], seed=1), fl.mix([a, b], [1, 1], shuffle=False)]
     views += [TEXTS.pack(2), TEXTS.pack(2, 1), TEXTS.shuffled().pack(2)]
-    spellings = {view._source.spelling() for view in views}
-    assert len(spellings) == len(views)
-    assert not any("secret" in spelling for spelling in spellings)
+    signatures = {view._source.signature() for view in views}
+    assert len(signatures) == len(views)
+    assert not any("secret" in spelling for spelling in signatures)
     assert (
-        ds._source.spelling()
-        == fl.open({"a": np.arange(2), "b": np.arange(2)})._source.spelling()
+        ds._source.signature()
+        == fl.open({"a": np.arange(2), "b": np.arange(2)})._source.signature()
         == ""
     )
 
