@@ -57,6 +57,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple | range):
         return list(value)
+    if hasattr(value, "as_py"):  # An item of a pyarrow array.
+        return value.as_py()
     if not (hasattr(value, "__array__") or hasattr(value, "__array_interface__")):
         return value
     try:

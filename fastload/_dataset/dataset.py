@@ -243,13 +243,13 @@ class Dataset(BaseDataset):
         view._bare = self._bare if fields is None else names == [fields]
         return view
 
-    def rename(self, names: Mapping[str, str]) -> "Dataset":
+    def rename(self, names: Mapping[Any, str]) -> "Dataset":
         """A view in which some fields have other names.
 
         Parameters
         ----------
         names
-            The new name for each old one.
+            The new name for each old one. `{None: name}` makes a field of an unnamed array.
 
         Examples
         --------
@@ -257,7 +257,9 @@ class Dataset(BaseDataset):
         {'jpg': array([0, 1]), 'label': array([1, 0])}
         """
         source = views.Renamed(self._source, old_names(self._source.schema, names))
-        return self._view(source, "rename", dict(names))
+        view = self._view(source, "rename", dict(names))
+        view._bare = self._bare and None not in names
+        return view
 
     def convert(self, convert: Conversions) -> "Dataset":
         """A view whose fields are converted as they are read, as fast as `open` would do it.

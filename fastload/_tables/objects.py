@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from fastload._values.arrays import Int64s, native
 # Any other object may move a file's position as it reads, so one thread at a time uses it.
 THREAD_SAFE_PACKAGES = ("h5py", "zarr", "torch", "dask", "jax", "jaxlib")
 # The lock of each object that is being read, by its id, so that all its datasets share one.
-_locks: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_locks: WeakValueDictionary[int, AbstractContextManager[Any]] = WeakValueDictionary()
 _locks_lock = threading.Lock()
 
 
@@ -72,9 +73,11 @@ class ArrayRows(ObjectRows):
         if isinstance(dtype, np.dtype) and dtype.kind not in "OSUT":
             self.schema = self.given = {None: Column(native(dtype), tuple(self.source.shape[1:]))}
             return
-        records = ({None: self._rows(slice(k, k + 1), k)[0]} for k in range(self.index()))
+        records: Iterator[Values] = (
+            {None: self._rows(slice(k, k + 1), k)[0]} for k in range(self.index())
+        )
         # An array of objects is how HDF5 and others hold rows of different lengths.
-        first = next(iter(self._rows(slice(0, 1), 0)), None)
+        first = next(iter(self._rows(slice(0, 1), 0)), 0)
         self.infer(records, [None] if dtype == np.dtype(object) and np.ndim(first) else ())
 
     def most_rows(self, context: Context) -> int:

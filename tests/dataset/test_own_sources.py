@@ -153,6 +153,14 @@ def test_a_series_is_read_by_position_and_not_by_label():
     assert (batch["n"].tolist(), batch["s"].tolist()) == ([5, 7], ["a", "c"])
 
 
+def test_a_pyarrow_array_gives_its_items_and_refuses_a_null():
+    pyarrow = pytest.importorskip("pyarrow")
+    ds = fl.open(pyarrow.chunked_array([[[1], []], [None]]))
+    assert ds[:2].tolist() == [[1], []]
+    with pytest.raises(ValueError, match=r"row 2.*None is not a list"):
+        ds[2]
+
+
 @forks
 @pytest.mark.slow
 def test_torch():

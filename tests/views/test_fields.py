@@ -58,6 +58,10 @@ def test_names_can_be_swapped_and_a_prefix_renames_its_fields():
     assert (batch["b"].tolist(), batch["a"].tolist()) == ([0, 1], [[1], []])
 
 
+def test_an_unnamed_array_can_be_given_a_name():
+    assert fl.open(np.arange(3)).rename({None: "x"})[1] == {"x": 1}
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
