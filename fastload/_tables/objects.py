@@ -41,6 +41,9 @@ class ObjectRows(UserRows):
     def _set_schema(self) -> None:
         self.infer(map(self._record, range(self.index())), ())
 
+    def origin(self) -> object:
+        return id(self.source), list(self.schema)
+
     def _record(self, row: int) -> Values:
         checkpoint()
         with self._turn():

@@ -55,7 +55,12 @@ touch $work/msvc/{string,math,malloc,setjmp}.h
 cat >$work/msvc/stdlib.h <<'HEADER'
 #include <stddef.h>
 char *getenv(const char *);
-int strcmp(const char *, const char *);
+int strcmp(const char *, const char *), memcmp(const void *, const void *, size_t);
+char *strcpy(char *, const char *), *strstr(const char *, const char *);
+void *memchr(const void *, int, size_t);
+typedef int jmp_buf[64];
+int setjmp(jmp_buf);
+void longjmp(jmp_buf, int);
 void *memcpy(void *, const void *, size_t);
 void *memset(void *, int, size_t);
 void *malloc(size_t);
@@ -73,6 +78,6 @@ parse() {
             -Ifastload/_kernels -x c -
 }
 parse move crc32c varint ramp
-parse resample
+parse jpeg png_webp wide
 parse ops
 echo "clang in MSVC mode accepts the MSVC branches"

@@ -3,7 +3,9 @@
  * since move.h has an fl_axis of its own. */
 #include "check.h"
 
-#include "c/resample.h"
+#include "c/png_webp.h"
+#include "c/jpeg.h"
+#include "c/wide.h"
 
 enum { SOURCE = 96, RESULT = 40, CROPS = 40 };
 enum { INTERLEAVED, PLANAR, GREY, PADDED, LAYOUTS };
@@ -12,7 +14,7 @@ static int64_t below(int64_t stop) { return (int64_t)(noise() % (uint64_t)stop);
 
 /* Some results reach past the scaled image, and so have padding. */
 static fl_axis random_axis(int scales, int64_t shrink) {
-    fl_axis axis = {0, 0, 0, 0, 0, shrink};
+    fl_axis axis = {0, 0, 0, 0, 0, shrink, FL_BILINEAR};
     axis.length = 1 + below(SOURCE * shrink);
     axis.start = below(SOURCE * shrink - axis.length + 1);
     axis.scaled = scales ? 1 + below(RESULT) : axis.length;
@@ -92,6 +94,28 @@ static int draw(const fl_picture *picture, const fl_crop *crop, int avx2) {
     return count;
 }
 
+/* The Python tests compare these with Pillow. Here the builds need only agree with each other. */
+static void draw_with_each_filter(const fl_picture *picture, fl_crop crop, int avx2) {
+    static fl_scratch scratch[2];
+    static uint16_t levels[3 << 16], drawn[3 * RESULT * RESULT];
+    static uint8_t wide[2 * SOURCE * SOURCE];
+    const fl_picture deep = {wide, 0, 0, 2 * SOURCE, 2, 0};
+    int64_t width = crop.x.size, area = crop.y.size * width;
+    fl_canvas canvas = {(char *)drawn, 2 * width, 2, 2 * area, 3, 2, (const char *)levels, 0, 0};
+    for (int i = 0; i < 3 << 16; i++) levels[i] = (uint16_t)i;
+    memcpy(wide, picture->data, sizeof wide);
+    for (int filter = FL_BILINEAR; filter <= FL_NEAREST; filter++) {
+        crop.y.filter = crop.x.filter = filter;
+        fl_picture turned = fl_turned(*picture, 1 + (int)below(8), SOURCE, SOURCE);
+        CHECK(fl_resample(&canvas, &turned, &crop, scratch, avx2));
+        absorb(drawn, (size_t)(6 * area));
+        CHECK(fl_resample_deep(&canvas, &deep, &crop, scratch));
+        absorb(drawn, (size_t)(6 * area));
+    }
+    CHECK(fl_pick_ids(&canvas, picture, &crop, "ab", scratch));
+    absorb(drawn, (size_t)(2 * area));
+}
+
 int main(void) {
     static uint8_t pixels[4 * SOURCE * SOURCE];
     const fl_picture pictures[LAYOUTS] = {
@@ -114,6 +138,7 @@ int main(void) {
             if (crop.y.shrink > 1 && crop.y.length == crop.y.scaled) continue;
             crop.flip = (int)below(2);
             count += draw(pictures + layout, &crop, avx2);
+            if (crop.y.shrink == 1) draw_with_each_filter(pictures + layout, crop, avx2);
         }
         printf("pictures of layout %d: %016llx\n", layout, (unsigned long long)digest);
     }

@@ -231,12 +231,14 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     }
     call->start(jpeg);
 
+    /* Cropping the scanlines changes the library's width. */
+    int64_t whole_width = jpeg->scaled_width;
     fl_turn turn = fl_turn_of(job->orientation);
     fl_span rows = fl_stored_reach(job, !turn.transposes, jpeg->height, turn.mirrors_y, shrink);
     fl_span columns = fl_stored_reach(job, turn.transposes, jpeg->width, turn.mirrors_x, shrink);
     /* Colour is interpolated between neighbours, so the columns at the edge need theirs too. */
     unsigned left = (unsigned)fl_clamp(columns.first - 4, 0, columns.first);
-    unsigned width = (unsigned)fl_min(columns.stop + 4, jpeg->scaled_width) - left;
+    unsigned width = (unsigned)fl_min(columns.stop + 4, whole_width) - left;
     call->crop_scanline(jpeg, &left, &width);
     int64_t step = (int64_t)width * channels, count = rows.stop - rows.first;
     uint8_t *pixels = fl_reserve(job->scratch, step * count);
@@ -252,7 +254,7 @@ static int fl_decode_reach(const fl_jpeg_functions *call, fl_jpeg *jpeg, void *a
     }
     if (channels == 4) fl_mix_inks(pixels, width * count);
     fl_picture picture = {pixels, rows.first, left, step, channels, channels > 1};
-    *job->picture = fl_turned(picture, job->orientation, jpeg->scaled_height, jpeg->scaled_width);
+    *job->picture = fl_turned(picture, job->orientation, jpeg->scaled_height, whole_width);
     return FL_JPEG_DONE;
 }
 

@@ -72,7 +72,8 @@ static int fl_read_png_rows(fl_png_state *state, uint8_t *pixels, int64_t height
     /* This passes over every chunk that the pixels don't depend on. */
     call->keep_unknown(state->png, 1, NULL, -1);
     call->read_info(state->png, state->info);
-    (as_ids ? call->unpack : call->expand)(state->png);
+    if (as_ids) call->unpack(state->png);
+    else call->expand(state->png);
     call->strip_alpha(state->png);
     int passes = call->deinterlace(state->png);
     call->update_info(state->png, state->info);
