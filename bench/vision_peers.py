@@ -192,7 +192,50 @@ def augmented(
     return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
 
 
-PEERS: list[Callable[..., Epochs]] = [dali, webdataset, cifar, augmented]
+def masked(paths: list[str], count: int, batch: int, threads: int, tensors: str) -> Epochs:
+    """The files are in memory, and one box and one flip serve an image and its mask.
+
+    Pillow decodes and scales the mask, since torchvision is slower at both. `tensors` says whether
+    the image is one "always" or "never".
+    """
+    torch, io, v2, pillow = map(
+        importlib.import_module,
+        ["torch", "torchvision.io", "torchvision.transforms.v2", "PIL.Image"],
+    )
+    with tarfile.open(paths[0]) as tar:
+        members = [file.read() for each in tar if (file := tar.extractfile(each))]
+    jpegs, pngs = members[::2], members[1::2]
+    crop, functional = v2.RandomResizedCrop(SIZE), v2.functional
+
+    def augmented_pair(row: int) -> Pair:
+        mask = pillow.open(BytesIO(pngs[row]))
+        top, left, height, width = crop.make_params([mask]).values()
+        box = (left, top, left + width, top + height)
+        mask = functional.pil_to_tensor(mask.resize((SIZE, SIZE), pillow.NEAREST, box))[0]
+        if tensors == "never":
+            picture = pillow.open(BytesIO(jpegs[row])).resize((SIZE, SIZE), pillow.BILINEAR, box)
+            image = functional.pil_to_tensor(picture)
+        else:
+            image = io.decode_jpeg(torch.frombuffer(bytearray(jpegs[row]), dtype=torch.uint8))
+            image = functional.resized_crop(image, top, left, height, width, [SIZE, SIZE])
+        return (image.flip(-1), mask.flip(-1)) if random.random() < 0.5 else (image, mask)
+
+    def shared(dtype: Any, *shape: int) -> Any:
+        storage = torch.UntypedStorage._new_shared(int(np.prod(shape)) * dtype.itemsize)
+        return torch.empty(0, dtype=dtype).set_(storage).view(shape)
+
+    def collated(rows: list[int]) -> Pair:
+        images = shared(torch.float32, len(rows), 3, SIZE, SIZE)
+        masks = shared(torch.int64, len(rows), SIZE, SIZE)
+        for k, row in enumerate(rows):
+            image, masks[k] = augmented_pair(row)
+            _normalising(images[k].copy_(image))
+        return images, masks
+
+    return _loader(range(count), threads, batch_size=batch, shuffle=True, collate_fn=collated)
+
+
+PEERS: list[Callable[..., Epochs]] = [dali, webdataset, cifar, augmented, masked]
 
 
 def serve(peer: str, **options: Any) -> None:

@@ -145,9 +145,9 @@ class RowSource:
 
     def origin(self) -> object:
         """Equal for two sources that give the same stored values, under whatever names."""
+        if len(self.parents) == 1 and self.signature() == self.parents[0].signature():
+            return self.parents[0].origin()
         origins = [parent.origin() for parent in self.parents]
-        if len(origins) == 1 and not self.signature():
-            return origins[0]
         return (self.signature(), origins) if origins else id(self)
 
     def signature(self) -> str:

@@ -85,6 +85,9 @@ class Mapped(UserRows):
             return sys.maxsize  # A batch stays whole.
         return super().most_rows(context)
 
+    def origin(self) -> object:
+        return super().origin(), self.function, list(self.schema)
+
     def columns_for(
         self, rows: Int64s, places: Int64s, targets: Targets, context: Context
     ) -> Columns:

@@ -39,6 +39,8 @@ PIECE_SIZE = 8 << 20
 TASK_COST = 64 << 20
 # Records differ in cost, so each thread gets several tasks, and all finish at about one time.
 TASKS_EACH = 4
+# In batches it needs fewer, since a thread that finishes early goes on to the next batch.
+TASKS_EACH_IN_BATCHES = 2
 
 
 class Assignment(NamedTuple):
@@ -128,7 +130,8 @@ class Staged(RowSource):
         """One thread at a time reads the next piece, so streams are read in order."""
         task_length = 1 + TASK_COST // self.cost
         if threads > 1:
-            task_length = min(task_length, 1 + len(rows) // (threads * TASKS_EACH))
+            tasks = threads * (TASKS_EACH if shared.rows is None else TASKS_EACH_IN_BATCHES)
+            task_length = min(task_length, max(1, -(-len(rows) // tasks)))
         piece_length = max(threads, PIECE_SIZE // self.stored_size)
         place_count = next((len(targets[k]) for k in self.schema if k in targets), 0)
         for piece, piece_places in pieces(*_with_each_place(rows, places), piece_length):

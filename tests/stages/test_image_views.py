@@ -62,6 +62,12 @@ def test_one_field_of_a_dataset_under_two_names_gives_two_views():
     )
 
 
+def test_two_results_of_one_function_stay_aligned():
+    pairs = fl.open(PIXELS).map(lambda pixels: {"a": pixels, "b": pixels.copy()})
+    batch = pairs.convert(BOTH)[:]
+    assert np.array_equal(batch["a"], batch["b"])
+
+
 def test_one_list_of_files_under_two_names_gives_two_views(tmp_path):
     for k, data in enumerate(JPEGS):
         (tmp_path / f"{k}.jpg").write_bytes(data)

@@ -71,7 +71,7 @@ def test_either_byte_order_is_read_and_broken_exif_is_passed_over():
     broken = [exif("<", 0), exif("<", 9), exif(">", 3, at=2**32 - 1)]
     broken += [good[0][:size] for size in range(len(good[0]))]
     results = batch_of(
-        [with_exif(plain, each) for each in good + broken], fl.Image(channels_last=True)
+        [with_exif(plain, each) for each in good + broken], fl.Image(16, channels_last=True)
     )
     assert (results[:2] == stored[::-1, ::-1]).all()
     assert (results[2:] == stored).all()

@@ -144,22 +144,29 @@ static inline fl_span fl_reach(const fl_axis *axis) {
     return span;
 }
 
-/* Fills in the weights for pixel i, and returns the pixels that they belong to. */
-FL_INLINE fl_span fl_weigh(const fl_axis *axis, int64_t i, int16_t *weights) {
-    fl_span span = fl_taps(axis, i);
-    double centre = fl_centre(axis, i) - 0.5, radius = fl_radius(axis), total = 0, sum = 0;
+FL_INLINE fl_span fl_weigh_with(fl_axis axis, int filter, int64_t i, int16_t *weights) {
+    axis.filter = filter;
+    fl_span span = fl_taps(&axis, i);
+    double centre = fl_centre(&axis, i) - 0.5, radius = fl_radius(&axis), total = 0, sum = 0;
     int given = 0;
     for (int64_t k = span.first; k < span.stop; k++)
-        total += fl_weight(axis->filter, radius, (double)k - centre);
+        total += fl_weight(filter, radius, (double)k - centre);
     total = (1 << FL_WEIGHT_BITS) / total;
     /* Rounding the running sum, rather than each weight, keeps a flat colour exact. */
     for (int64_t k = span.first; k < span.stop; k++) {
-        sum += fl_weight(axis->filter, radius, (double)k - centre);
-        int due = (int)(sum * total + (sum < 0 ? -0.5 : 0.5));
+        sum += fl_weight(filter, radius, (double)k - centre);
+        int due = (int)(sum * total + (filter == FL_BICUBIC && sum < 0 ? -0.5 : 0.5));
         weights[k - span.first] = (int16_t)(due - given);
         given = due;
     }
     return span;
+}
+
+/* Fills in the weights for pixel i, and returns the pixels that they belong to. The usual filter
+ * gets a copy without branches. */
+FL_INLINE fl_span fl_weigh(const fl_axis *axis, int64_t i, int16_t *weights) {
+    if (axis->filter == FL_BILINEAR) return fl_weigh_with(*axis, FL_BILINEAR, i, weights);
+    return fl_weigh_with(*axis, axis->filter, i, weights);
 }
 
 /* The blends. Between them and the batch, a pixel is a uint32 with red in its lowest byte. */

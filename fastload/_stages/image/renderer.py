@@ -46,7 +46,7 @@ class Renderer:
         The place of a bad image is left as it was.
         """
         self._check_arguments(source, target, places, keys.numbers)
-        if not len(places):
+        if not places.size:
             return {}
         canvas = target[..., None] if self._frame.views else target[:, None, ..., None]
         if not self._image.channels_last:
