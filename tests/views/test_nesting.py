@@ -134,6 +134,41 @@ def test_views_nest_pickle_and_resume(seed, tmp_path):
     assert len(rest) == max(0, len(records) - 2)
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_nested_views_are_padded_by_length_and_packed_whole(seed, tmp_path):
+    rng = random.Random(f"padded {seed}")
+    ds, records = start(rng, tmp_path), RECORDS
+    for _ in range(4):
+        view, theirs = step(rng, ds, records)
+        if any(None in shape for _, shape in view.schema.values()):
+            ds, records = view, theirs
+    name = next(name for name, (_, shape) in ds.schema.items() if None in shape)
+    expected = [record[name] for record in records]
+
+    padded = ds.convert({name: fl.Pad(-1, mask="real")}).convert({name: "f8"}).numbered()
+    assert padded.lengths(name).tolist() == list(map(len, expected))
+    options = {"shuffle": True, "by_length": name, "max_tokens": 8}
+    batches = padded.batches(4, **options)
+    loop = iter(batches)
+    given = as_records(next(loop))
+    resumed = pickle.loads(pickle.dumps(padded)).batches(4, **options)
+    resumed.load_state_dict(batches.state_dict())
+    rest = [record for batch in resumed for record in as_records(batch)]
+    assert rest == [record for batch in loop for record in as_records(batch)]
+    assert sorted(record["row"] for record in given + rest) == list(range(len(records)))
+    for record in given + rest:
+        values = expected[record["row"]]
+        assert record[name] == values + [-1] * record["real"].count(False)
+
+    rows = ds.select_fields([name]).pack(6, whole=True, fill=-1).convert({name: "f8"})[:]
+    documents = [
+        row[segments == k].tolist()
+        for row, segments in zip(rows[name], rows["segments"], strict=True)
+        for k in range(1, segments.max() + 1)
+    ]
+    assert sorted(documents) == sorted(expected)
+
+
 def test_a_packed_mix_keeps_its_chosen_fields_in_later_epochs():
     ds = fl.open(RECORDS, fields="ids")
     rows = fl.mix([ds, ds], [1, 1], length=8).pack(4)

@@ -241,7 +241,7 @@ def test_signatures_tell_views_apart_and_name_no_path(tmp_path):
     views += [TEXTS.pack(2), TEXTS.pack(2, 1), TEXTS.shuffled().pack(2)]
     signatures = {view._source.signature() for view in views}
     assert len(signatures) == len(views)
-    assert not any("secret" in spelling for spelling in signatures)
+    assert not any("secret" in signature for signature in signatures)
     assert (
         ds._source.signature()
         == fl.open({"a": np.arange(2), "b": np.arange(2)})._source.signature()
