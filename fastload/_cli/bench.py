@@ -60,7 +60,7 @@ class Clock:
 
 
 @dataclass
-class Tally:
+class Delivery:
     records: int = 0
     bytes: int = 0
 
@@ -81,8 +81,8 @@ def run(arguments: Namespace) -> int:
     for threads in _thread_counts(arguments.threads or _processors()):
         clock = Clock()
         with _open(arguments, threads) as ds:
-            tally = clock.timing(_read)(_batches(ds, arguments, transform, threads), arguments)
-        speeds = tally.records / clock.wall, tally.bytes / clock.wall / 1e6
+            delivery = clock.timing(_read)(_batches(ds, arguments, transform, threads), arguments)
+        speeds = delivery.records / clock.wall, delivery.bytes / clock.wall / 1e6
         rows.append((str(threads), f"{speeds[0]:,.0f}", f"{speeds[1]:,.1f}"))
     say_table(rows, "  ")
     say()
@@ -117,10 +117,10 @@ def _batches(
 ) -> fl.Batches:
     """Passes have seeds of their own, so that one doesn't warm the cache for the next."""
 
-    def measured(batch: Any, rng: Any) -> Tally:
-        tally = _tally(batch)
+    def measured(batch: Any, rng: Any) -> Delivery:
+        delivery = _delivery(batch)
         transform(batch, rng)
-        return tally
+        return delivery
 
     return ds.batches(
         arguments.batch_size,
@@ -132,22 +132,22 @@ def _batches(
     )
 
 
-def _read(batches: fl.Batches, arguments: Namespace) -> Tally:
+def _read(batches: fl.Batches, arguments: Namespace) -> Delivery:
     """Take batches until the time is up, through as many epochs as that needs."""
-    total = Tally()
+    total = Delivery()
     deadline = time.perf_counter() + arguments.seconds
     while True:
         for batch in batches:
-            tally = batch if isinstance(batch, Tally) else _tally(batch)
-            total.records += tally.records
-            total.bytes += tally.bytes
+            delivery = batch if isinstance(batch, Delivery) else _delivery(batch)
+            total.records += delivery.records
+            total.bytes += delivery.bytes
             if time.perf_counter() >= deadline:
                 return total
 
 
-def _tally(batch: Any) -> Tally:
+def _delivery(batch: Any) -> Delivery:
     columns = list(batch.values()) if isinstance(batch, dict) else [batch]
-    return Tally(len(columns[0]), sum(map(_size, columns)))
+    return Delivery(len(columns[0]), sum(map(_size, columns)))
 
 
 def _size(column: Any) -> int:
