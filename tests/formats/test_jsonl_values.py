@@ -81,7 +81,9 @@ def test_floats_are_rounded_as_python_rounds_them():
             low = rng.choice([low if math.isfinite(low) else 1.0, float(rng.getrandbits(60))])
             tie = (Decimal(low) + Decimal(math.nextafter(low, math.inf))) / 2
             texts += [f"{tie:e}", f"{tie:.18e}", f"{tie * (1 + Decimal('1e-900')):e}"]
-    assert column(*texts).tobytes() == np.array([*map(float, texts)]).tobytes()
+    expected = np.array([*map(float, texts)]).tobytes()
+    assert column(*texts).tobytes() == expected
+    assert column(f"[{','.join(texts)}]").values.tobytes() == expected
 
 
 def test_floats_are_the_same_where_the_decimal_point_is_a_comma():

@@ -37,7 +37,7 @@ def malformed(records: Frames, failure: Failure) -> str:
     """Describe a record that isn't valid JSON."""
     k, problem, at, _ = failure
     record = memoryview(records.data)[records.starts[k] : records.ends[k]]
-    before, rest = record[:at][-1:], record[at:]
+    before, rest = bytes(record[:at][-1:]), record[at:]
     offset = records.location(int(records.ids[k])).offset + at
     if problem == NO_OBJECT:
         return no_object(rest)

@@ -60,7 +60,7 @@ class _Lines:
         return kernel.find_lines(data, ends)
 
     def explain(self, data: memoryview) -> tuple[str, type[FormatError]]:
-        return (TOO_LONG, LimitError) if data[:1] == b"{" else (no_object(data), FormatError)
+        return (TOO_LONG, LimitError) if data[0] == ord("{") else (no_object(data), FormatError)
 
     def recover(self, tape: Tape) -> None:
         _pass_over(REST_OF_LINE, tape)
@@ -125,10 +125,10 @@ def _sniff(probe: Probe) -> Fit:
 def _has_two_records(data: bytes) -> bool:
     blanks = LEADING_BLANKS.match(data)
     assert blanks
-    records = memoryview(data)[blanks.end() :]
+    records = data[blanks.end() :]
     framing = ELEMENTS if records[:1] == b"[" else LINES
     ends = np.zeros(1, np.int64)
-    return framing.find(records, ends)[0] == 1 and records[ends[0] :][:1] not in (b"", b"]")
+    return framing.find(memoryview(records), ends)[0] == 1 and records[ends[0] : ends[0] + 1] not in (b"", b"]")
 
 
 def _describe(probe: Probe) -> list[FramedShard]:

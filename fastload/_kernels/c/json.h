@@ -97,14 +97,19 @@ FL_INLINE int64_t fl_json_plain(fl_cursor *cursor, uint8_t *out) {
 
 /* Passes `uXXXX` and returns its value, or else -1. */
 FL_INLINE int32_t fl_json_code_unit(fl_cursor *cursor) {
+    /* A digit's value, and 16 to mark it as one. */
+    static const uint8_t hex[256] = {
+        ['0'] = 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+        ['A'] = 26, 27, 28, 29, 30, 31,
+        ['a'] = 26, 27, 28, 29, 30, 31,
+    };
     fl_cursor escape, rest = *cursor;
     int32_t unit = 0;
-    int valid = 1;
+    int valid = 16;
     if (!fl_take(&rest, 5, &escape) || escape.at[0] != 'u') return -1;
     for (int k = 1; k < 5; k++) {
-        unsigned byte = escape.at[k];
-        valid &= (byte - '0' < 10) | ((byte | 0x20) - 'a' < 6);
-        unit = unit << 4 | (int32_t)((byte & 15) + 9 * (byte >> 6));
+        valid &= hex[escape.at[k]];
+        unit = unit << 4 | (hex[escape.at[k]] & 15);
     }
     if (!valid) return -1;
     *cursor = rest;
@@ -171,9 +176,33 @@ typedef struct {
     int negative, is_integer, is_long;
 } fl_number;
 
+/* How many digits 8 bytes start with, and their value. It has no branch on their number, which the
+ * processor would often guess wrong. */
+FL_INLINE int fl_eight_digits(const uint8_t *at, uint64_t *value) {
+    const uint64_t ones = 0x0101010101010101;
+    uint64_t word = fl_get_u64(at, 0) ^ ones * '0';
+    uint64_t others = ((word + ones * (0x80 - 10)) | word) & ones * 0x80;
+    int count = others ? fl_lowest_bit(others) / 8 : 8;
+    word = count ? word << (64 - 8 * count) : 0;
+    /* Neighbours are joined into numbers of 2 digits, then of 4, then of 8. */
+    word = (10 * word + (word >> 8)) & 0x00FF00FF00FF00FF;
+    word = (100 * word + (word >> 16)) & 0x0000FFFF0000FFFF;
+    *value = (10000 * word + (word >> 32)) & 0xFFFFFFFF;
+    return count;
+}
+
 /* Appends a run of digits to the number, and returns how many there were. */
 FL_INLINE int64_t fl_json_digits(fl_cursor *cursor, fl_number *number) {
+    static const uint32_t tens[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
     const uint8_t *start = cursor->at;
+    fl_cursor block, rest = *cursor;
+    while (number->digits < 100000000000u && fl_take(&rest, 8, &block)) {
+        uint64_t value;
+        int count = fl_eight_digits(block.at, &value);
+        number->digits = number->digits * tens[count] + value;
+        cursor->at = block.at + count;
+        if (count < 8) return cursor->at - start;
+    }
     for (unsigned digit; (digit = (unsigned)(fl_peek(cursor) - '0')) < 10; cursor->at++) {
         if (number->digits < 1000000000000000000u) number->digits = 10 * number->digits + digit;
         else number->is_long = 1;
