@@ -128,7 +128,8 @@ def _has_two_records(data: bytes) -> bool:
     records = data[blanks.end() :]
     framing = ELEMENTS if records[:1] == b"[" else LINES
     ends = np.zeros(1, np.int64)
-    return framing.find(memoryview(records), ends)[0] == 1 and records[ends[0] : ends[0] + 1] not in (b"", b"]")
+    count, _ = framing.find(memoryview(records), ends)
+    return count == 1 and records[ends[0] : ends[0] + 1] not in (b"", b"]")
 
 
 def _describe(probe: Probe) -> list[FramedShard]:
