@@ -1,8 +1,6 @@
 """`fastload bench`."""
 
 import os
-import pkgutil
-import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -10,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import fastload as fl
-from fastload._cli.sources import field_names
+from fastload._cli.sources import field_names, imported
 from fastload._cli.terminal import FINE, UsageError, counted, say, say_table
 
 HELP = """\
@@ -66,7 +64,7 @@ class Delivery:
 
 
 def run(arguments: Namespace) -> int:
-    transform = _function(arguments.transform) if arguments.transform else None
+    transform = imported("--transform", arguments.transform) if arguments.transform else None
     opening, first = Clock(), Clock()
     with opening.timing(_open)(arguments, arguments.threads) as ds:
         batches = iter(_batches(ds, arguments, transform))
@@ -160,12 +158,3 @@ def _thread_counts(most: int) -> list[int]:
 
 def _processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _function(name: str) -> Any:
-    # As with `python -m`, a module in the working directory can be named.
-    sys.path.insert(0, os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except AttributeError as error:
-        raise UsageError(f"--transform names no function: {error}") from None

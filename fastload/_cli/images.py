@@ -46,7 +46,7 @@ def _images_of(column: Any) -> list[Any]:
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf" or not column.size:
         return []
     arranged = _channels_last(column)
-    return [] if arranged is None else list(_as_uint8(arranged))
+    return [] if arranged is None else list(as_uint8(arranged))
 
 
 def _channels_last(batch: Array) -> Array | None:
@@ -63,7 +63,7 @@ def _channels_last(batch: Array) -> Array | None:
     return batch if batch.ndim == 3 or (batch.ndim == 4 and batch.shape[3] in CHANNELS) else None
 
 
-def _as_uint8(batch: Array) -> Array:
+def as_uint8(batch: Array) -> Array:
     """One scale serves all images, so that they can be compared."""
     if batch.dtype == np.uint8:
         return batch

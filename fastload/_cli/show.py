@@ -8,21 +8,25 @@ from typing import Any
 
 import numpy as np
 
+import fastload as fl
 from fastload import FormatError, Ragged, files
 from fastload._cli.images import encoding_of, find_images
-from fastload._cli.sources import field_names, name_of, named_by
+from fastload._cli.recipes import View, views_of
+from fastload._cli.sources import field_names, imported, name_of, named_by
 from fastload._cli.terminal import FINE, UsageError, counted, printable, say, say_table, shortened
 
 HELP = """\
 Print the first records as a table, or draw them as a grid of images.
 
 Only the start of the file is read. --png takes HW, CHW and HWC arrays, flattened
-square images, and PNG, JPEG or WebP bytes; it needs pillow.
+square images, and PNG, JPEG or WebP bytes; it needs pillow. With --recipe it draws
+the first batch that a `convert` makes, with its masks and boxes.
 
 examples:
   fastload show train.tfrecord -n 5 --fields label,text
   fastload show test_batch.bin --png grid.png
-  fastload show images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz --png grid.png"""
+  fastload show images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz --png grid.png
+  fastload show train.tar --recipe recipes:segmentation --png grid.png"""
 
 ROWS, IMAGES = 10, 40
 # A column gets its share of the terminal's width, but no less than this.
@@ -38,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--fields", type=field_names, action="extend", metavar="A,B", help="show only these")
     add("--labels", metavar="FILE", help="a file that holds the records' labels")
     add("--png", metavar="OUT", help="write a labelled grid of images instead of the table")
+    add("--recipe", metavar="MODULE:NAME", help="a value for `convert`, whose batch --png draws")
 
 
 def _count(text: str) -> int:
@@ -52,11 +57,16 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"{out} exists, and isn't named as a PNG file, so it won't be replaced")
     count = arguments.count or (IMAGES if out else ROWS)
     file = named_by(arguments.file, arguments.format)[0]
-    columns = _head(file, count, arguments)
+    views = None
+    if arguments.recipe:
+        columns, views = _first_batch(file, count, arguments)
+    else:
+        columns = _head(file, count, arguments)
     if arguments.labels:
-        columns["label"] = _labels_in(arguments.labels, _length(columns))
+        shown = views[-1].record + 1 if views else _length(columns)
+        columns["label"] = _labels_in(arguments.labels, shown)
     if out:
-        _draw(columns, name_of(file), out)
+        _draw(columns, views, name_of(file), out)
     else:
         _tabulate(columns)
     return FINE
@@ -74,6 +84,22 @@ def _head(file: Any, count: int, arguments: Namespace) -> Columns:
             raise error from None
     say("Some values are null, and are shown as 0 or as empty.")
     return columns
+
+
+def _first_batch(file: Any, count: int, arguments: Namespace) -> tuple[Columns, list[View]]:
+    """The fields that the recipe leaves as they are, and what it makes of the others."""
+    if not arguments.png:
+        raise UsageError("--recipe needs --png")
+    recipe = imported("--recipe", arguments.recipe)
+    with fl.open(file, format=arguments.format, fields=arguments.fields, convert=recipe) as ds:
+        if not len(ds):
+            raise UsageError("the file has no records to draw")
+        batch = next(iter(ds.batches(count, world_size=1, prefetch=0)))
+    views = views_of(batch, recipe)
+    if not isinstance(recipe, dict) or not isinstance(batch, dict):
+        return {}, views
+    drawn = {k for k, each in recipe.items() if isinstance(each, fl.Image | fl.Mask | fl.Boxes)}
+    return {name: column for name, column in batch.items() if name not in drawn}, views
 
 
 def _length(columns: Columns) -> int:
@@ -100,16 +126,19 @@ def _labels_among(columns: Columns) -> Any:
     return columns[names[0]] if names else None
 
 
-def _draw(columns: Columns, path: str | None, out: str) -> None:
+def _draw(columns: Columns, views: list[View] | None, path: str | None, out: str) -> None:
     try:
         from fastload._cli import grid
     except ImportError:
         raise UsageError("--png needs pillow: pip install pillow") from None
-    name, images = find_images(columns)
-    labels = _labels_among({key: column for key, column in columns.items() if key != name})
+    if views is None:
+        name, images = find_images(columns)
+        views = [View(record, image) for record, image in enumerate(images)]
+        columns = {key: column for key, column in columns.items() if key != name}
+    labels = _labels_among(columns)
     captions = [] if labels is None else [_cell(label, 40, quote=False) for label in labels]
-    grid.write(out, images, captions, path)
-    say(f"{out}: wrote {counted(len(images), 'image')}")
+    grid.write(out, views, captions, path)
+    say(f"{out}: wrote {counted(len(views), 'image')}")
 
 
 def _tabulate(columns: Columns) -> None:

@@ -1,13 +1,14 @@
 """From arguments to files."""
 
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 from fastload import FormatError, files
-from fastload._cli.terminal import EXPECTED, FINE, complain, explain, fail
+from fastload._cli.terminal import EXPECTED, FINE, UsageError, complain, explain, fail
 
 
 def named_by(argument: str, format: Any = None, skip: bool = False) -> Sequence[str | BinaryIO]:
@@ -29,6 +30,15 @@ def name_of(file: str | BinaryIO) -> str:
 
 def field_names(text: str) -> list[str]:
     return text.split(",")
+
+
+def imported(option: str, name: str) -> Any:
+    """What `module:name` names. As with `python -m`, the module may be in the working directory."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except AttributeError as error:
+        raise UsageError(f"{option} names nothing: {error}") from None
 
 
 def for_each_file(arguments: Sequence[str], work: Callable[[Any], int], format: Any = None) -> int:

@@ -47,7 +47,7 @@ def test_function_gets_its_share_of_the_time(capsys, tmp_path):
     ("arguments", "message"),
     [
         (["empty.npy"], "has no records"),
-        (["rows.npy", "--transform", "os:absent"], "--transform names no function"),
+        (["rows.npy", "--transform", "os:absent"], "--transform names nothing"),
         (["rows.npy", "--image", "photo"], "'photo', which is no field"),
     ],
 )

@@ -153,6 +153,9 @@ def test_boxes_are_clipped_and_none_is_dropped(layout):
 def test_dense_boxes_with_widths_and_heights_stay_dense():
     stored = np.array([[6, 1, 2, 1], [5, 0, 10, 10]])
     assert boxes_of(stored, format="xywh").tolist() == [[2, 2, 6, 4], [0, 0, 20, 20]]
+    assert boxes_of(stored.reshape(1, 8), 1, format="xywh").tolist() == [
+        [[2, 2, 6, 4], [0, 0, 20, 20]]
+    ]
     assert boxes_of(stored[:, None], image=fl.Image(20, views=3), format="xywh").shape == (
         2,
         3,

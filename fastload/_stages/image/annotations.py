@@ -190,7 +190,11 @@ class BoxesStage(_FollowingStage):
         is_numbers = column.dtype.kind in "iuf" and not column.is_bytes
         is_flat = column.depth in (1, 2) and not column.shape
         has_corners = column.shape[-1:] == (CORNERS,) and column.depth + len(column.shape) <= 2
-        if not is_numbers or not (is_flat or has_corners):
+        # Flat lists that all have one length may have been read as dense.
+        is_dense_list = (
+            not column.depth and len(column.shape) == 1 and column.shape[0] % CORNERS == 0
+        )
+        if not is_numbers or not (is_flat or has_corners or is_dense_list):
             raise ValueError(
                 f"{label(name)} is {column}, but Boxes needs four numbers for each box: records "
                 "shaped (n, 4), or flat lists of 4 * n"
@@ -201,7 +205,8 @@ class BoxesStage(_FollowingStage):
         if column.depth:
             self.outputs = {name: Column(single, (CORNERS,), 1 + len(views))}
         else:
-            self.outputs = {name: Column(single, (*views, *column.shape))}
+            shape = column.shape if has_corners else (column.shape[0] // CORNERS, CORNERS)
+            self.outputs = {name: Column(single, (*views, *shape))}
 
     def apply(self, task: Task) -> Columns:
         name = self.inputs[0]
