@@ -89,7 +89,7 @@ class Cached(LaidOutRows):
             build = partial(_records, shard, band, self.columns, settings, threads)
             size = self.counts[file] * row_size
         fields = [(name, self.columns[name], settings.fill.of(name)) for name in band]
-        kind = f"parquet {layout} {fields!r} {sha256(shard.groups).hexdigest()}"
+        kind = f"parquet {layout} {fields!r} {sha256(shard.groups.data).hexdigest()}"
         entry = stored(shard.footer.source, settings.cache, kind, partial(_chunks, build), size)
         assert entry.origin
         self._entries.append(entry)

@@ -66,7 +66,7 @@ class WindowBuilder:
         if len(own) > 1:
             some = expand_runs(own - first, lengths)
         if dense := self.plan.dense:
-            kept = {name: columns[name][some] for name in dense.band}
+            kept: Columns = {name: columns[name][some] for name in dense.band}
             fill_records(dense.record, kept, self.records[rank : rank + count])
         ragged = []
         for each in self.plan.ragged:
