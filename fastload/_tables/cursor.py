@@ -5,6 +5,7 @@ from functools import partial
 
 from fastload._core.source import ByteSource, Seekable
 from fastload._kernels.executor import Executor
+from fastload._kernels.memory import Recycler
 from fastload._storage.tape import CHUNK, Tape
 from fastload._values.errors import TruncationError
 
@@ -57,16 +58,18 @@ class StreamCursor:
         elif self.threads > 1:
             rest = self.sources[shard + 1 :]
             size = min(MOST_AHEAD_EACH, MOST_AHEAD // self.threads)
-            self.later = Executor(rest, partial(_begun, size), self.threads, self.threads, False)
+            begin = partial(_begun, size, Recycler(2))
+            self.later = Executor(rest, begin, self.threads, self.threads, False)
         self.shard = shard
         return tape or Tape(self.sources[shard])
 
 
-def _begun(size: int, source: ByteSource, _: object) -> Tape | None:
+def _begun(size: int, buffers: Recycler, source: ByteSource, _: object) -> Tape | None:
     """A tape that holds the first `size` bytes of a stream."""
     if not (_is_stream(source) and source.repeatable):
         return None
     tape = Tape(source, chunk=size)
+    tape.buffers = buffers  # Fresh pages would have to be zeroed for each shard.
     tape.fill(1)
     tape.chunk = CHUNK
     return tape

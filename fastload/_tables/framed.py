@@ -176,7 +176,10 @@ class FramedTable(StreamingTable):
                 self._decode(chunks.frames(rows), STRICT, builder, places, 0, ANY_TIME)
             elif len(rows):
                 most = max(1, min(self.most, self.chunk // self.mean_size))
-                if len(rows) <= most:
+                # A batch is decoded whole, so that its ragged columns are allocated at their final
+                # size. The allocator can then reuse the last batch's pages.
+                is_batch = context.threads == 1 and len(rows) <= min(self.most, 4 * most)
+                if is_batch or len(rows) <= most:
                     work((rows, places), ANY_TIME)
                 else:
                     threads = self.threads_for(len(rows) * self.mean_size, context)
