@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 import fastload as fl
 
 SIDE, GAP, HEADING, COLUMNS = 112, 6, 24, 6
-CROPS = [
+CROPS: list[dict[str, Any]] = [
     {"resize": 128, "flip": True},
     {"crop": "random", "resize": 128, "flip": True},
     {"crop": "random-resized", "flip": True},
