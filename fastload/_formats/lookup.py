@@ -10,6 +10,7 @@ from fastload._core.source import ByteSource
 from fastload._formats import files, imagefolder
 from fastload._formats.detect import format_for, formats_named
 from fastload._formats.format import Fit, Format
+from fastload._formats.mistaken import TEXT
 from fastload._formats.registry import FORMATS
 from fastload._storage.compression import codec_of, inflate
 from fastload._storage.find import find_sources
@@ -21,6 +22,9 @@ from fastload._values.errors import FormatError
 # These formats start as any ZIP archive or pickle does, such as training_args.bin or meta.pkl.
 # What they hold sets them apart.
 CONTENTS = {"npz": rb"\.npy", "cifar-pickle": rb"(?<![a-z_])data|labels|filenames"}
+# How a pickle starts, and a ZIP archive, which may be a PyTorch file or a download.
+PICKLE = re.compile(rb"\x80[\x02-\x05][\x95\]}(cX]")
+ZIP = b"PK\3\4"
 
 
 def look_up(
@@ -40,7 +44,7 @@ def look_up(
     if classes is not None or (isinstance(format, str) and format == imagefolder.NAME):
         return imagefolder.image_folders(source, classes)
     chosen = format_for(format)
-    search = Search(chosen.name if chosen else None, stack=stack)
+    search = Search(chosen.name if chosen else None, rules_out=_rules_out, stack=stack)
     if search.format != "layout":
         search.recognises = partial(_recognises, chosen)
     if search.format == files.NAME:
@@ -55,6 +59,14 @@ def look_up(
             error.add_note('on_error="skip" reads the files that are there.')
             damage.pass_over(error)
     return found
+
+
+def _rules_out(source: ByteSource) -> bool:
+    """Whether a file is text, a pickle, a ZIP archive or a SentencePiece tokenizer."""
+    probe = Probe(source)
+    if not probe.head or probe.name.endswith(".model"):
+        return True
+    return bool(TEXT.fullmatch(probe.head) or PICKLE.match(probe.head) or probe.head[:4] == ZIP)
 
 
 def _recognises(chosen: Format | None, source: ByteSource) -> bool:

@@ -2,7 +2,7 @@
 
 1. A manifest decides.
 2. Otherwise the data files are sorted into families, and there must be just one.
-3. A family in no format of ours doesn't count.
+3. A family in no format of ours doesn't count, unless it could be the data that was meant.
 4. A shard that is missing, stale or not yet downloaded is a problem.
 """
 
@@ -10,6 +10,7 @@ import errno
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from fastload._core.source import ByteSource
@@ -25,6 +26,8 @@ INDEX_SUFFIXES = (".idx", ".index", ".tfindex", ".lst")
 INDEXED_SUFFIXES = ("", ".rec", ".tar", ".tfrec", ".tfrecord", ".tfrecords")
 # A family's first files may be empty or damaged, so up to this many are asked for its format.
 SAMPLED_FILES = 4
+# Data is looked for in this many subfolders, and this far down in each.
+SAMPLED_FOLDERS, SAMPLED_DEPTH = 8, 3
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Search:
     format: str | None = None
     # Whether a file is in that format, or else in any of ours. It is None if content can't tell.
     recognises: Callable[[ByteSource], bool] | None = None
+    # Whether a file that isn't recognised is plainly no dataset, as text or a pickle is.
+    rules_out: Callable[[ByteSource], bool] = lambda _: True
     # Whether each file is one record, so that names needn't be alike.
     stack: bool = False
     # What `on_error="skip"` may pass over.
@@ -206,9 +211,51 @@ class FolderEntries:
             raise self._flat_folder(pictures)
         if not known and (may_be_classes or not found):
             return []
-        if len(known or found) == 1:
-            return (known or found)[0]
-        raise self._several(known or found, are_known=bool(known))
+        if len(known or found) > 1:
+            raise self._several(known or found, are_known=bool(known))
+        chosen = (known or found)[0]
+        # Anything may lie beside a model, and nothing can be mistaken for it.
+        if not (is_plain or self.search.format or chosen[0].endswith(".safetensors")):
+            self._refuse_rivals(chosen, [each for each in found if each is not chosen], pictures)
+        return chosen
+
+    def _refuse_rivals(
+        self, chosen: list[str], unknown: list[list[str]], pictures: list[str]
+    ) -> None:
+        """The one family in a known format may only hold labels or statistics for other data."""
+        bare = [
+            family
+            for family in unknown
+            if not self.search.rules_out(self.fs.open(self.prefix + family[0]))
+        ]
+        folders = sorted(self.subfolders, key=names.natural)[:SAMPLED_FOLDERS]
+        folders = list(compress(folders, self.fs.map(self._holds_data, folders)))
+        if bare:
+            rivals = self._patterns(bare)
+            advice = "Bare tokens need a format, such as format=Layout('<u2')."
+        elif len(folders) > 1:
+            rivals = folders
+            advice = 'If the subfolders are classes of images, pass format="imagefolder".'
+        elif len(pictures) > len(chosen):
+            rivals = [f"*.{families.extension_of(pictures[0])}"]
+            advice = 'The images need format="files".'
+        else:
+            return
+        raise self._ambiguous("sets of data", self._patterns([chosen]) + rivals, advice)
+
+    def _holds_data(self, subfolder: str, depth: int = 1) -> bool:
+        path = self.prefix + subfolder
+        try:
+            inner = FolderEntries(self.fs, path, self.fs.entries(path), self.search)
+        except PermissionError:
+            return False
+        files = [name for name, kind in inner.files.items() if kind == "file"]
+        files = [name for name in files if not names.SIDE_FILE.fullmatch(name)]
+        sampled = families.families_of(sorted(files))[:SAMPLED_FILES]
+        if any(map(names.is_picture, files)) or inner._recognised(sampled):
+            return True
+        below = inner.subfolders[:1] if depth < SAMPLED_DEPTH else []
+        return any(inner._holds_data(name, depth + 1) for name in below)
 
     def _recognised(self, found: list[list[str]]) -> list[list[str]]:
         recognises = self.search.recognises
@@ -264,9 +311,11 @@ class FolderEntries:
         problem = f"it has images, such as {pictures[0]!r}, that lie in no class folder. {advice}"
         return FormatError(problem, self._shown())
 
-    def _several(self, found: list[list[str]], are_known: bool) -> ValueError:
+    def _patterns(self, found: list[list[str]]) -> list[str]:
         neighbours = self._without_companions([*self.files])
-        patterns = [families.pattern_for(each, neighbours) for each in found[: names.MOST_LISTED]]
+        return [families.pattern_for(each, neighbours) for each in found[: names.MOST_LISTED]]
+
+    def _several(self, found: list[list[str]], are_known: bool) -> ValueError:
         if are_known:
             advice = (
                 f"A dict of them gives a column for each, {self._shown('*')!r} joins them, and "
@@ -274,7 +323,7 @@ class FolderEntries:
             )
         else:
             advice = "None is in a known format; bare tokens need one such as format=Layout('<u2')."
-        return self._ambiguous("sets of shards", patterns, advice, len(found))
+        return self._ambiguous("sets of shards", self._patterns(found), advice, len(found))
 
     def _ambiguous(
         self, what: str, choices: Sequence[str], advice: str = "", count: int | None = None

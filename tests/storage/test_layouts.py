@@ -209,3 +209,36 @@ def test_embeddings_beside_their_ids(disk):
     offered = choices(fl.load, disk.make(files | {"stats.npz": npz({"mean": npy([1])})}))
     got = fl.load({"emb": offered["emb_*.npy"], "id": offered["ids_*.npy"]})
     assert got["emb"].tolist() == got["id"].tolist() == [0, 1]
+
+
+def test_bare_tokens_beside_their_statistics(place):
+    tokens = np.random.default_rng(0).integers(0, 50257, 5000).astype("<u2")
+    offered = choices(fl.load, place.make({"train.bin": tokens.tobytes(), "counts.npy": npy([7])}))
+    assert_same(fl.load(offered["train.bin"], format=fl.Layout("<u2")), tokens)
+    assert fl.load(offered["counts.npy"]).tolist() == [7]
+
+
+def test_class_folders_beside_their_mean(disk):
+    folder = disk.make({"cat/1.jpg": JPEG, "dog/deep/1.jpg": JPEG, "mean.npy": npy([7])})
+    assert choices(fl.open, folder).keys() == {"mean.npy", "cat", "dog"}
+    with pytest.raises(ValueError, match='format="imagefolder"'):
+        fl.open(folder)
+    assert fl.open(folder, format="imagefolder").classes == ["cat", "dog"]
+    assert fl.load(folder, format="npy").tolist() == [7]
+
+
+def test_splits_beside_their_mean(place):
+    files = {f"{split}/0.tfrecord": tfrecord(numbered([1])) for split in ("train", "val")}
+    offered = choices(fl.load, place.make(files | {"mean.npy": npy([7])}))
+    assert offered.keys() == {"mean.npy", "train", "val"}
+
+
+def test_pictures_beside_their_labels(disk):
+    offered = choices(fl.load, disk.make({"1.jpg": JPEG, "2.jpg": JPEG, "y.npy": npy([0, 1])}))
+    assert fl.load(offered["*.jpg"], format="files").tolist() == [JPEG] * 2
+
+
+def test_shards_beside_what_made_them(place):
+    files = {"0.npy": npy([7]), "prepare.py": "import os\n", "meta.pkl": pickle.dumps({"n": 1})}
+    files |= {"tokenizer.model": TOKENIZER, "plot.png": JPEG, "logs/a.log": "ok", "src/a.py": "1"}
+    assert fl.load(place.make(files)).tolist() == [7]
