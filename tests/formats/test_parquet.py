@@ -210,6 +210,21 @@ def test_members_of_structs_and_maps_and_names_with_dots_are_told_apart(tmp_path
         assert fl.load(path, fields=name).tolist() == values
 
 
+def test_dense_fields_of_every_width_share_a_record(tmp_path):
+    data = {
+        "when": np.arange(50).astype("M8[ms]"),
+        "day": np.arange(50).astype("M8[D]"),
+        "half": np.arange(50, dtype=np.float16),
+        "byte": np.arange(50, dtype=np.uint8),
+    }
+    box = pa.FixedSizeListArray.from_arrays(np.arange(150, dtype=np.int16), 3)
+    pq.write_table(pa.table(data | {"box": box}), path := tmp_path / "a.parquet", 20)
+    data["box"] = np.arange(150).reshape(50, 3)
+    for shuffle in "blocks", True:
+        (batch,) = fl.open(path).batches(50, shuffle=shuffle)
+        np.testing.assert_equal(batch, {name: each[batch["byte"]] for name, each in data.items()})
+
+
 def test_columns_are_matched_by_name_and_must_agree(tmp_path):
     pq.write_table(pa.table({"a": [1], "b": ["x"], "c": [1]}), tmp_path / "part-0.parquet")
     pq.write_table(pa.table({"c": ["s"], "b": ["y"], "a": [2]}), tmp_path / "part-1.parquet")

@@ -22,7 +22,7 @@ from fastload._kernels.route import Route
 from fastload._kernels.row_groups import interleave
 from fastload._tables.routes import item_route, routes_of
 from fastload._tables.shards import Field, Record
-from fastload._values.arrays import Array, Bytes, c_strides, raw_bytes
+from fastload._values.arrays import BYTE, Array, Bytes, c_strides, raw_bytes
 from fastload._values.ragged import Ragged, unnest
 
 INT64 = np.dtype(np.int64)
@@ -53,8 +53,8 @@ def record_of(names: Band, columns: Schema) -> Record:
 
 def fill_records(record: Record, columns: Columns, records: Bytes) -> Bytes:
     """`records` has a row of bytes for each row of the columns."""
-    arrays = [raw_bytes(columns[field.name]) for field in record.fields]
-    interleave([array.reshape(len(records), -1) for array in arrays], records)
+    shape = (len(records), -1)
+    interleave([columns[each.name].reshape(shape).view(BYTE) for each in record.fields], records)
     return records
 
 

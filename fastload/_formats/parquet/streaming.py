@@ -96,7 +96,9 @@ class GroupCursor:
             self._piece_length = stored.piece_length
             first = (rows.start - self.rows.start) // stored.piece_length
             self.stop += first * stored.piece_length
-            self._pieces = stored.pieces(cursors.settings, cursors.threads, first)
+            # Lanes are many, and threads take one each.
+            threads = 1 if cursors.lanes else cursors.threads
+            self._pieces = stored.pieces(cursors.settings, threads, first)
         self.kept = [piece for piece in self.kept if piece[0].stop > rows.start]
         yield from [piece for piece in self.kept if piece[0].start < rows.stop]
         while self.stop < rows.stop:
