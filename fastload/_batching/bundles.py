@@ -10,15 +10,24 @@ from typing import Any
 import numpy as np
 
 from fastload._batching.readahead import Fetched
+from fastload._core.rows import RowSource
 from fastload._core.schedule import Step
+from fastload._views import Packed
 
-# A bundle has no more steps than this, and no more than about this many bytes.
+# A bundle has no more steps than this, and reads about this many bytes from each packed source, or
+# else in all. With the fields that are added to those, it is never larger than the last.
 MOST_STEPS = 32
 BUNDLE_SIZE = 2 << 20
+LARGEST_BUNDLE = 16 << 20
 
 
-def most_steps(batch_bytes: int) -> int:
-    return min(max(1, BUNDLE_SIZE // batch_bytes), MOST_STEPS)
+def most_steps(source: RowSource, batch_size: int, batch_bytes: int) -> int:
+    packed = [each for each in source.lineage() if isinstance(each, Packed)]
+    if not packed:
+        return min(max(1, BUNDLE_SIZE // batch_bytes), MOST_STEPS)
+    read = batch_size * max(1, *(each.read_size() for each in packed))
+    steps = min(len(packed) * BUNDLE_SIZE // read, LARGEST_BUNDLE // batch_bytes)
+    return min(max(1, steps), MOST_STEPS)
 
 
 def bundled(steps: Iterable[Fetched], most: int, at_once: int = 1) -> Iterator[list[Fetched]]:

@@ -65,7 +65,7 @@ class Pipeline:
         # A function or a stage is the work that threads should share, a batch at a time.
         alone = self.calls_user or self.staged or uncounted or not self.prefetch
         alone = alone or not pads_apart(self.source)
-        self.most_steps = 1 if alone else most_steps(batch_bytes)
+        self.most_steps = 1 if alone else most_steps(self.source, self.batch_size, batch_bytes)
         self.depth = self._depth(self.most_steps * batch_bytes)
         # A stage shares out its own work, and so does a read if some threads have no batch.
         shares = self.staged or self.depth < self.threads

@@ -80,6 +80,10 @@ class Packed(Composite):
             targets[name][...] = target
         return {}
 
+    def read_size(self) -> int:
+        """The bytes of a row that come from the documents."""
+        return sum(each.least_size for name, each in self.schema.items() if name not in self.added)
+
     def record_size(self) -> int:
         return sum(column.dtype.itemsize * prod(column.shape) for column in self.schema.values())
 
