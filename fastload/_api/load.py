@@ -61,7 +61,7 @@ def load(
         A slice, an integer array or a mask; a tuple of slices, for a sub-tensor; or a dict of those
         by field, which leaves the other fields whole.
     convert
-        A dtype, a `Convert` or an `Image`, or a dict of them by field.
+        A dtype, a `Convert`, an `Image` or a `Pad`, or a dict of them by field.
         `str` makes `Text` of strings. For a checkpoint, one float dtype applies to all the float
         tensors.
     bounds

@@ -364,7 +364,7 @@ class Batches:
         source = dataset._source
         # Records that have no index yet can be read in order without one.
         is_uncounted = isinstance(source, StoredRows) and source.count is None
-        if is_uncounted and not (options.shuffle or options.pad_last):
+        if is_uncounted and not (options.shuffle or options.pad_last) and options.by_length is None:
             in_order = InOrder(0, options.batch_size, *ranks, bool(options.drop_last))
             steps = read_uncounted(source, in_order, position)
         else:

@@ -184,3 +184,10 @@ def test_a_record_longer_than_the_budget_is_an_error_with_its_row_and_file(tmp_p
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         documents([1, 2, 3]).batches(2, **options)
+
+
+def test_a_loader_batches_by_length():
+    loader = pytest.importorskip("fastload.torch").Loader
+    ds = documents(np.arange(40) % 9).convert({"data": fl.Pad()})
+    options = {"by_length": "data", "max_tokens": 20, "shuffle": True}
+    assert rows(loader(ds, 6, **options)) == rows(ds.batches(6, **options))
