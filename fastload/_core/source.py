@@ -90,11 +90,8 @@ class ByteSource:
     def use_cache(self, cache: SourceCache) -> None:
         """Keep bytes in this cache, if fetching them again would be slow."""
 
-    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
-        """Hear that a scan starts or, with None, ends. Return whether `listener` will be told.
-
-        A source that is slow to read keeps what a scan fetches, and tells the size of each read.
-        """
+    def keep_fetched(self, keeps: bool) -> bool:
+        """Say whether what is read will be wanted again. Return whether that makes a difference."""
         return False
 
     def forget(self) -> None:

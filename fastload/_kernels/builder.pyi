@@ -5,9 +5,17 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from fastload._kernels.memory import Recycler
+
 @final
 class Store:
-    def __new__(cls, dtype: np.dtype[Any], shape: tuple[int, ...], budget: object) -> Self: ...
+    def __new__(
+        cls,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        budget: object,
+        recycler: Recycler | None = None,
+    ) -> Self: ...
     @property
     def length(self) -> int: ...
     def reserve(self, count: int, fraction: float) -> NDArray[Any]: ...
@@ -21,6 +29,7 @@ class Builder:
         targets: dict[Any, NDArray[Any]],
         budget: object,
         expected: int | None = None,
+        recycler: Recycler | None = None,
     ) -> Self: ...
     @property
     def schema(self) -> dict[Any, Any]: ...

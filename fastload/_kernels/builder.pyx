@@ -33,12 +33,13 @@ cdef class Store:
     they may be written to: when an estimate falls short a segment is added, which `finish` joins.
     """
 
-    cdef object dtype, budget, row_size
+    cdef object dtype, budget, row_size, recycler
     cdef tuple shape
     cdef list segments, used
     cdef readonly int64_t length
 
-    def __cinit__(self, dtype, tuple shape, budget):
+    def __cinit__(self, dtype, tuple shape, budget, recycler=None):
+        self.recycler = recycler
         self.dtype, self.shape, self.budget, self.row_size = dtype, shape, budget, dtype.itemsize
         for length in shape:
             self.row_size *= length
@@ -71,6 +72,8 @@ cdef class Store:
         reason = None
         for count in (wanted, needed):
             try:
+                if self.recycler is not None:
+                    return self.recycler.allocate((count, *self.shape), self.dtype)
                 return ndarray((count, *self.shape), self.dtype)
             except (MemoryError, ValueError, OverflowError) as error:
                 reason = f"numpy can't make that array ({error})"
@@ -80,8 +83,13 @@ cdef class Store:
         if len(self.segments) != 1:
             return self.drain_into(self.allocate(self.length, self.length))
         array = self.segments.pop()
-        if len(array) != self.length:
-            array.resize((self.length, *self.shape), refcheck=False)
+        return array if len(array) == self.length else self.shortened(array, self.length)
+
+    cdef object shortened(self, array, int64_t count):
+        """The first rows. The rest go back to the system, unless a recycler will use them again."""
+        if self.recycler is not None:
+            return array[:count]
+        array.resize((count, *self.shape), refcheck=False)
         return array
 
     cdef object drain_into(self, target):
@@ -95,7 +103,7 @@ cdef class Store:
                 target[end - (used - keep):end] = segment[keep:used]
                 end, used = end - (used - keep), keep
                 if keep:
-                    segment.resize((keep, *self.shape), refcheck=False)
+                    segment = self.shortened(segment, keep)
         return target
 
 
@@ -113,13 +121,13 @@ cdef class Builder:
     # For each growing column: the offsets of its ragged axes, outermost first, and then its items.
     cdef dict stores
 
-    def __cinit__(self, dict schema, dict targets, budget, expected=None):
+    def __cinit__(self, dict schema, dict targets, budget, expected=None, recycler=None):
         self.schema, self.targets, self.budget = schema, targets, budget
         self.expected, self.stores = expected or 0, {}
         for name, (dtype, shape, depth, _, _, _) in schema.items():
             if name not in targets:
                 self.stores[name] = [Store(OFFSET, (), budget) for _ in range(depth)]
-                self.stores[name].append(Store(dtype, shape, budget))
+                self.stores[name].append(Store(dtype, shape, budget, recycler))
 
     cdef object room(self, name, int64_t count, levels, double fraction):
         """Add `count` records' offsets to a column, and return the room for their items."""

@@ -1,6 +1,5 @@
 """Byte sources that are made of another: a part of it, or what it inflates to."""
 
-from collections.abc import Callable
 
 from fastload._core.source import ByteSource, Seekable
 
@@ -16,8 +15,8 @@ class Derived(ByteSource):
     def stored_size(self) -> int | None:
         return self.source.stored_size if self.size is None else self.size
 
-    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
-        return self.source.watch_scan(listener)
+    def keep_fetched(self, keeps: bool) -> bool:
+        return self.source.keep_fetched(keeps)
 
     def identity(self) -> tuple[str, str] | None:
         whole = self.source.identity()

@@ -19,7 +19,6 @@ from fastload._kernels.gather import collect
 from fastload._kernels.locate import Locator
 from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
-from fastload._storage.scanning import scanning
 from fastload._storage.tape import CHUNK
 from fastload._tables import cutting
 from fastload._tables.fetch import Spans, find_in
@@ -103,7 +102,7 @@ class FramedTable(StreamingTable):
     def scan(self, checker: Decoder | None = None, surveyor: Surveyor | None = None) -> None:
         self.make_repeatable()
         threads = self.scan_threads()
-        with self._memory_limited(), scanning(self.sources):
+        with self._memory_limited():
             self.scans = scans_of(
                 self.sources, self.shard, self.settings, self.most, threads, checker, surveyor
             )
@@ -161,7 +160,7 @@ class FramedTable(StreamingTable):
         return key_of(payloads, 0) if len(payloads.ids) else None
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        builder = Builder(self.schema, targets, context.budget, len(rows))
+        builder = Builder(self.schema, targets, context.budget, len(rows), context.recycler)
         in_order = isinstance(rows, range) and rows.step == 1
 
         def work(piece: tuple[Rows, Places], turn: Turn) -> None:

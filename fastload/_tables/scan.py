@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ from fastload._core.source import ByteSource
 from fastload._kernels.builder import Store
 from fastload._kernels.executor import Turn, for_each
 from fastload._storage.local import File
+from fastload._storage.scanning import scanning
 from fastload._tables import cutting
 from fastload._tables.shards import Decoder, FramedShard, Frames, Problems
 from fastload._values.arrays import Int64s, offsets_of, raw_bytes
@@ -74,11 +75,19 @@ def scans_of(
             uncached.append((numbers, group))
 
     outer, inner = (threads, 1) if len(sources) > 1 else (1, threads)
+    waits = sources[0].in_flight > 1
     missing = [k for k in range(len(sources)) if k not in scans]
-    found = for_each(
-        missing, lambda k, _: scan_of(shard(k), settings, most, inner, checker, surveyor), outer
-    )
-    scans.update(zip(missing, found, strict=True))
+    with scanning([sources[k] for k in missing], quiet=not cache) as bar:
+
+        def scan_shard(k: int, _: object) -> Scan:
+            own = (
+                settings
+                if settings.progress
+                else replace(settings, progress=bar.listener(sources[k]))
+            )
+            return scan_of(shard(k), own, most, inner, checker, surveyor)
+
+        scans.update(zip(missing, for_each(missing, scan_shard, outer, waits), strict=True))
 
     for numbers, group in uncached:
         members = [scans[k] for k in numbers]
@@ -180,7 +189,7 @@ def _scan(
             if len(good.ids) and not settings.damage.verifies:
                 np.add(good.starts, base, out=starts.reserve(len(good.ids), item[1]))
                 end = base + int(good.ends[-1])
-        if settings.damage.verifies and settings.progress:
+        if settings.progress:
             settings.progress(item[1])
 
     # Verifying reads every byte, since the disk may be what is at fault.

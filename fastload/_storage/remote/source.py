@@ -1,7 +1,7 @@
 """An object behind a URL as a byte source, with its segments in the cache where it pays."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -88,8 +88,8 @@ class Remote(ByteSource):
     path: str
     in_flight = IN_FLIGHT
     cache: SourceCache | None = None
-    # While a scan is under way, what is fetched is kept, and this hears of each read's size.
-    scanned: Callable[[int], None] | None = None
+    # Whether what is fetched goes to the cache, as it does during a scan.
+    keeps = False
 
     def __init__(self, url: Url, object: RemoteObject, head: bytes) -> None:
         self.url, self.object, self.head = url, object, head
@@ -104,9 +104,8 @@ class Remote(ByteSource):
     def use_cache(self, cache: SourceCache) -> None:
         self.cache = cache
 
-    def watch_scan(self, listener: Callable[[int], None] | None) -> bool:
-        # A scan with no cache, such as that of `verify`, isn't making an index.
-        self.scanned = listener if self.cache else None
+    def keep_fetched(self, keeps: bool) -> bool:
+        self.keeps = keeps
         return self.cache is not None
 
     def beside(self, name: str) -> ByteSource:
@@ -137,13 +136,13 @@ class RemoteFile(Remote, Seekable):
         return ReadAhead(self, offset, self.head[offset:])
 
     def read_at(self, buffer: memoryview, offset: int) -> None:
-        stop, done, scanned = offset + len(buffer), offset, self.scanned
+        done, stop = offset, offset + len(buffer)
         if stop <= len(self.head):
             buffer[:] = self.head[offset:stop]
             return
         for number in range(offset // SEGMENT, -(-stop // SEGMENT)):
             # One request for all the rest is quicker than one for each gap in the cache.
-            if not (segment := self.segment(number, fetch=bool(scanned))):
+            if not (segment := self.segment(number, fetch=self.keeps)):
                 break
             end = min(stop, (number + 1) * SEGMENT)
             try:
@@ -154,8 +153,6 @@ class RemoteFile(Remote, Seekable):
                 break
             done = end
         self._fetch(buffer[done - offset :], done)
-        if scanned:
-            scanned(len(buffer))
 
     def segment(self, number: int, fetch: bool) -> Seekable | None:
         if number in self.segments or not self.cache:
@@ -198,7 +195,7 @@ class RemoteStream(Remote):
         return (self.head[:size], None) if size <= len(self.head) else super().peek(size)
 
     def open(self) -> Stream:
-        if self.scanned and self.cache and not self.unpacked:
+        if self.keeps and self.cache and not self.unpacked:
             self.unpacked = stored(self, self.cache, "unpacked", copy(self)._chunks, self.size)
         if self.unpacked:
             return self.unpacked.open()
@@ -206,8 +203,6 @@ class RemoteStream(Remote):
 
     def _chunks(self, skipped: int = 0) -> Iterator[memoryview]:
         for chunk in self.object.chunks():
-            if self.scanned:
-                self.scanned(len(chunk))
             if skipped < len(chunk):
                 yield memoryview(chunk)[skipped:]
             skipped = max(0, skipped - len(chunk))
