@@ -227,12 +227,14 @@ cdef class Builder:
         for store, target in moves:
             store.drain_into(target)
 
-    def finish(self, ragged):
-        """The columns that grew. `ragged` is the class for all but a column's last ragged axis."""
+    def finish(self, ragged, strings, text):
+        """The columns that grew, in these classes. Only a last ragged axis may be a string's."""
         cdef dict columns = {}
         cdef Store store
         for name, stores in self.stores.items():
-            column, kind = stores.pop().finish(), self.schema[name].innermost
+            column = stores.pop().finish()
+            field = self.schema[name]
+            kind = text if field.is_text else strings if field.is_bytes else ragged
             for store in reversed(stores):
                 outer, kind = object.__new__(kind), ragged
                 outer.values, outer.offsets = column, store.finish() if store.length else zeros(

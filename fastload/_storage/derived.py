@@ -1,6 +1,5 @@
 """Byte sources that are made of another: a part of it, or what it inflates to."""
 
-
 from fastload._core.source import ByteSource, Seekable
 
 

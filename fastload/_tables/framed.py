@@ -29,7 +29,7 @@ from fastload._tables.stream import StreamingTable
 from fastload._tables.unindexed import Chunks, RecordCursor
 from fastload._values.arrays import Int64s
 from fastload._values.errors import LimitError
-from fastload._values.ragged import Ragged
+from fastload._values.ragged import Ragged, Strings, Text
 from fastload._values.runs import BYTEWISE
 
 # A chunk has at most this many records, and decodes to about this many bytes of dense columns.
@@ -185,14 +185,14 @@ class FramedTable(StreamingTable):
                     for_each(pieces(rows, places, most), work, threads)
         except MemoryError:
             raise self._too_large() from None
-        return builder.finish(Ragged)
+        return builder.finish(Ragged, Strings, Text)
 
     def _frames(self, rows: Any, in_order: bool, context: Context) -> Frames:
         """Locate and fetch."""
         ranges = self.records.locate(rows, 0, True)
         ranges.scans = in_order
-        windows = [each[self] for each in context.prefetched if each.get(self)]
-        if in_order and len(windows) == 1 and (found := find_in(windows, ranges, BYTEWISE)):
+        windows = [each[self] for each in context.prefetched if each.get(self)] if in_order else []
+        if len(windows) == 1 and (found := find_in(windows, ranges, BYTEWISE)):
             # Consecutive records that have been fetched are decoded where they lie.
             positions = found[1].positions
             starts = positions - positions[0]

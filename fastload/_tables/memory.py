@@ -16,7 +16,7 @@ from fastload._tables.fixed import FixedTable
 from fastload._tables.routes import item_route
 from fastload._tables.shards import Cells, Field, FixedShard, Record
 from fastload._values.arrays import Array, Int64s, offsets_of, raw_bytes
-from fastload._values.ragged import Ragged, unnest
+from fastload._values.ragged import Ragged, Strings, Text, unnest
 from fastload._values.runs import copy_runs, expand_runs
 
 
@@ -95,4 +95,4 @@ class RaggedRows(StoredRows):
         move = (self.output.name, self.route, False)
         if failure := builder.put([move], [cells], len(levels[0]) - 1, None, 1, ANY_TIME):
             raise self.output.failure(failure[2], failure[3], None)
-        return builder.finish(Ragged)
+        return builder.finish(Ragged, Strings, Text)

@@ -14,7 +14,7 @@ from fastload._kernels.builder import Builder
 from fastload._kernels.executor import Turn, for_each
 from fastload._tables.table import Table
 from fastload._values.errors import CheckError
-from fastload._values.ragged import Ragged
+from fastload._values.ragged import Ragged, Strings, Text
 
 # The work on a file this small is mostly Python's, and threads would only fight over the GIL.
 TINY_FILE = 16 << 10
@@ -113,5 +113,5 @@ def load_streams(tables: Sequence[StreamingTable], out: Targets, context: Contex
     for name, array in out.items():
         if len(array) != builder.count:
             raise builder.mismatch(name, f"{builder.count:,}")
-    columns = builder.finish(Ragged) | out
+    columns = builder.finish(Ragged, Strings, Text) | out
     return {name: columns[name] for name in schema}
