@@ -12,6 +12,7 @@ import pytest
 from pictures import attempt, boxes, difference, encode, opened, photograph, random_pixels, render
 
 from fastload._core.stage import BadRecordError
+from fastload._kernels import decoding
 from fastload._stages.image import decoders, libraries
 from fastload._stages.image.frame import Frame
 from fastload._stages.image.renderer import Renderer
@@ -33,8 +34,13 @@ JPEG_OPTIONS = [
 
 @pytest.fixture(params=["library", "pillow"])
 def either_decoder(request, monkeypatch):
+    connect = libraries.jpeg_library.__wrapped__
     if request.param == "pillow":
         monkeypatch.setattr(libraries, "jpeg_library", lambda: None)
+        functions = decoding.PNG_FUNCTIONS, decoding.WEBP_FUNCTIONS
+        decoding.connect(*(np.zeros(len(each), np.uint64) for each in functions))
+    yield
+    connect()
 
 
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])
@@ -234,7 +240,7 @@ def test_png_that_is_really_black_is_accepted(mode):
     assert not render(Image(), [encode(PIL.Image.new(mode, (13, 5)), "PNG")]).any()
 
 
-@pytest.mark.usefixtures("either_pillow_setting")
+@pytest.mark.usefixtures("either_decoder", "either_pillow_setting")
 def test_png_with_any_changed_byte_is_a_problem():
     data = png(4, 5, random_pixels(4, 5))
     changed = [data[:i] + bytes([data[i] ^ 4]) + data[i + 1 :] for i in range(len(data))]

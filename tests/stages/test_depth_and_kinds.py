@@ -48,6 +48,16 @@ def test_sixteen_bit_colour_keeps_its_bottom_byte(channels, colour):
     assert (result == levels[..., : 3 if channels > 2 else 1]).all()
 
 
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"byteorder": ">"}], ids=str)
+def test_sixteen_bit_colour_tiff_keeps_its_bottom_byte(options):
+    levels = noise(5, 6, 3, stop=65536, dtype=np.uint16)
+    pytest.importorskip("tifffile").imwrite(
+        file := io.BytesIO(), levels, photometric="rgb", **options
+    )
+    [result] = batch_of([file.getvalue()], fl.Image(channels_last=True, convert="uint16"))
+    assert np.array_equal(result, levels)
+
+
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest"])
 def test_deep_image_is_scaled_as_pillow_scales_floats(interpolation):
     resample = PIL.Image.Resampling[interpolation.upper()]

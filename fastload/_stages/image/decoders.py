@@ -116,7 +116,8 @@ class Encoded:
         again = read_header(self._data)
         is_grey = depth.read_bottom_bytes(again)
         channels = slice(1 if is_grey else 3)
-        return top[..., channels].astype(np.uint16) << 8 | _loaded(again)[..., channels]
+        both: Array = top[..., channels].astype(np.uint16) << 8 | _loaded(again)[..., channels]
+        return both
 
     def _turned(self, pixels: Array) -> Array:
         down, across = STEPS.get(self._turn, (1, 1))
@@ -130,7 +131,7 @@ class Encoded:
 def _turn_to_apply(file: "ImageFile", data: bytes, upright: bool) -> int:
     if file.format in ("JPEG", "PNG", "WEBP"):
         return orientation_of(data) if upright else 1
-    stored = file.getexif().get(ORIENTATION_TAG)
+    stored = file.getexif().get(ORIENTATION_TAG, 1)
     orientation = int(stored) if stored in range(1, 9) else 1
     if file.format != "TIFF":
         return orientation if upright else 1
