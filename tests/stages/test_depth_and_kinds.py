@@ -51,11 +51,14 @@ def test_sixteen_bit_colour_keeps_its_bottom_byte(channels, colour):
 @pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"byteorder": ">"}], ids=str)
 def test_sixteen_bit_colour_tiff_keeps_its_bottom_byte(options):
     levels = noise(5, 6, 3, stop=65536, dtype=np.uint16)
-    pytest.importorskip("tifffile").imwrite(
-        file := io.BytesIO(), levels, photometric="rgb", **options
-    )
+    tifffile = pytest.importorskip("tifffile")
+    tifffile.imwrite(file := io.BytesIO(), levels, photometric="rgb", **options)
     [result] = batch_of([file.getvalue()], fl.Image(channels_last=True, convert="uint16"))
     assert np.array_equal(result, levels)
+    options = options | {"photometric": "rgb", "planarconfig": "separate"}
+    tifffile.imwrite(file := io.BytesIO(), levels.transpose(2, 0, 1), **options)
+    with pytest.raises(fl.FormatError, match="a plane of 16 bits"):
+        batch_of([file.getvalue()], fl.Image(convert="uint16"))
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest"])

@@ -16,10 +16,15 @@ if TYPE_CHECKING:
 
 # Read in the other byte order, the top byte is the bottom one. "N" is the machine's order.
 OTHER_ORDER = {"B": "L", "L": "B", "N": "B"}
+# Two of TIFF's tags, and a value of the second.
+BITS_TAG, PLANAR_TAG, SEPARATE_PLANES = 258, 284, 2
 
 
 def greatest_level(file: "ImageFile") -> int:
     """The greatest value that a sample can have in a file that isn't loaded yet."""
+    tags = getattr(file, "tag_v2", {})
+    if tags.get(PLANAR_TAG) == SEPARATE_PLANES and tags.get(BITS_TAG, ())[1:2] == (16,):
+        raise ValueError("Pillow misreads a TIFF that has a plane of 16 bits for each colour")
     if not file.tile:
         return 255
     decoder, *_, arguments = file.tile[0]
