@@ -62,9 +62,10 @@ class Losses:
         if not self.places:
             return
         first = self.problems[0]
+        records = "record" if self.records == 1 else "records"
         message = (
             f"{printable(first.path or 'the input')}: skipped {self.records:,} damaged or cut-off "
-            f"record{'s' * (self.records != 1)} ({self.size:,} bytes). The first problem: "
+            f"{records} ({self.size:,} bytes). The first problem: "
             f"{FormatError(first._problem, None, first.record, first.offset)}"
         )
         warn_of_loss(message)

@@ -118,6 +118,8 @@ class RowSource:
     scalar = False
     # The bytes that a record takes at least. The first read works them out.
     least_size: int | None = None
+    # The name of each label, if it stores some.
+    classes: list[str] | None = None
 
     def index(self) -> int:
         """Make every record countable and addressable, and return their number."""
@@ -239,6 +241,17 @@ class RowSource:
     def new_bytes(self, count: int, out: Targets) -> int:
         """The least that this many records take, besides what goes to `out`."""
         return count * sum([c.least_size for name, c in self.schema.items() if name not in out])
+
+
+class SameRows(RowSource):
+    """A source whose record i is made of its one parent's record i."""
+
+    def __init__(self, parent: RowSource) -> None:
+        self.parents = (parent,)
+        self.count = parent.index()
+
+    def edges(self) -> Int64s:
+        return self.parents[0].edges()
 
 
 class StoredRows(RowSource):
@@ -383,6 +396,14 @@ def listed(rows: Rows, places: Places) -> tuple[Int64s, Places]:
     lengths = rows.lengths
     spread = places if isinstance(places, int) else expand_runs(places, lengths)
     return expand_runs(rows.starts, lengths), spread
+
+
+def each_place(rows: Rows, places: Places) -> tuple[Int64s, Int64s]:
+    """The same request, with a number and a place for each row."""
+    rows, places = listed(rows, places)
+    if isinstance(places, int):
+        return rows, np.arange(places, places + len(rows), dtype=np.int64)
+    return rows, places
 
 
 def pieces(rows: Rows, places: Places, most: int) -> Iterator[tuple[Rows, Places]]:

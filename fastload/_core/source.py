@@ -1,5 +1,6 @@
 """A byte source is one file's worth of bytes. All can be streamed; `Seekable` ones allow more."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -197,3 +198,12 @@ def read_fully(stream: Stream, buffer: memoryview) -> tuple[int, FormatError | N
 def new_buffer(size: int) -> memoryview:
     """Unlike a bytearray, it isn't zeroed."""
     return np.empty(size, np.uint8).data
+
+
+def cached(
+    cache: SourceCache | None, source: ByteSource, kind: str, make: Callable[[], bytes]
+) -> bytes:
+    """What `make` gives, from the cache if it is there. A full cache doesn't make it run twice."""
+    make = functools.cache(make)
+    content = cache.read(source, kind, lambda: [make()]) if cache else None
+    return make() if content is None else content

@@ -43,13 +43,15 @@ class BaseDataset:
             self._twin = twin
         return self._twin
 
-    def _view(self, source: RowSource, call: str, *arguments: object) -> Self:
+    def _view(
+        self, source: RowSource, call: str, *arguments: object, bare: bool | None = None
+    ) -> Self:
         view = object.__new__(type(self))
         view._source = source
         view._call = (call, (self._lasting(), *arguments))
         view._settings = self._settings
         view._path = self._path
-        view._bare = self._bare
+        view._bare = self._bare if bare is None else bare
         view._format = self._format
         return view
 

@@ -59,9 +59,7 @@ class Dataset(BaseDataset):
         chosen = names[0] if name is None and len(names) == 1 else name
         if chosen not in names:
             raise ValueError(f"field must be one of {names}, not {name!r}")
-        view = self._view(self._source.only([chosen]), "field", name)
-        view._bare = True
-        return view
+        return self._view(self._source.only([chosen]), "field", name, bare=True)
 
     def __repr__(self) -> str:
         schema = self._source.schema
@@ -216,9 +214,7 @@ class Dataset(BaseDataset):
             raise ValueError(f"name must be a string that no field has yet, not {name!r}")
         both = SideBySide([source, views.RowNumbers(name, len(self))], [*source.schema, name])
         both.index()
-        view = self._view(both, "numbered", name)
-        view._bare = False
-        return view
+        return self._view(both, "numbered", name, bare=False)
 
     def select_fields(self, fields: str | Iterable[str]) -> "Dataset":
         """A view of some of the fields. The others are neither read nor decoded.
@@ -239,9 +235,8 @@ class Dataset(BaseDataset):
         source = self._source.only(names)
         if list(source.schema) != names:
             source = views.Renamed(source, {name: name for name in names})
-        view = self._view(source, "select_fields", fields)
-        view._bare = self._bare if fields is None else names == [fields]
-        return view
+        bare = self._bare if fields is None else names == [fields]
+        return self._view(source, "select_fields", fields, bare=bare)
 
     def rename(self, names: Mapping[Any, str]) -> "Dataset":
         """A view in which some fields have other names.
@@ -257,9 +252,8 @@ class Dataset(BaseDataset):
         {'jpg': array([0, 1]), 'label': array([1, 0])}
         """
         source = views.Renamed(self._source, old_names(self._source.schema, names))
-        view = self._view(source, "rename", dict(names))
-        view._bare = self._bare and None not in names
-        return view
+        bare = self._bare and None not in names
+        return self._view(source, "rename", dict(names), bare=bare)
 
     def convert(self, convert: Conversions) -> "Dataset":
         """A view whose fields are converted as they are read, as fast as `open` would do it.
@@ -286,9 +280,8 @@ class Dataset(BaseDataset):
         }
         source = with_stages(views.with_casts(self._source, casts), converts, self._settings)
         source = views.with_pads(source, pads)
-        view = self._view(source, "convert", convert)
-        view._bare = self._bare and len(source.schema) == 1
-        return view
+        bare = self._bare and len(source.schema) == 1
+        return self._view(source, "convert", convert, bare=bare)
 
     def map(
         self,
@@ -398,18 +391,14 @@ class Dataset(BaseDataset):
         size = whole_number("size", size, 1)
         step = size if step is None else whole_number("step", step, 1)
         packed = views.EndToEnd(self._named("tokens"), size, step, self._settings)
-        view = self._view(packed, "pack", size, step)
-        view._bare = False
-        return view
+        return self._view(packed, "pack", size, step, bare=False)
 
     def _pack_whole(self, size: int, fill: Any, overflow: str) -> "Dataset":
         size = whole_number("size", size, 1)
         documents = self._named("tokens")
         fill = checked_fill(fill, documents.schema)
         packed = views.PackedWhole(documents, size, fill, overflow, self._settings)
-        view = self._view(packed, "pack_whole", size, fill.given, overflow)
-        view._bare = False
-        return view
+        return self._view(packed, "pack_whole", size, fill.given, overflow, bare=False)
 
     def windows(self, size: int, step: int | None = None) -> "Dataset":
         """A view whose records are runs of consecutive records.

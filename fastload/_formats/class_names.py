@@ -81,9 +81,8 @@ def _unlike_training(location: str, path: str, found: list[str]) -> str | None:
     if _is_training(own):
         return None
     for name in _subfolders(parent):
-        is_partner = name.lower() in ("train", "training") or without_split(name) == without_split(
-            own
-        )
+        is_alike = without_split(name) == without_split(own)
+        is_partner = is_alike or name.lower() in ("train", "training")
         if not (is_partner and _is_training(name)):
             continue
         theirs = _subfolders(os.path.join(parent, name))

@@ -211,8 +211,8 @@ class Reader:
         facts: Facts = {"fields": []}
         for group in groups_of(self.open(file, OpenRequest()).fields):
             facts["fields"] += field_facts(group[0], sum(rows.index() for rows in group))
-            if classes := getattr(group[0], "classes", None):
-                facts["classes"] = classes
+            if group[0].classes:
+                facts["classes"] = group[0].classes
         return facts
 
     def record_offsets(self, probe: Probe) -> Sequence[int]:

@@ -26,7 +26,8 @@ class Allowance:
         self.left -= size
         if size > len(self._block):
             # The first file is often the only one. Many share a huge page, and so one fault.
-            block_size, self._blocks = BLOCK if self._blocks else size, self._blocks or Recycler(8)
+            block_size = BLOCK if self._blocks else size
+            self._blocks = self._blocks or Recycler(8)
             self._block = self._blocks.allocate((block_size,), BYTE).data
         taken, self._block = self._block[:size], self._block[size:]
         return taken

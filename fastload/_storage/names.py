@@ -83,13 +83,15 @@ def _groups(pattern: str) -> Iterator[tuple[int, int, list[str]]]:
     """Where each outermost pair of braces starts and stops, and what lies between its commas."""
     depth, cuts = 0, []
     for mark in re.finditer("[{,}]", pattern):
-        depth += mark[0] == "{"
+        if mark[0] == "{":
+            depth += 1
         if depth == 1:
             cuts.append(mark.start())
         if depth == 1 and mark[0] == "}":
             yield cuts[0], mark.end(), [pattern[a + 1 : b] for a, b in pairwise(cuts)]
             cuts = []
-        depth -= depth > 0 and mark[0] == "}"
+        if depth and mark[0] == "}":
+            depth -= 1
 
 
 def _numbers(match: re.Match[str], pattern: str) -> list[str]:

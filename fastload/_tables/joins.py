@@ -48,10 +48,8 @@ class Composite(RowSource):
 
     def signature_with(self, kind: str, *arguments: object) -> str:
         """A view's signature: its own part, and then those of its parents."""
-        own, theirs = (
-            ", ".join(map(str, arguments)),
-            [parent.signature() for parent in self.parents],
-        )
+        own = ", ".join(map(str, arguments))
+        theirs = [parent.signature() for parent in self.parents]
         return f"{kind}({own})" + (f" of [{'; '.join(theirs)}]" if any(theirs) else "")
 
 

@@ -11,13 +11,15 @@ from fastload._values.arrays import BYTE
 
 
 class _SparseTape(Tape):
-    """Its `data` has every byte in its place, but those that `skim` passes over hold anything."""
+    """Its `data` has every byte in its place, but those that are passed over hold anything."""
 
     def __init__(
         self, file: Seekable, offset: int, read_sparsely: Callable[[Origin, memoryview, int], bool]
     ) -> None:
         super().__init__(file)
-        self.file, self.offset, self.read_sparsely, self.sparse = file, offset, read_sparsely, True
+        self.file, self.offset = file, offset
+        self.read_sparsely = read_sparsely
+        self.sparse = True
 
     def fill(self, wanted: int) -> bool:
         if self.sparse and len(self.data) < wanted and not self.ended:
@@ -25,7 +27,8 @@ class _SparseTape(Tape):
             checkpoint()
             left = self.file.size - self.offset
             size = min(left, max(4 * CHUNK, 2 * wanted))
-            self.data, self.ended = self.buffers.allocate((size,), BYTE).data, size == left
+            self.data = self.buffers.allocate((size,), BYTE).data
+            self.ended = size == left
             self.sparse = self.read_sparsely(self.file.origin, self.data, self.offset)
             if not self.sparse:
                 self.stream = self.file.open(self.offset + size)
@@ -36,7 +39,7 @@ class _SparseTape(Tape):
 
 
 def sparse_tape(shard: FramedShard) -> Tape | None:
-    """A tape that skims, if the format and the source allow one."""
+    """A tape that reads sparsely, if the format and the source allow one."""
     file = shard.source
     if not (
         shard.read_sparsely and isinstance(file, Seekable) and file.origin and file.origin.inode

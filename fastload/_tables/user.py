@@ -16,7 +16,16 @@ from fastload._core.records import (
     require_fields,
     values_of,
 )
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, agreed_lengths, listed
+from fastload._core.rows import (
+    Context,
+    Places,
+    Rows,
+    RowSource,
+    Targets,
+    agreed_lengths,
+    each_place,
+    listed,
+)
 from fastload._core.schema import Columns, Name, Schema
 from fastload._values.arrays import Int64s
 from fastload._values.errors import printable
@@ -61,9 +70,7 @@ class UserRows(RowSource):
         return min(RECORDS_AT_A_TIME, 1 + BYTES_AT_A_TIME // max(1, self.record_size()))
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        rows, places = listed(rows, places)
-        if isinstance(places, int):
-            places = np.arange(places, places + len(rows), dtype=np.int64)
+        rows, places = each_place(rows, places)
         ragged: dict[Name, list[Any]] = {k: [] for k, column in self.schema.items() if column.depth}
         most = self.most_rows(context)
         for at in range(0, len(rows), most):

@@ -19,14 +19,10 @@ class DataLossWarning(UserWarning):
     """
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn_of_loss(message: str) -> None:
     # From Python 3.12, `skip_file_prefixes` does this counting.
     package = os.path.dirname(os.path.dirname(__file__))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), category, stacklevel=level)
-
-
-def warn_of_loss(message: str) -> None:
-    warn(message, DataLossWarning)
+    warnings.warn(printable(message), DataLossWarning, stacklevel=level)

@@ -9,7 +9,17 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed, take
+from fastload._core.rows import (
+    Context,
+    Places,
+    Rows,
+    RowSource,
+    SameRows,
+    StoredRows,
+    Targets,
+    listed,
+    take,
+)
 from fastload._core.schema import Columns, Name, type_of
 from fastload._stages.staged import Staged
 from fastload._tables.joins import Chain, SideBySide
@@ -78,22 +88,18 @@ def _with_cast(output: Output, cast: Cast | None) -> Output:
     return Output(output.name, output.field, output.column, cast.convert, bounds)
 
 
-class Converted(RowSource):
+class Converted(SameRows):
     """The parent's records, some of whose fields are read into memory and converted from there."""
 
     def __init__(self, parent: RowSource, outputs: Mapping[Name, Output]) -> None:
-        self.parents = (parent,)
+        super().__init__(parent)
         self.outputs = outputs
-        self.count = parent.index()
         self.schema = parent.schema | {name: output.result for name, output in outputs.items()}
 
     def only(self, names: Collection[Name]) -> RowSource:
         parent = self.parents[0].only(names)
         outputs = {name: output for name, output in self.outputs.items() if name in names}
         return Converted(parent, outputs) if outputs else parent
-
-    def edges(self) -> Int64s:
-        return self.parents[0].edges()
 
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         return self.parents[0].lengths(rows, context)

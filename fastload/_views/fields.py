@@ -4,20 +4,19 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
+from fastload._core.rows import Context, Places, Rows, RowSource, SameRows, Targets, listed
 from fastload._core.schema import Column, Columns, Name
 from fastload._values.arrays import Int64s
 from fastload._values.errors import CheckError
 
 
-class Renamed(RowSource):
+class Renamed(SameRows):
     """The parent's fields, in the order of `old_names`, which has each one's name in the parent."""
 
     def __init__(self, parent: RowSource, old_names: Mapping[Name, Name]) -> None:
-        self.parents = (parent,)
+        super().__init__(parent)
         self.old_names = old_names
         self.new_names = {old: new for new, old in old_names.items()}
-        self.count = parent.index()
         self.schema = {new: parent.schema[old] for new, old in old_names.items()}
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
@@ -49,9 +48,6 @@ class Renamed(RowSource):
         kept = {new: old for new, old in self.old_names.items() if new in names}
         return type(self)(self.parents[0].only(list(kept.values())), kept)
 
-    def edges(self) -> Int64s:
-        return self.parents[0].edges()
-
 
 class RowNumbers(RowSource):
     """A column whose record is its row number, counted from `first`."""
@@ -80,5 +76,5 @@ class RowNumbers(RowSource):
 
 def classes_of(source: RowSource) -> list[str] | None:
     """The names of the labels of the sources that this one is made of, if they all agree."""
-    found = {tuple(names) for each in source.lineage() if (names := getattr(each, "classes", ()))}
+    found = {tuple(each.classes) for each in source.lineage() if each.classes}
     return list(found.pop()) if len(found) == 1 else None

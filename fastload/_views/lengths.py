@@ -1,6 +1,5 @@
 """The length of one field in every record. A table whose index lacks them has them cached."""
 
-from collections.abc import Iterator
 from hashlib import sha256
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, RowSource, StoredRows, listed
 from fastload._core.schema import Name, label
+from fastload._core.source import cached
 from fastload._kernels.executor import for_each
 from fastload._stages.staged import Staged
 from fastload._tables.joins import Chain, SideBySide
@@ -65,20 +65,18 @@ def _prepared(source: RowSource, wanted: int, settings: Settings) -> RowSource:
 
 def _cached(table: StoredRows, settings: Settings) -> Int64s:
     identities = [file.identity() for file in table.sources]
-    if not (settings.cache and table.opened_with and identities and all(identities)):
+    # Which records were skipped depends on the fields that were chosen, and the key lacks those.
+    is_whole = not any(losses.places for losses in table.losses)
+    if not (settings.cache and table.opened_with and is_whole and identities and all(identities)):
         return _measured(table, settings)
-    measured: list[Int64s] = []
 
-    def build() -> Iterator[memoryview]:
-        measured.append(_measured(table, settings))
-        yield measured[0].astype("<i8").data.cast("B")
+    def measure() -> bytes:
+        return _measured(table, settings).astype("<i8", copy=False).tobytes()
 
     key = repr((identities, table.opened_with, table.outputs[0].field, table.index()))
     digest = sha256(key.encode(errors="surrogatepass")).hexdigest()
-    stored = settings.cache.read(table.sources[0], f"lengths {digest}", build)
-    if stored is not None:
-        return np.frombuffer(stored, "<i8").astype(np.int64, copy=False)
-    return measured[0] if measured else _measured(table, settings)
+    stored = cached(settings.cache, table.sources[0], f"lengths {digest}", measure)
+    return np.frombuffer(stored, "<i8").astype(np.int64, copy=False)
 
 
 def _measured(source: RowSource, settings: Settings) -> Int64s:

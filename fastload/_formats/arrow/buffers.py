@@ -15,8 +15,8 @@ import numpy as np
 from fastload._core.options import SMALL_JOB, Settings
 from fastload._core.rows import Context
 from fastload._core.source import Seekable
+from fastload._formats.arrow.compact import CompactBuffers
 from fastload._formats.arrow.leaves import Leaf
-from fastload._formats.arrow.packed import PackedBuffers
 from fastload._kernels.executor import for_each
 from fastload._kernels.gather import gather
 from fastload._kernels.locate import Ranges
@@ -47,9 +47,9 @@ class Buffers:
         # Each source's native handle, or None where it has none yet.
         self.origins: list[Any] = [source.origin for source in sources]
         self.in_place = all(self.origins)
-        packed = (each for each in sources if isinstance(each, PackedBuffers))
+        compact = (each for each in sources if isinstance(each, CompactBuffers))
         # The one that all its files share, if any of them is compressed.
-        self.inflater = next((each.inflater for each in packed if each.is_compressed), None)
+        self.inflater = next((each.inflater for each in compact if each.is_compressed), None)
 
     @classmethod
     def joined(cls, parts: Sequence["Buffers"]) -> "Buffers":
@@ -63,11 +63,11 @@ class Buffers:
         return cls(parts[0].leaf, table, heaps, [part.sources[0] for part in parts])
 
     def unpack(self, numbers: list[int], settings: Settings) -> None:
-        """Give each of these sources that is packed a plain copy, which kernels can read."""
+        """Give each of these sources that is compact a plain copy, which kernels can read."""
 
         def copy(number: int, _: object) -> None:
             source = self.sources[number]
-            if isinstance(source, PackedBuffers):
+            if isinstance(source, CompactBuffers):
                 self.origins[number] = source.copied(settings.cache).origin
 
         lacking = [number for number in numbers if not self.origins[number]]

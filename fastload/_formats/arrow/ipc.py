@@ -19,7 +19,7 @@ import numpy as np
 
 from fastload._core.damage import Losses
 from fastload._core.options import Settings
-from fastload._core.source import Seekable
+from fastload._core.source import Seekable, cached
 from fastload._formats.arrow.flatbuffer import Flat
 from fastload._formats.arrow.leaves import pyarrow
 from fastload._kernels.executor import Executor, checkpoint
@@ -85,11 +85,12 @@ class IpcFile:
 
     def scan(self, settings: Settings) -> None:
         """Set `starts` and `index`."""
-        source, content = self.source, None
+        source = self.source
+        content = None
         is_slow = source.size >= WORTH_CACHING or source.in_flight > 1
         if settings.cache and is_slow and not (settings.damage.verifies or self.losses.places):
             try:
-                content = settings.cache.read(source, "arrow", lambda: [self._scan(None)])
+                content = cached(settings.cache, source, "arrow", lambda: self._scan(None))
             except FormatError as error:
                 settings.damage.admit(error)
         numbers = np.frombuffer(content or self._scan(self.losses), "<i8")

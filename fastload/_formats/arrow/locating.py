@@ -14,9 +14,9 @@ from fastload._formats.arrow.buffers import (
     ROWS,
     Buffers,
 )
+from fastload._formats.arrow.compact import CompactBuffers, Inflater
 from fastload._formats.arrow.ipc import IpcFile, StoredField
 from fastload._formats.arrow.leaves import Kind, Leaf, Node
-from fastload._formats.arrow.packed import Inflater, PackedBuffers
 from fastload._storage.ranges import read_ranges
 from fastload._values.arrays import BYTE, Array, Int64s, offsets_of
 from fastload._values.runs import expand_runs
@@ -41,7 +41,7 @@ class LeafLocator:
         self.table = np.zeros((len(leaf.nodes), len(ROWS), len(self.batches)), np.int64)
         self.table[:, NULLS_SOURCE] = -1
         self.heaps = np.zeros((3, 0), np.int64)
-        # Each set of buffers as `PackedBuffers` wants it, with the row for their positions and
+        # Each set of buffers as `CompactBuffers` wants it, with the row for their positions and
         # what those count.
         self.found: list[tuple[Int64s, Int64s, int]] = []
         least = self.index[self.messages + ipc.ROW_COUNT]
@@ -54,17 +54,17 @@ class LeafLocator:
         """The bytes that the leaf takes, once decompressed."""
         return sum(int(buffers[3].sum()) for buffers, _, _ in self.found)
 
-    def buffers(self, inflater: Inflater, packs: bool) -> Buffers:
-        """With `packs`, or if any is compressed, they are read through a source of their own."""
+    def buffers(self, inflater: Inflater, compacts: bool) -> Buffers:
+        """With `compacts`, or if any is compressed, they are read through a source of their own."""
         source = self.file.source
         positions = [buffers[0] for buffers, _, _ in self.found]
-        if self.found and (packs or any(buffers[2].any() for buffers, _, _ in self.found)):
+        if self.found and (compacts or any(buffers[2].any() for buffers, _, _ in self.found)):
             every = np.concatenate([buffers for buffers, _, _ in self.found], axis=1)
             # A dictionary is listed for each batch that it serves, and kept once.
             distinct, which = np.unique(every, axis=1, return_inverse=True)
-            source = packed = PackedBuffers(source, self.leaf.name, distinct, inflater)
+            source = compact = CompactBuffers(source, self.leaf.name, distinct, inflater)
             cuts = offsets_of(np.array([*map(len, positions)]))[1:-1]
-            positions = np.split(packed.starts[which.reshape(-1)], cuts)
+            positions = np.split(compact.starts[which.reshape(-1)], cuts)
         for (_, row, unit), own in zip(self.found, positions, strict=True):
             row[:] = own * unit
         return Buffers(self.leaf, self.table, self.heaps, [source])

@@ -106,7 +106,7 @@ class Pieces(StoredRows):
 
     def close(self) -> None:
         super().close()
-        for buffers in self.buffers.values() if self.sources else ():
+        for buffers in self.buffers.values():
             for source in buffers.sources:
                 source.close()
 
@@ -184,15 +184,14 @@ class Pieces(StoredRows):
         if any(output.column.is_bytes for output in self.outputs):
             return super().read_parts(rows, skips, counts, targets, places, context)
         if not counts.all():
-            rows, skips, counts, places = np.array([rows, skips, counts, places])[
-                :, counts > 0
-            ].copy()
+            filled = counts > 0
+            rows, skips, counts, places = (each[filled] for each in (rows, skips, counts, places))
         found = self.locator.locate(rows, 0, False)
         offsets = offsets_of(counts)
         for output in self.outputs:
             walk = self._walk(output.field, rows, context, found)
             walk.descend(1)
-            walk.narrow(skips, counts)
+            walk.trim(skips, counts)
             walk.trail[0] = offsets
             walk.descend()
             runs = Ranges(0, 0, counts, places)

@@ -11,10 +11,10 @@ from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._formats.arrow import ipc
 from fastload._formats.arrow.buffers import Buffers
+from fastload._formats.arrow.compact import Inflater
 from fastload._formats.arrow.ipc import IpcFile
 from fastload._formats.arrow.leaves import Leaf, classes_of, leaves_of, matched
 from fastload._formats.arrow.locating import LeafLocator, record_batches
-from fastload._formats.arrow.packed import Inflater
 from fastload._formats.arrow.pieces import Pieces
 from fastload._formats.arrow.writer import write_arrow
 from fastload._formats.fields import (
@@ -120,8 +120,8 @@ def _file_pieces(
     locators = {name: LeafLocator(file, leaf) for name, leaf in leaves.items()}
     size = sum(locator.size for locator in locators.values())
     # The cache keeps a remote file in segments, most of which a few narrow fields wouldn't need.
-    packs = file.source.in_flight > 1 and size < file.source.size // 2
-    buffers = {name: each.buffers(inflaters[name], packs) for name, each in locators.items()}
+    compacts = file.source.in_flight > 1 and size < file.source.size // 2
+    buffers = {name: each.buffers(inflaters[name], compacts) for name, each in locators.items()}
     batches = record_batches(file)
     counts, starts, sizes = (file.index[batches + k] for k in (ipc.ROW_COUNT, ipc.START, ipc.SIZE))
     del file.index, file.starts  # They describe every field, and there may be thousands of files.

@@ -75,7 +75,7 @@ class LeafWalk:
                 self._enter(node)
             self.depth += 1
 
-    def narrow(self, skips: Int64s, counts: Int64s) -> None:
+    def trim(self, skips: Int64s, counts: Int64s) -> None:
         """Keep a part of each run."""
         if len(skips) != len(self.starts) or (skips + counts > self.counts).any():
             raise self.blame(0, "a list has become shorter. The file changed while it was open.")

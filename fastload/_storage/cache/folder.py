@@ -188,7 +188,7 @@ class CacheFolder:
 
     def _evict(self, size: int, share: float) -> tuple[int, int]:
         """Make room for `size` bytes if that can be done. Return the total size and the bound."""
-        claims = self._sweep()
+        claims = self._remove_abandoned()
         entries = self.entries()
         total = sum(status.st_size for status in entries.values())
         written = sum(getattr(status, "st_blocks", 0) * 512 for status in claims)
@@ -215,7 +215,7 @@ class CacheFolder:
         except OSError:
             return status.st_mtime
 
-    def _sweep(self) -> list[os.stat_result]:
+    def _remove_abandoned(self) -> list[os.stat_result]:
         """Remove what dead processes left behind, and return the partial files of live ones."""
         claims = []
         for name in filter(TEMPORARY.fullmatch, _names(self.state)):
@@ -242,7 +242,7 @@ class CacheFolder:
 
     def clear(self) -> list[int]:
         """Remove every entry, and return their sizes."""
-        self._sweep()
+        self._remove_abandoned()
         return [status.st_size for name, status in self.entries().items() if self.remove(name)]
 
     def limit(self, used: int) -> int:

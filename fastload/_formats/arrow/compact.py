@@ -38,7 +38,7 @@ class Inflater:
             self.inflate = lru_cache(KEPT_BUFFERS * places)(_inflated)
 
 
-class PackedBuffers(Derived, Seekable):
+class CompactBuffers(Derived, Seekable):
     """`buffers` has rows for their positions and sizes in the file, codecs and true sizes."""
 
     source: Seekable
@@ -84,11 +84,11 @@ class PackedBuffers(Derived, Seekable):
 
 def _inflated(source: Seekable, position: int, size: int, codec: int, true_size: int) -> Any:
     pa = pyarrow()
-    packed = pa.BufferReader(source.read(size, position))
+    compressed = pa.BufferReader(source.read(size, position))
     # Unlike `Codec.decompress`, a stream tells how many bytes there really were.
     data = np.empty(true_size + 1, BYTE)
     try:
-        found = pa.CompressedInputStream(packed, CODECS[codec]).readinto(data)
+        found = pa.CompressedInputStream(compressed, CODECS[codec]).readinto(data)
     except (OSError, pa.ArrowException) as error:
         problem = f"a buffer can't be decompressed ({error}). The file is damaged."
         raise source.error(problem, offset=position) from None
