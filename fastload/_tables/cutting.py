@@ -26,7 +26,7 @@ def cut(
 ) -> Iterator[tuple[Frames, float]]:
     """Yield up to `most` records at a time, with how far the source has been read.
 
-    With `skims` the records are only to be checked, so the bulk of their bytes may be left unread.
+    With `sparse` the records are only to be checked, so the bulk of their bytes may be left unread.
     """
     tape = (sparse and sparse_tape(shard)) or Tape(shard.source, shard.offset, chunk)
     framing = shard.framing

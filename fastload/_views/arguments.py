@@ -58,10 +58,13 @@ def cuts_for(sizes: Any, count: int) -> list[int]:
 def exact_phases(weights: Any, counts: Sequence[int]) -> list[Phase]:
     """From one list of weights, or from a dict of them by the position at which they start."""
     given = weights if isinstance(weights, Mapping) else {0: weights}
-    starts = {whole_number("the position of some weights", each): each for each in given}
-    if 0 not in starts or max(starts) >= 2**63:
+    phases = sorted(
+        Phase(whole_number("the position of some weights", start), exact_weights(each, counts))
+        for start, each in given.items()
+    )
+    if not phases or phases[0].start != 0 or phases[-1].start >= 2**63:
         raise ValueError("a dict of weights needs the position 0, and none from 2**63 on")
-    return [Phase(start, exact_weights(given[starts[start]], counts)) for start in sorted(starts)]
+    return phases
 
 
 def exact_weights(weights: Any, counts: Sequence[int]) -> list[Fraction]:

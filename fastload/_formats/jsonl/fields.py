@@ -10,7 +10,7 @@ from fastload._core.schema import TEXT, Column, label
 from fastload._core.source import ByteSource, Location
 from fastload._formats.jsonl.lines import error_at, line_of
 from fastload._formats.jsonl.problems import NOT_UTF8
-from fastload._formats.jsonl.survey import JsonSurveyor, Tree, in_file, in_order
+from fastload._formats.jsonl.survey import JsonSurveyor, SurveyNode, in_file, in_order
 
 FLOATS = {"float", "NaN", "Infinity"}
 # The kinds that one field may mix.
@@ -36,7 +36,7 @@ def name_of(path: Path) -> str:
 
 class JsonField(NamedTuple):
     path: Path
-    nodes: tuple[Tree, ...]  # one for each step of the path
+    nodes: tuple[SurveyNode, ...]  # one for each step of the path
     # What its values are read as. A field of "null" has none, and one of "object" has no column.
     kind: str
 
@@ -76,7 +76,9 @@ class JsonField(NamedTuple):
         return min(found, key=lambda each: in_order(each[0]), default=None)
 
 
-def _fields(node: Tree, path: Path, nodes: tuple[Tree, ...], fill: Fill) -> Iterator[JsonField]:
+def _fields(
+    node: SurveyNode, path: Path, nodes: tuple[SurveyNode, ...], fill: Fill
+) -> Iterator[JsonField]:
     for key, each in node["keys"].items():
         yield from _fields(each, (*path, key), (*nodes, each), fill)
     if item := node["item"]:
@@ -85,7 +87,7 @@ def _fields(node: Tree, path: Path, nodes: tuple[Tree, ...], fill: Fill) -> Iter
         yield JsonField(path, nodes, _kind(node, isinstance(fill.of(name_of(path)), bytes)))
 
 
-def _kind(node: Tree, has_text_fill: bool) -> str:
+def _kind(node: SurveyNode, has_text_fill: bool) -> str:
     kinds = node["kinds"].keys()
     if kinds & TYPES["a number"]:
         return "float" if kinds & FLOATS else "integer"
@@ -98,7 +100,9 @@ def _kind(node: Tree, has_text_fill: bool) -> str:
 class JsonFields:
     """The fields of some files, given each file's tree. A file without records has None."""
 
-    def __init__(self, sources: Sequence[ByteSource], trees: Sequence[Tree | None], fill: Fill):
+    def __init__(
+        self, sources: Sequence[ByteSource], trees: Sequence[SurveyNode | None], fill: Fill
+    ):
         self.sources, self.trees = sources, trees
         total = None
         for file, tree in enumerate(trees):
@@ -178,13 +182,13 @@ class JsonFields:
         return f"on line {line_of(location)}{file}"
 
 
-def _first(node: Tree, kinds: set[str]) -> list[int]:
+def _first(node: SurveyNode, kinds: set[str]) -> list[int]:
     """The first record with any of these kinds, or an empty list."""
     firsts = [first for kind, first in node["kinds"].items() if kind in kinds]
     return min(firsts, key=in_order, default=[])
 
 
-def _lacks(node: Tree | None, path: Path) -> bool:
+def _lacks(node: SurveyNode | None, path: Path) -> bool:
     """Whether a file has objects that a key of this path belongs in, and none of them has it."""
     for key in path:
         if node is None:

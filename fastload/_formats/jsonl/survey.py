@@ -18,14 +18,14 @@ KINDS = (
 )
 
 
-class Tree(TypedDict):
+class SurveyNode(TypedDict):
     """What was found in one place of the records. It is JSON, since it is cached."""
 
     # For each kind, the number and offset of the first record with it; in a table, also its file.
     kinds: dict[str, list[int]]
     # The nodes of an object's keys, and that of a list's items.
-    keys: dict[str, "Tree"]
-    item: "Tree | None"
+    keys: dict[str, "SurveyNode"]
+    item: "SurveyNode | None"
 
 
 class TooManyFields(Exception):
@@ -43,7 +43,7 @@ class JsonSurveyor:
         self.keys = None if keys is None else sorted(map(encoded, keys))
         self.key = repr(self.keys)
 
-    def look(self, records: Frames) -> Tree | None:
+    def look(self, records: Frames) -> SurveyNode | None:
         if not len(records.ids):
             return None
         survey, failures = walked(partial(JsonSurvey, self.keys), records)
@@ -53,12 +53,12 @@ class JsonSurveyor:
                 raise TooManyFields(location.source)
             kind = LimitError if failure[1] == TOO_DEEP else FormatError
             raise error_at(location, malformed(records, failure), kind)
-        nodes: list[Tree] = []
+        nodes: list[SurveyNode] = []
         for parent, key, firsts in survey.tree():
             kinds = {
                 KINDS[k]: [*records.location(int(records.ids[i]))[1:]] for k, i in firsts.items()
             }
-            node = Tree(kinds=kinds, keys={}, item=None)
+            node = SurveyNode(kinds=kinds, keys={}, item=None)
             if key is not None and kinds.keys() != {"missing"}:
                 nodes[parent]["keys"][key.decode(errors="surrogateescape")] = node
             elif key is None and nodes:
@@ -66,27 +66,29 @@ class JsonSurveyor:
             nodes.append(node)
         return nodes[0]
 
-    def merge(self, earlier: Tree | None, later: Tree | None, source: ByteSource) -> Tree | None:
+    def merge(
+        self, earlier: SurveyNode | None, later: SurveyNode | None, source: ByteSource
+    ) -> SurveyNode | None:
         tree = _merged(earlier, later)
         if tree and _size(tree) - 1 > FIELD_LIMIT:
             raise TooManyFields(source)
         return tree
 
 
-def in_file(node: Tree | None, file: int) -> Tree | None:
+def in_file(node: SurveyNode | None, file: int) -> SurveyNode | None:
     """A copy of a file's tree, to be merged with those of other files."""
     return node and _in_file(node, file)
 
 
-def _in_file(node: Tree, file: int) -> Tree:
-    return Tree(
+def _in_file(node: SurveyNode, file: int) -> SurveyNode:
+    return SurveyNode(
         kinds={kind: [*first, file] for kind, first in node["kinds"].items()},
         keys={key: _in_file(each, file) for key, each in node["keys"].items()},
         item=in_file(node["item"], file),
     )
 
 
-def _merged(earlier: Tree | None, later: Tree | None) -> Tree | None:
+def _merged(earlier: SurveyNode | None, later: SurveyNode | None) -> SurveyNode | None:
     """This uses up both trees."""
     if earlier is None or later is None:
         return earlier or later
@@ -99,7 +101,7 @@ def _merged(earlier: Tree | None, later: Tree | None) -> Tree | None:
     return earlier
 
 
-def _note_missing(node: Tree, other: Tree) -> None:
+def _note_missing(node: SurveyNode, other: SurveyNode) -> None:
     """The keys that only `node` has are missing from the first object of `other`."""
     if first := other["kinds"].get("object"):
         for key in node["keys"].keys() - other["keys"].keys():
@@ -112,6 +114,6 @@ def in_order(first: list[int]) -> list[int]:
     return first[::-1]
 
 
-def _size(node: Tree) -> int:
+def _size(node: SurveyNode) -> int:
     item = node["item"]
     return 1 + sum(map(_size, node["keys"].values())) + (_size(item) if item else 0)

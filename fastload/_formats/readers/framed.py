@@ -122,8 +122,8 @@ class _NotCached(Exception):
 class _ExistingEntries(Cache):
     """Stops a scan before it starts."""
 
-    def read(self, source: ByteSource, kind: str, build: Build | None) -> bytes:
+    def read(self, source: ByteSource, kind: str, build: Build | None) -> bytes | None:
         content = super().read(source, kind, None)
-        if content is None:
+        if content is None and build:
             raise _NotCached
         return content
