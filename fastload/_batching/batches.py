@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from fastload._batching import processes
 from fastload._batching.extending import Extension
-from fastload._batching.options import PICKLE_VERSION, Options, migrated, word
+from fastload._batching.options import PICKLE_VERSION, Options, migrated
 from fastload._batching.pipeline import Made, Pipeline, Transform
 from fastload._batching.planner import Planner
 from fastload._batching.readahead import read_ahead, read_uncounted
@@ -21,6 +21,7 @@ from fastload._kernels.memory import Recycler
 from fastload._stages.staged import has_stages
 from fastload._values.lazy import lazy
 from fastload._values.types import Lengths, Shuffle
+from fastload._views.arguments import checked_uint64
 
 
 class Batchable(Protocol):
@@ -102,7 +103,7 @@ class Batches:
             by_length,
             max_tokens,
         ).checked(ds._source, ds._bare)
-        self._seed = word("seed", seed)
+        self._seed = checked_uint64("seed", seed)
         # The schedule's part of the state that was loaded.
         self._schedule_state: dict[str, object] = {}
         # The epoch, if any, that began under a release whose states have version 1, and so keeps
@@ -243,7 +244,7 @@ class Batches:
         >>> batches.epoch
         7
         """
-        epoch = word("epoch", epoch)
+        epoch = checked_uint64("epoch", epoch)
         finished = self._just_loaded and self._delivered == (epoch + 1, 0)
         self._just_loaded = False
         if epoch != self._delivered.epoch:
@@ -304,7 +305,8 @@ class Batches:
                 raise
             state = moved
         seed, epoch, position = (
-            word(f"the state's {key}", state.get(key)) for key in ("seed", "epoch", "position")
+            checked_uint64(f"the state's {key}", state.get(key))
+            for key in ("seed", "epoch", "position")
         )
         version_1 = state["version"] == 1
         schedule = self._planner.schedule(epoch, self._state_ranks(), version_1).resumed(state)

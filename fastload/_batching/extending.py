@@ -7,11 +7,11 @@ by some position, and given the other's length, a mix that agrees is the very sa
 from collections.abc import Mapping
 from typing import Any
 
-from fastload._batching.options import word
 from fastload._batching.state import STATE_VERSION, identifying_state, require_match
 from fastload._core.rows import RowSource
 from fastload._tables.joins import Composite, SideBySide
 from fastload._views import Mix, RowNumbers
+from fastload._views.arguments import checked_uint64
 
 # The entry of a state that describes the mix up to its position, if the weights change later.
 SO_FAR = "mix_so_far"
@@ -49,8 +49,11 @@ class Extension:
     def continued(self, state: Mapping[str, Any]) -> dict[str, Any] | None:
         """The same place in this mix, or None if the state's mix hasn't given the same records."""
         try:
-            length = word("length", int(state["fingerprint"].partition(":")[0]))
-            epoch, position = word("epoch", state["epoch"]), word("position", state["position"])
+            length = checked_uint64("length", int(state["fingerprint"].partition(":")[0]))
+            epoch, position = (
+                checked_uint64("epoch", state["epoch"]),
+                checked_uint64("position", state["position"]),
+            )
             done = epoch * length + position
             cut = self._cut(self.mix.phases_before(done), length)
             own = {"shuffle": "none", **identifying_state(cut, self.threads)}

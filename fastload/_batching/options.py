@@ -126,12 +126,6 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def word(name: str, value: Any) -> int:
-    if whole_number(name, value) >= 1 << 64:
-        raise ValueError(f"{name} must be less than 2**64")
-    return int(value)
-
-
 def _takes_two(function: Any) -> bool:
     try:
         inspect.signature(function).bind(None, None)

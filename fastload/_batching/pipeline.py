@@ -90,7 +90,8 @@ class Pipeline:
         if self.calls_user and self.prefetch:
             yield from self._watched(steps)
             return
-        with closing(self._executor(steps, self._make)) as bundles:
+        make = self._make if self.transform else self._read
+        with closing(self._executor(steps, make)) as bundles:
             yield from chain.from_iterable(bundles)
 
     def _watched(self, steps: Iterator[Fetched]) -> Iterator[Made]:

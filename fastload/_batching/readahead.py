@@ -121,7 +121,7 @@ def _by_windows(
         yield step, prefetched
 
 
-class Stretch(NamedTuple):
+class Fetch(NamedTuple):
     """Ascending rows that are fetched together."""
 
     rows: Runs
@@ -144,43 +144,43 @@ def _in_order(
         context = Context(Budget(0), 1, Recycler(2), cursors=cursors)
     record_size = max(1, source.record_size())
     gap = max(getattr(file, "widest_gap", STREAM_GAP) for file in source.files())
-    stretches = _stretches(steps, size // record_size, gap // record_size, edges)
+    fetches = _fetches(steps, size // record_size, gap // record_size, edges)
 
-    def read(stretch: Stretch) -> tuple[Stretch, Prefetched | TruncationError]:
+    def read(fetch: Fetch) -> tuple[Fetch, Prefetched | TruncationError]:
         try:
-            holdings = prefetch(source, stretch.rows, context)
-            if stretch.steps and stretch.steps[-1].following is None:
+            holdings = prefetch(source, fetch.rows, context)
+            if fetch.steps and fetch.steps[-1].following is None:
                 cursors.finish()
         except TruncationError as error:
-            return stretch, error
-        return stretch, holdings
+            return fetch, error
+        return fetch, holdings
 
     prefetched: list[Prefetched] = []
-    for stretch, holdings in _prefetched(stretches, read, depth, threaded):
+    for fetch, holdings in _prefetched(fetches, read, depth, threaded):
         if isinstance(holdings, TruncationError):
             # The batches that lie before the cut come first, as they do from a plain file.
             again = Context(Budget(0), 1, cursors=Cursors())
-            for step in stretch.steps:
+            for step in fetch.steps:
                 if step.following is not None:
                     yield step, [prefetch(source, step.rows, again)]
             raise holdings
         prefetched = [*prefetched, holdings]
-        for step in stretch.steps:
-            # A range could run from one stretch into the next, but a single row can't.
+        for step in fetch.steps:
+            # A range could run from one fetch into the next, but a single row can't.
             yield (
                 step._replace(rows=row_array(step.rows)) if len(prefetched) > 1 else step,
                 prefetched,
             )
             prefetched = [holdings]
-        if not stretch.begins_another:
+        if not fetch.begins_another:
             prefetched = []
 
 
-def _stretches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Iterator[Stretch]:
+def _fetches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Iterator[Fetch]:
     """Group the steps' ranges, up to `most` rows at a time but at least a step's.
 
     The other ranks' rows count where up to `gap` lie between two steps, since they come along. A
-    stretch ends with a file where it can, since no request spans two, and otherwise with a step.
+    fetch ends with a file where it can, since no request spans two, and otherwise with a step.
     """
     waiting: list[Step] = []
     parts: list[range] = []  # What is still to be fetched of each waiting step.
@@ -202,12 +202,12 @@ def _stretches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Ite
             done = sum(rows.stop <= stop for rows in parts)
             fetched = Runs.of(range(rows.start, min(rows.stop, stop)) for rows in parts)
             begins_another = done < len(parts) and parts[done].start < stop
-            yield Stretch(fetched, waiting[:done], begins_another)
+            yield Fetch(fetched, waiting[:done], begins_another)
             waiting = waiting[done:]
             parts = [range(max(rows.start, stop), rows.stop) for rows in parts[done:]]
             count = sum(cost(rows, parts[max(0, k - 1) : k]) for k, rows in enumerate(parts))
     if waiting:
-        yield Stretch(Runs.of(parts), waiting, False)
+        yield Fetch(Runs.of(parts), waiting, False)
 
 
 def _prefetched(

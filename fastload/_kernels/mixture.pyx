@@ -16,7 +16,7 @@ cdef enum:
     WORTH_RELEASING = 512
 
 
-cdef struct Tree:
+cdef struct PhaseRow:
     int64_t start, first_leaf, leaf_count
 
 
@@ -30,7 +30,7 @@ cdef struct TreeLeaf:
 
 cdef struct Sources:
     const int64_t* starts
-    const Tree* phases
+    const PhaseRow* phases
     const TreeLeaf* leaves
     int64_t phase_count
     bint shuffle
@@ -41,7 +41,7 @@ def draw(int64_t[::1] positions, const int64_t[::1] starts, const int64_t[:, ::1
          const uint64_t[:, ::1] leaves, key):
     """Replace each position by its row among the sources, which lie end to end from `starts`.
 
-    Each phase of the weights has its own tree. A row of `phases` is a `Tree`, and one of `leaves` a
+    Each phase of the weights has its own tree. A row of `phases` is a `PhaseRow`, and of `leaves` a
     `TreeLeaf`. `key` is None for file order, or two words, to which each pass adds its source and
     its number.
     """
@@ -49,7 +49,7 @@ def draw(int64_t[::1] positions, const int64_t[::1] starts, const int64_t[:, ::1
     if not (phases.shape[0] and leaves.shape[0] and phases.shape[1] == leaves.shape[1] == 3):
         raise ValueError("there must be a phase, with a leaf for each of its sources")
     sources.starts = &starts[0]
-    sources.phases = <const Tree*>&phases[0, 0]
+    sources.phases = <const PhaseRow*>&phases[0, 0]
     sources.leaves = <const TreeLeaf*>&leaves[0, 0]
     sources.phase_count = phases.shape[0]
     sources.shuffle = key is not None
@@ -64,7 +64,7 @@ def draw(int64_t[::1] positions, const int64_t[::1] starts, const int64_t[:, ::1
 cdef int draw_all(const Sources* sources, int64_t[::1] positions) except -1 nogil:
     cdef int64_t i, source, length
     cdef uint64_t drawn, row, state
-    cdef const Tree* phase
+    cdef const PhaseRow* phase
     cdef const TreeLeaf* leaf
     cdef Network network
     for i in range(positions.shape[0]):
@@ -85,7 +85,7 @@ cdef int draw_all(const Sources* sources, int64_t[::1] positions) except -1 nogi
     return 0
 
 
-cdef inline const Tree* phase_at(const Sources* sources, int64_t position) noexcept nogil:
+cdef inline const PhaseRow* phase_at(const Sources* sources, int64_t position) noexcept nogil:
     cdef int64_t middle, first = 0, stop = sources.phase_count
     while stop - first > 1:
         middle = (first + stop) // 2

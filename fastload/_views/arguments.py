@@ -16,10 +16,14 @@ from fastload._values.arrays import Int64s, one_row, select_rows, whole_number
 from fastload._views.joined import Phase
 
 
+def checked_uint64(name: str, value: Any) -> int:
+    if whole_number(name, value) >= 2**64:
+        raise ValueError(f"{name} must be less than 2**64")
+    return operator.index(value)
+
+
 def checked_seed(seed: Any) -> int:
-    if whole_number("seed", seed) >= 2**64:
-        raise ValueError("seed must be less than 2**64")
-    return operator.index(seed)
+    return checked_uint64("seed", seed)
 
 
 def checked_fill(given: Any, schema: Schema) -> Fill:

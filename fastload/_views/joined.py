@@ -86,7 +86,8 @@ class Mix(Reindexed):
 
 def _tables(phases: Sequence[Phase]) -> tuple[Int64s, NDArray[np.uint64]]:
     """The phases and their leaves, as `draw` takes them."""
-    table, leaves = [], []
+    table = []
+    leaves: list[tuple[int, int, int]] = []
     given = [0] * len(phases[0].weights)
     for phase, following in zip_longest(phases, phases[1:]):
         sources = [k for k, weight in enumerate(phase.weights) if weight]

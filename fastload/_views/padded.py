@@ -186,7 +186,7 @@ class Padded(RowSource):
                 there = np.arange(there, there + len(rows), dtype=np.int64)
             layout = lay_out(lengths, [0, len(rows)], [pad.size], there, pad.side == "left")
             # The rows are placed in plain memory, which not every `out` is.
-            plain = {each: np.require(targets[each], requirements="CA") for each in wanted}
+            plain = {each: np.require(targets[each], requirements=["C", "A"]) for each in wanted}
             flat = {k: a.reshape(len(a) * pad.size, *a.shape[2:]) for k, a in plain.items()}
 
         if name in flat and is_source:
