@@ -114,6 +114,10 @@ cdef class Gather:
         if origin.inode is None:
             return 0
         visit.inode = <PyObject*>origin.inode
+        # A file's origin has memory only if it is a window, which is a mapping too.
+        if not may_map:
+            visit.memory, visit.in_memory = NULL, 0
+        self.maps |= visit.memory != NULL
         size = (number(&self.counts, visit.first) - 1) * self.mover.stride + self.mover.extent
         if self.scans:
             return 0
@@ -215,9 +219,10 @@ cdef class Gather:
         cdef int64_t row, records, most = 1
         if self.mover.direct:
             return self.read(self.mover.legs.target + run.row * stride, run.size, run.start)
-        if self.mover.bulk >= 0:
-            self.scatter(&run)
+        # Both ways of reading many records at once read the gaps between them too.
         if stride - extent <= 2 * WIDEST_GAP:
+            if self.mover.bulk >= 0:
+                self.scatter(&run)
             # Overlapping records are read again with each buffer, so they get larger ones.
             most = max(1, max(READ_SIZE, extent) // max(1, stride))
         if self.mover.transposes and most < TRANSPOSED_RECORDS:

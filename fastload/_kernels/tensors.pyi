@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 
+def window(origin: Origin, start: int, size: int) -> Origin: ...
 def gather_pieces(
     routes: list[Route],
     targets: list[NDArray[Any]],

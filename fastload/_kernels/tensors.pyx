@@ -2,11 +2,52 @@
 
 from numpy import zeros
 
+cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
 
 from fastload._kernels.gather cimport Gather, run_all
 from fastload._kernels.locate cimport Ranges, ranges_of
+from fastload._kernels.origin cimport Descriptor, Origin, hint_for
+from fastload._kernels.system cimport fl_is_cold, fl_unmap
+
+cdef extern from "c/window.h" nogil:
+    enum: FL_WINDOW_ALIGNMENT
+    char* fl_map_window(intptr_t handle, int64_t start, int64_t size)
+
+
+@cython.final
+cdef class WindowPages:
+    """The mapped pages of an origin that `window` made."""
+
+    cdef char* pages
+    cdef int64_t size
+
+    def __dealloc__(self):
+        if self.pages:
+            with nogil:
+                fl_unmap(self.pages, self.size)
+
+
+def window(Origin origin not None, int64_t start, int64_t size):
+    """A region of `origin`, which is mapped for as long as it lives if it is in the page cache.
+
+    A conversion then needs no copy of the bytes. From a disk, reads are quicker than faults.
+    """
+    cdef Origin region = origin.region(start, size)
+    if region.inode is None or region.inode.mmap is False:
+        return region
+    cdef Descriptor descriptor = region.inode.opened(hint_for(True))
+    cdef WindowPages mapped = WindowPages.__new__(WindowPages)
+    cdef int64_t before = region.base % FL_WINDOW_ALIGNMENT
+    mapped.size = before + size
+    with nogil:
+        # Its ends may have been read ahead for the regions beside it.
+        if not fl_is_cold(descriptor.handle, region.base + size * 3 // 4):
+            mapped.pages = fl_map_window(descriptor.handle, region.base - before, mapped.size)
+    if mapped.pages:
+        region.owner, region.memory = mapped, mapped.pages + before
+    return region
 
 
 def gather_pieces(list routes, list targets, origin, int64_t base, const int64_t[:, ::1] pieces,

@@ -14,12 +14,14 @@ import numpy as np
 from fastload._core.source import Seekable, new_buffer
 from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
-from fastload._kernels.tensors import gather_pieces
+from fastload._kernels.tensors import gather_pieces, window
 from fastload._values.arrays import Array, Int64s
 from fastload._values.runs import expand_runs
 
 # A task reads this much of a local file at most, and at least where there is enough.
 LARGEST_TASK, SMALLEST_TASK = 16 << 20, 1 << 20
+# A task that may map its part of the file is smaller, since mapped pages count as resident.
+LARGEST_WINDOW = 8 << 20
 # Tensors below this size share a read with their neighbours, into a buffer that stays in the cache.
 SMALL_TENSOR, SHARED_READ = 32 << 10, 512 << 10
 # A shared read is a task of its own, which costs more than reading fewer tensors one by one.
@@ -88,6 +90,9 @@ def tasks_for(
     bypass_cache: bool,
 ) -> Iterator[ReadTask]:
     """The tasks that move one file's tensors, each along its route of elements, to its target."""
+    maps = bypass_cache and source.origin is not None
+    if maps:
+        step = min(step, LARGEST_WINDOW)
     itemsizes = np.array([route.stride for route in routes], np.int64)
     chunks = _chunks(starts, sizes, itemsizes, step)
     tensors, positions, counts, _ = chunks.T
@@ -108,6 +113,8 @@ def tasks_for(
             buffer = new_buffer(size)
             source.read_at(buffer, start)
             origin, base = Origin(buffer), start
+        elif maps and size >= SMALLEST_TASK:
+            origin, base = window(origin, start, size), start
         failures: list[FailedCheck] = []
         for at in range(0, len(some), MOST_JOBS):
             jobs = some[at : at + MOST_JOBS]

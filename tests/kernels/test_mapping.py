@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoints import packed, values
 from handmade import npy, write
 from tfrecords import example, ints, tfrecord
 
@@ -276,3 +277,50 @@ def test_handler_that_is_set_during_a_gather_reports_a_later_bus_error_once(tmp_
     )
     assert done.returncode in (-signal.SIGBUS, 1)
     assert done.stderr.count("Fatal Python error") == 1
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_cached_checkpoint_fills_out_without_a_copy_and_is_unmapped_again(tmp_path, dtype):
+    stored = {"a": values(3_000_001), "b": values(7), "c": values(1500, 1001)}
+    (path := tmp_path / "model.safetensors").write_bytes(packed(stored))
+    out, before = {name: np.zeros(a.shape, dtype) for name, a in stored.items()}, bytes_read()
+    fl.load(path, convert=dtype, out=out)
+    assert bytes_read() - before < path.stat().st_size / 2
+    assert all(np.array_equal(out[name], array.astype(dtype)) for name, array in stored.items())
+    assert str(path) not in Path("/proc/self/maps").read_text()
+
+
+CHANGING = """
+    {refusal}
+    whole, out = np.arange(5 << 20, dtype="f4"), np.empty(5 << 20)
+    rng = np.random.default_rng(0)
+
+    def load():
+        out[::1000] = -1
+        fl.load("a.safetensors", fields="w", convert="f8", out=out)
+        assert (out[::1000] == whole[::1000]).all()
+
+    for _ in range(8):
+        fl.save("a.safetensors", dict(w=whole))
+        start = time.perf_counter()
+        load()
+        delay, size = rng.random() * (time.perf_counter() - start), rng.integers(1 << 20)
+        timer = threading.Timer(delay, os.truncate, ["a.safetensors", size])
+        timer.start()
+        try:
+            while True:
+                load()
+        except fl.FormatError as error:
+            print(error.path)
+        timer.join()
+"""
+
+
+@pytest.mark.parametrize("refusal", ["", BLOCK], ids=["guarded", "blocked"])
+def test_checkpoint_that_shrinks_while_it_is_cast_only_ever_raises(tmp_path, refusal):
+    done = run(tmp_path, CHANGING.format(refusal=refusal))
+    assert (done.returncode, done.stdout.split()) == (0, ["a.safetensors"] * 8), done.stderr
