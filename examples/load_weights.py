@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import fastload as fl
+from fastload.torch import load_into
 
 
 def new_model() -> torch.nn.Module:
@@ -34,10 +35,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         index = write_checkpoint(Path(name), trained)
 
-        filled = fl.load(index, convert="bfloat16", out=model.state_dict())
+        load_into(model, index)
         tokens = torch.arange(10)
         assert torch.equal(model(tokens), trained.to(torch.bfloat16)(tokens))
-        print(f"filled {len(filled)} tensors in place; the outputs are equal")
+        print(f"filled {len(model.state_dict())} tensors in place; the outputs are equal")
 
         part = fl.load(index, fields="1.weight", rows=np.s_[:, 32:])
         print(f"the second of two ranks read {part.shape} {part.dtype}")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
-from fastload._api.torch_load import load
+from fastload._api.torch_load import load, load_into
 from fastload._batching.processes import process_group, sign_of_several_ranks
 from fastload._values.types import BatchesOptions
 
@@ -24,7 +24,7 @@ except ModuleNotFoundError as _error:
         "fastload.torch needs torch: pip install torch", name="torch"
     ) from _error
 
-__all__ = ["Loader", "load"]
+__all__ = ["Loader", "load", "load_into"]
 
 
 class Loader(Batches):

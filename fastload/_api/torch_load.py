@@ -1,4 +1,4 @@
-"""`fastload.torch.load`: `load`, with tensors for arrays."""
+"""`fastload.torch.load` and `load_into`: `load`, into new tensors or into a model's own."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -9,9 +9,11 @@ from fastload._api import load as arrays
 from fastload._values import types
 from fastload._values.floats import is_float
 from fastload._values.tensors import tensor_of, torch_module
+from fastload._weights.models import ModelTarget, Rename
+from fastload._weights.modules import state_of
 from fastload._weights.targets import TORCH_DEVICE
 
-__all__ = ["load"]
+__all__ = ["load", "load_into"]
 
 
 def load(
@@ -60,4 +62,65 @@ def load(
     return {n: moved(v) for n, v in result.items()} if isinstance(result, dict) else moved(result)
 
 
-load.__module__ = "fastload.torch"
+def load_into(
+    model: Any,
+    source: types.Source,
+    *,
+    strict: bool = True,
+    rename: Rename = None,
+    **load_options: Unpack[types.LoadOptions],
+) -> tuple[list[str], list[str]]:
+    """Fill a module's own parameters and buffers from a checkpoint, each in its own dtype.
+
+    Names and shapes are compared before anything is written. Tied weights need only one stored
+    tensor. Of a `DTensor`, each rank reads its own shard, and the ranks don't communicate.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        It may be sharded by `fully_shard` or tensor parallelism. One that has meta tensors, or is
+        wrapped in `FullyShardedDataParallel`, is an error.
+    source
+        A safetensors file, a checkpoint's index or folder, or any other source of named arrays.
+    strict
+        Whether a name that only one side has is an error. Shapes must agree in any case, and at
+        least one name must match.
+    rename
+        A function or a dict that gives the model's name for a stored one, or None to leave that
+        tensor out. Names that a dict lacks stay as they are.
+    **load_options
+        Those of `fastload.load`, except `fields`, `rows`, `convert` and `out`.
+
+    Returns
+    -------
+    missing : list of str
+        The names in the model that were not filled.
+    unexpected : list of str
+        The stored names that the model has no place for.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from fastload.torch import load_into
+    >>> fl.save("model.safetensors", {"head.weight": np.ones((1, 2), "float32")})
+    >>> model = torch.nn.Linear(2, 1, dtype=torch.bfloat16)
+    >>> load_into(model, "model.safetensors", rename={"head.weight": "weight"}, strict=False)
+    (['bias'], [])
+    >>> model.weight.tolist()
+    [[1.0, 1.0]]
+    """
+    for option in "fields", "rows", "convert", "out":
+        if option in load_options:
+            raise TypeError(
+                f"load_into takes no {option}, since the model decides what is read, and as which "
+                "dtype. To leave a tensor out, rename it to None."
+            )
+    if not (callable(rename) or isinstance(rename, Mapping | None)):
+        raise TypeError(f"rename is a function or a dict, not {type(rename).__name__}")
+    target: Any = ModelTarget(model, state_of(model), strict, rename)
+    load_options["out"] = target
+    missing, unexpected = arrays.load(source, **load_options)
+    return missing, unexpected
+
+
+load.__module__ = load_into.__module__ = "fastload.torch"

@@ -1,6 +1,6 @@
 """Loading a checkpoint, whose tensors are read as one list of tasks in file order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,6 +28,11 @@ from fastload._values.floats import is_float
 from fastload._weights.fieldwise import FieldLoad
 from fastload._weights.subtensors import TensorSlice
 from fastload._weights.tasks import LARGEST_TASK, FailedCheck, ReadTask, task_size, tasks_for
+
+
+def listed(names: Sequence[Name], most: int = 20) -> str:
+    text = ", ".join(f"{name!r:.200}" for name in names[:most])
+    return f"{text}, ..." if len(names) > most else text
 
 
 @dataclass(slots=True)
@@ -63,10 +68,8 @@ class CheckpointLoad(FieldLoad):
         super().__init__(opened, settings, fields, *arguments)
         if fields is None and len(self.names) < len(self.checkpoint):
             extra = [name for name in self.checkpoint if name not in self.out]
-            listed = ", ".join(f"{name!r:.200}" for name in extra[:20])
-            listed += ", ..." if len(extra) > 20 else ""
             raise ValueError(
-                f"out lacks {len(extra):,} of the checkpoint's tensors: {listed}. Is "
+                f"out lacks {len(extra):,} of the checkpoint's tensors: {listed(extra)}. Is "
                 "the checkpoint quantised, or of a larger model? To leave them out on purpose, "
                 "pass fields=list(out)."
             )
@@ -147,7 +150,7 @@ class CheckpointLoad(FieldLoad):
         output = self._output(file, name)
         return output.dtype, item_route(output, stored)
 
-    def _read(self, context: Context, bar: Any) -> None:
+    def read(self, context: Context, bar: Any) -> None:
         total = sum(shard.size for shard in self.shards)
         sources = [shard.file.source for shard in self.shards]
         in_flight = [source.in_flight for source in sources if not source.origin]

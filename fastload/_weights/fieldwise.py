@@ -82,6 +82,15 @@ class FieldLoad:
         return by_field("convert", convert, self.names, known)
 
     def run(self, sources: list[ByteSource], context: Context, bar: Any) -> Any:
+        self.prepare(sources, context)
+        self.read(context, bar)
+        results = self.targets | dict(self.out)
+        if self.bare:
+            return results[self.names[0]]
+        return {name: results[name] for name in (*self.names, *self.tied)}
+
+    def prepare(self, sources: list[ByteSource], context: Context) -> None:
+        """Do all that comes before the first write."""
         in_memory = [source for source in sources if isinstance(source, Memory)]
         for source in in_memory:
             for name, target in self.targets.items():
@@ -89,11 +98,6 @@ class FieldLoad:
                     require_apart(name, target, source)
         self._plan([name for name in self.names if name not in self.tied])
         self._allocate(context)
-        self._read(context, bar)
-        results = self.targets | dict(self.out)
-        if self.bare:
-            return results[self.names[0]]
-        return {name: results[name] for name in (*self.names, *self.tied)}
 
     def _plan(self, names: list[Name]) -> None:
         if len(names) > 1:
@@ -134,7 +138,7 @@ class FieldLoad:
         except (MemoryError, ValueError) as error:
             raise context.budget.error(size, f"numpy can't make that array ({error})") from None
 
-    def _read(self, context: Context, bar: Any) -> None:
+    def read(self, context: Context, bar: Any) -> None:
         self._read_slices(context, self._progress(bar, 0))
 
     def _progress(self, bar: Any, besides: int) -> Callable[[int], object]:

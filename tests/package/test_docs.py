@@ -23,12 +23,14 @@ OPTIONAL = {
     "dask": r"\bdask\b",
     "datasets": r"\bimport datasets\b",
     "h5py": r"\bh5py\b",
+    "jax": r"\bjax\b",
     "lightning": r"\blightning\b",
     "pyarrow": r"\bpyarrow\b|\.to_arrow\(|\.(arrow|parquet)\b",
     "soundfile": r"\bsoundfile\b",
     "tensorflow": r"\btensorflow\b|\btf\.",
     "torch": r"\btorch\b",
     "tqdm": r"\btqdm\b|progress=True",
+    "transformers": r"\btransformers\b",
 }
 
 

@@ -159,6 +159,7 @@ Loader.sampler
 Loader.set_epoch(epoch)
 Loader.state_dict()
 load(source, *, device=None, **load_options)
+load_into(model, source, *, strict=True, rename=None, **load_options)
 """,
     "fastload.dask": """
 to_array(ds, *, field=None, chunks='auto')
