@@ -66,7 +66,9 @@ def _rules_out(source: ByteSource) -> bool:
     probe = Probe(source)
     if not probe.head or probe.name.endswith(".model"):
         return True
-    return bool(TEXT.fullmatch(probe.head) or PICKLE.match(probe.head) or probe.head[:4] == ZIP)
+    # Tokens of one byte may look like text.
+    is_text = TEXT.fullmatch(probe.head) and not probe.name.endswith(".bin")
+    return bool(is_text or PICKLE.match(probe.head) or probe.head[:4] == ZIP)
 
 
 def _recognises(chosen: Format | None, source: ByteSource) -> bool:

@@ -215,7 +215,7 @@ class FolderEntries:
             raise self._several(known or found, are_known=bool(known))
         chosen = (known or found)[0]
         # Anything may lie beside a model, and nothing can be mistaken for it.
-        if not (is_plain or self.search.format or chosen[0].endswith(".safetensors")):
+        if not (self.search.format or chosen[0].endswith(".safetensors")):
             self._refuse_rivals(chosen, [each for each in found if each is not chosen], pictures)
         return chosen
 
@@ -233,7 +233,7 @@ class FolderEntries:
         if bare:
             rivals = self._patterns(bare)
             advice = "Bare tokens need a format, such as format=Layout('<u2')."
-        elif len(folders) > 1:
+        elif len(folders) > 1 or any(map(names.SPLIT.search, folders)):
             rivals = folders
             advice = 'If the subfolders are classes of images, pass format="imagefolder".'
         elif len(pictures) > len(chosen):

@@ -233,6 +233,16 @@ def test_splits_beside_their_mean(place):
     assert offered.keys() == {"mean.npy", "train", "val"}
 
 
+def test_one_split_beside_its_mean(place):
+    offered = choices(fl.load, place.make({"train/0.npy": npy([1]), "mean.npy": npy([7])}))
+    assert fl.load(offered["train"]).tolist() == [1]
+
+
+def test_tokens_that_look_like_text_beside_their_statistics(disk):
+    offered = choices(fl.load, disk.make({"train.bin": "to be " * 99, "counts.npy": npy([7])}))
+    assert offered.keys() == {"train.bin", "counts.npy"}
+
+
 def test_pictures_beside_their_labels(disk):
     offered = choices(fl.load, disk.make({"1.jpg": JPEG, "2.jpg": JPEG, "y.npy": npy([0, 1])}))
     assert fl.load(offered["*.jpg"], format="files").tolist() == [JPEG] * 2
