@@ -25,7 +25,7 @@ if _typing.TYPE_CHECKING:
     from fastload._batching.batches import Batches
     from fastload._dataset.dataset import Dataset
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Batches",
     "Boxes",
