@@ -1,6 +1,6 @@
 """The share of an epoch that holds the GIL, which bounds what more threads can gain.
 
-A process of its own runs epochs on one thread, so that nothing waits for the GIL, and py-spy samples
+Another process runs epochs with one thread, so that nothing waits for the GIL, and py-spy samples
 it: once counting every sample, and once only those in which it holds the GIL.
 """
 
