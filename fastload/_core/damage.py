@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from fastload._values.errors import FormatError, printable
+from fastload._values.errors import ChangedError, FormatError, printable
 from fastload._values.warn import warn_of_loss
 
 # `verify` lists this many problems of a file, and counts the rest.
@@ -31,7 +31,7 @@ class DamagePolicy(Enum):
 
     def admit(self, error: Exception) -> None:
         """Return only if the damage is to be passed over."""
-        if self is DamagePolicy.RAISE:
+        if self is DamagePolicy.RAISE or isinstance(error, ChangedError):
             raise error
 
     def pass_over(self, error: Exception) -> None:

@@ -1,10 +1,12 @@
 """Datasets that are made of several: `concat` and `mix`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 from typing import TypeVar
 
 from fastload import _views as views
+from fastload._core.damage import DamagePolicy
 from fastload._core.rows import RowSource
 from fastload._core.schema import spell
 from fastload._dataset.base import BaseDataset
@@ -95,4 +97,7 @@ def _view_of_several(members: list[D], source: RowSource, call: str, *arguments:
     view._call = (call, ([each._lasting() for each in members], *arguments))
     if any(each._format != view._format for each in members):
         view._format = None
+    # What is done to the joined records may skip only if every member asked for that.
+    if not all(each._settings.damage.skips for each in members):
+        view._settings = replace(view._settings, damage=DamagePolicy.RAISE)
     return view

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Number
@@ -50,6 +50,8 @@ class ReadyRows(StoredRows):
 
     # How many members before it, in a dict of sources, are the same column.
     repeat = 0
+    # Whether other columns lie beside it there.
+    has_neighbours = False
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, BaseDataset):
@@ -63,7 +65,7 @@ class ReadyRows(StoredRows):
     def plan(self, outputs: Sequence[Output]) -> Any:
         names = {each.name: self.names[each.field] for each in outputs}
         source = self.records.only(list(names.values()))
-        if any(isinstance(each, Mix) for each in source.lineage()):
+        if self.has_neighbours and any(isinstance(each, Mix) for each in source.lineage()):
             # A mix would move on with each epoch, and leave the columns beside it behind.
             source = Sliced(source, range(source.index()))
         if self.repeat:
@@ -77,7 +79,7 @@ class ReadyRows(StoredRows):
         return with_casts(Renamed(source, names), casts)
 
 
-def number_repeats(members: Iterable[tuple[StoredRows, Name]]) -> None:
+def place_side_by_side(members: Sequence[tuple[StoredRows, Name]]) -> None:
     """One column under two names gets other random choices, but two of one record agree."""
     seen = Counter[object]()
     for member, field in members:
@@ -85,6 +87,7 @@ def number_repeats(members: Iterable[tuple[StoredRows, Name]]) -> None:
             maps = [each for each in member.records.lineage() if isinstance(each, Mapped)]
             column = (member.names[field], *(id(each.function) for each in maps))
             member.repeat = seen[column]
+            member.has_neighbours = len(members) > 1
             seen[column] += 1
 
 

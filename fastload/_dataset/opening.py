@@ -12,7 +12,7 @@ from fastload._core.options import Settings
 from fastload._core.schema import Name
 from fastload._core.source import ByteSource
 from fastload._dataset.base import BaseDataset
-from fastload._dataset.members import ReadyRows, Records, holds_records, number_repeats
+from fastload._dataset.members import ReadyRows, Records, holds_records, place_side_by_side
 from fastload._dataset.planning import Opened
 from fastload._formats.arrow.frames import frame_contents, is_frame
 from fastload._formats.detect import files_of, format_for
@@ -220,7 +220,7 @@ def _open_columns(
             )
         fields[name] = one.fields.get(name) or next(iter(one.fields.values()))
         formats[name] = one.format
-    number_repeats((group[0], field) for group, field in fields.values())
+    place_side_by_side([(group[0], field) for group, field in fields.values()])
     return Opened(fields, formats if any(formats.values()) else None)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,16 @@ def files_of(
         for format in [chosen] if chosen else FORMATS.values():
             if format.owns_folder and format.owns_folder(sources[0]):
                 return Files(sources, format, identify_one)
-    first = identify_one(sources[0])
+    try:
+        first = identify_one(sources[0])
+    except FormatError:
+        # Whether a ruined file can be skipped is for the others' format to say, wherever it lies.
+        if settings.damage.skips and all(each.repeatable for each in sources):
+            for source in sources[1:]:
+                with suppress(FormatError):
+                    format = identify_one(source).format
+                    return Files(sources, format, identify_one, None, settings.threads)
+        raise
     return Files(sources, first.format, identify_one, first, settings.threads)
 
 

@@ -108,6 +108,12 @@ class _EveryName(Disk):
 
 
 class _FileWalk(PathWalk):
+    def _expanded(self, pattern: str) -> list[str]:
+        name_of = self.fs.path.basename
+        others = self._matches(pattern + ".*") if name_of(pattern) == "*" else []
+        documents = [path for path in others if DOCUMENT.fullmatch(name_of(path))]
+        return documents or super()._expanded(pattern)
+
     def _in_folder(self, folder: str) -> list[str]:
         entries = FolderEntries(self.fs, folder, self.fs.entries(folder), self.search)
         paths = entries.matching("*", bool)

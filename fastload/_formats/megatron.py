@@ -28,7 +28,7 @@ from fastload._core.damage import DamagePolicy
 from fastload._core.options import Budget, Settings
 from fastload._core.rows import Context, Rows, Runs, StoredRows, listed, take
 from fastload._core.source import ByteSource, Location, Seekable
-from fastload._formats.columns import cast, first_of, require_fields
+from fastload._formats.columns import cast, first_of
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
 from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
 from fastload._formats.megatron_pair import (
@@ -298,8 +298,13 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> Iterator[Any]:
 
 def _sequences(batch: Batch) -> tuple[Any, Int64s]:
     """A batch's tokens, end to end, and the length of each sequence."""
-    require_fields(batch, [None])
-    levels, values, _ = unnest(batch[None])
+    # A tokeniser names its one column, and the name has no place here.
+    if len(batch) != 1:
+        raise ValueError(
+            f"a Megatron corpus holds one field, but the data has {list(batch)}. Choose one, as "
+            "select_fields does."
+        )
+    levels, values, _ = unnest(*batch.values())
     if len(levels) + values.ndim != 2:
         raise ValueError("a Megatron corpus holds sequences: a Ragged, or an array with two axes")
     lengths = np.diff(levels[0]) if levels else np.full(len(values), values.shape[1])

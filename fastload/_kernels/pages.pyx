@@ -31,10 +31,10 @@ cdef struct Value:
 cdef class Page:
     """The header at the start of `data`. `size` is 0 if it is cut off or makes no sense."""
 
-    cdef readonly int64_t header_size, size, count
+    cdef readonly int64_t header_size, size, inflated_size, count
     cdef readonly object crc
     cdef readonly bint is_dictionary
-    cdef int64_t kind, inflated_size, encoding, levels_size
+    cdef int64_t kind, encoding, levels_size
     cdef bint compressed, usual_levels
 
     def __cinit__(self, const uint8_t[::1] data):

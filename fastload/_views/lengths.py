@@ -27,6 +27,11 @@ LEAST_SHARE = 1 / 8
 def lengths_of(source: RowSource, name: Name, settings: Settings) -> Int64s:
     """The length of a field's first axis in each record, before any padding."""
     count = source.index()
+    if 8 * count > settings.limit:
+        raise ValueError(
+            f"the lengths of {count:,} records take 8 bytes each, but the limit is "
+            f"{settings.limit:,}. Give a mix a shorter length, since its epochs go on."
+        )
     return _measured(_prepared(source.only([name]), count, settings), settings)
 
 

@@ -24,7 +24,7 @@ def record(number, rng):
     return {
         "id": number,
         "ids": [number * 10 + k for k in range(rng.randrange(8) if number else 3)],
-        "text": "é%d" % number * rng.randrange(3),
+        "text": f"é{number}" * rng.randrange(3),
         "long": rng.randbytes(700).hex(),  # Enough for Parquet to be read in place.
     }
 

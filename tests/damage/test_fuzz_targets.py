@@ -6,7 +6,7 @@ from fuzz_targets import TARGETS
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_seeds_and_their_halves_pass_the_targets_checks(name):
-    if name == "arrow":
+    if name in ("arrow", "parquet"):
         pytest.importorskip("pyarrow")
     target, make_seeds = TARGETS[name]
     seeds = list(make_seeds())

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import zipfile
 import zlib
-from functools import cache
+from functools import cache, partial, reduce
 
 import corpora
 import numpy as np
@@ -298,6 +298,62 @@ CONTAINER_LIMITS = {
     "image-pixels": ("a", lambda: jpeg(16_385), DECODE, "pixels"),
     "image-scans": ("a", lambda: jpeg(2000, 5000), DECODE, "scans"),
 }
+
+
+def table(write_table, column):
+    pa = pytest.importorskip("pyarrow")
+    sink = pa.BufferOutputStream()
+    write_table(pa.table({"a": column(pa)}), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def parquet(column, **options):
+    return table(partial(pytest.importorskip("pyarrow.parquet").write_table, **options), column)
+
+
+def arrow(column):
+    return table(pytest.importorskip("pyarrow.feather").write_feather, column)
+
+
+def deep_lists(pa):
+    return pa.array([[]], reduce(lambda inner, _: pa.list_(inner), range(40), pa.int8()))
+
+
+def one_string_repeated(pa, count=100_000):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, "i1"), ["x" * MIB])
+
+
+def long_list(pa):
+    """One record of 2 GB, which can't be decoded a piece at a time."""
+    return pa.ListArray.from_arrays([0, 2000], one_string_repeated(pa, 2000))
+
+
+PLAIN = {"store_schema": False, "write_statistics": False, "dictionary_pagesize_limit": 8 * MIB}
+TABLE_CLAIMS = {
+    "arrow-nesting": ("a.arrow", lambda: arrow(deep_lists), LOAD, "32 deep"),
+    "parquet-nesting": ("a.parquet", lambda: parquet(deep_lists), LOAD, "32 deep"),
+    "parquet-footer": ("a.parquet", lambda: b"PAR1\xff\xff\xff\x7fPAR1", LOAD, "claims"),
+}
+TABLE_LIMITS = {
+    "json-nesting": ("a.jsonl", lambda: b'{"a":' + b"[" * MIB, LOAD, "nested"),
+    "json-record": ("a.jsonl.gz", lambda: bomb(b'{"a":1}\n{"a":"', b"x" * MIB), LOAD, "longer"),
+    "json-records": ("a.jsonl.gz", lambda: bomb(b"", b'{"a":1}\n' * 131_072), CAPPED, "max_bytes"),
+    "arrow-dictionary": ("a.arrow", lambda: arrow(one_string_repeated), CAPPED, "max_bytes"),
+    "parquet-dictionary": (
+        "a.parquet",
+        lambda: parquet(one_string_repeated, **PLAIN),
+        CAPPED,
+        "max_bytes",
+    ),
+    "parquet-memory-is-no-damage": (
+        "a.parquet",
+        lambda: parquet(long_list, **PLAIN),
+        "fl.load(path, on_error='skip')",
+        "memory",
+    ),
+}
+CONTAINER_CLAIMS |= TABLE_CLAIMS
+CONTAINER_LIMITS |= TABLE_LIMITS
 
 
 @pytest.fixture

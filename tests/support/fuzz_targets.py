@@ -380,6 +380,11 @@ def image_seeds():
     from pictures import encode, random_pixels
 
     kinds = [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("WEBP", {})]
+    # Restart markers, a thumbnail's own markers inside a segment, and an orientation.
+    thumbnail = encode(random_pixels(2, 2, 3))
+    turned = b"Exif\0\0II*\0" + struct.pack("<IHHHII4x", 8, 1, 0x112, 3, 1, 6)
+    kinds += [("JPEG", {"restart_marker_blocks": 1, "exif": turned + thumbnail})]
+    kinds += [("PNG", {"exif": turned}), ("WEBP", {"exif": turned})]
     for which in range(len(IMAGES)):
         for kind, options in kinds:
             yield bytes([which, 0]) + encode(random_pixels(20, 35, 3), kind, **options)
@@ -615,7 +620,84 @@ def arrow_seeds():
         yield bytes([seed, 0]) + arrow_tables.ipc(table, kind, 3, compression=codec)
 
 
+# Whole Parquet files. The footer's size and the last four bytes are added here, so that a mutation
+# may change the footer's length.
+
+
+def parquet(data):
+    """Columns that are decoded in order agree with those read in place or through the cache."""
+    how, (pages, _, footer) = data[:1].ljust(1, b"\0")[0], data[2:].partition(FOOTER_MARK)
+    content = pages + footer + struct.pack("<I", len(footer)) + b"PAR1"
+    options = {"format": "parquet", "fill": 0}
+    with folder_with({"a.parquet": content}) as folder, suppress(fl.FormatError):
+        path = folder / "a.parquet"
+        whole, _ = load(path, **options)
+        if how & 1:
+            fl.verify(path, format="parquet")
+            rest, skipped = load(path, on_error="skip", **options)
+            assert whole is None or (not skipped and contents(rest) == contents(whole))
+        # In place, a page is checked by our kernels alone, so this is tried whatever pyarrow said.
+        with fl.open(path, cache_dir=folder / "cache", **options) as ds:
+            if not 0 < len(ds) < 1000:
+                return
+            rows = next(iter(fl.open(np.arange(len(ds))).batches(len(ds), shuffle=True)))
+            shuffled = next(iter(ds.batches(len(ds), shuffle=True, prefetch=0)))
+        if whole:
+            assert contents(shuffled) == contents({k: each[rows] for k, each in whole.items()})
+
+
+FOOTER_MARK = b"\xfe\xfe\xfd\xfd"
+
+
+def parquet_seeds():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    long = [noise(size).tobytes() + bytes(200) for size in (1100, 1200, 1300)]
+    nested = [{"ids": [1, 2], "name": "é"}, None, {"ids": [], "name": None}]
+    for how, columns in enumerate([{"long": long}, {"nested": nested, "x": [0.5, None, 2]}] * 4):
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.table(columns),
+            sink,
+            row_group_size=2,
+            compression="snappy" if how & 2 else "none",
+            use_dictionary=bool(how & 4),
+            data_page_version="2.0" if how % 3 else "1.0",
+            write_statistics=["x"],
+            store_schema=False,
+        )
+        content = sink.getvalue().to_pybytes()
+        start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+        yield bytes([how >> 1, 0]) + content[:start] + FOOTER_MARK + content[start:-8]
+
+
+# EXIF, which is put into a sound image here so that every mutation reaches its parser.
+
+
+def exif(data):
+    """Whatever the tags say, the result is the stored picture in one of its eight orientations."""
+    from encoded import TO_STORED, batch_of, encode
+
+    kind = ["JPEG", "PNG", "WEBP"][data[0] % 3 if data else 0]
+    image = [encode(noise((9, 14, 3)), kind, exif=b"Exif\0\0" + data[2:60_000])]
+    stored = batch_of(image, fl.Image(upright=False, channels_last=True))[0]
+    upright = batch_of(image, fl.Image(channels_last=True))[0]
+    assert any(np.array_equal(turn(upright), stored) for turn in TO_STORED.values())
+
+
+def exif_seeds():
+    for which in range(3):
+        for mark, order in [(b"II", "<"), (b"MM", ">")]:
+            width = struct.pack(f"{order}HHII", 0x100, 4, 1, 14)
+            orientation = struct.pack(f"{order}HHIHxx", 0x112, 3, 1, 5 + which)
+            head = mark + struct.pack(f"{order}HIH", 42, 8, 2)
+            yield bytes([which, 0]) + head + width + orientation + bytes(4)
+
+
 TARGETS = {
+    "parquet": (parquet, parquet_seeds),
+    "exif": (exif, exif_seeds),
     "arrow": (arrow, arrow_seeds),
     "json": (json_files, json_seeds),
     "varints": (varints, varint_seeds),

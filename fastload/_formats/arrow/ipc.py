@@ -11,7 +11,7 @@ message is, the footer's LE int32 size, and "ARROW1".
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -64,6 +64,14 @@ class Message(NamedTuple):
     body: int
 
 
+def _parsed(parse: Callable[[Any], Any], metadata: bytes) -> Any:
+    """pyarrow reports bad metadata as an OSError, which elsewhere means that a read failed."""
+    try:
+        return parse(pyarrow().py_buffer(metadata))
+    except OSError as error:
+        raise struct.error(error) from None
+
+
 class IpcFile:
     """`index[starts[k]:]` describes message k. Damage that `settings` pass over ends the index."""
 
@@ -100,10 +108,7 @@ class IpcFile:
     def _parsing(self, offset: int) -> Iterator[None]:
         try:
             yield
-        except (struct.error, OSError, UnicodeError, pyarrow().ArrowException) as error:
-            # pyarrow reports bad metadata as an OSError too, but without a number.
-            if getattr(error, "errno", None):
-                raise
+        except (struct.error, UnicodeError, pyarrow().ArrowException) as error:
             problem = f"Arrow's metadata can't be read ({error}). The file is damaged."
             raise self.source.error(problem, offset=offset) from None
 
@@ -112,7 +117,7 @@ class IpcFile:
         is_file = source.read(len(MAGIC), 0) == MAGIC
         if is_file and (footer := self._footer()):
             trailer = struct.pack("<i", len(footer)) + MAGIC
-            self.schema = pa.ipc.open_file(MAGIC + b"\0\0" + footer + trailer).schema
+            self.schema = _parsed(pa.ipc.open_file, MAGIC + b"\0\0" + footer + trailer).schema
             root = Flat(footer)
             schema = root.table(1)
             self._blocks = np.frombuffer(root.vector(2, 24) + root.vector(3, 24), "<i8")[::3]
@@ -121,7 +126,7 @@ class IpcFile:
             if message is None:
                 raise struct.error("there is no schema")
             prefix = CONTINUATION + struct.pack("<i", len(message.metadata))
-            self.schema = pa.ipc.read_schema(pa.py_buffer(prefix + message.metadata))
+            self.schema = _parsed(pa.ipc.read_schema, prefix + message.metadata)
             root = Flat(message.metadata)
             schema = root.table(2)
             self._first = message.body

@@ -16,15 +16,19 @@ from fastload._formats.parquet.footer import open_reader, pyarrow_errors, reason
 from fastload._formats.parquet.shards import Shard, decoded_size
 from fastload._kernels.executor import checkpoint, for_each
 from fastload._kernels.memory import Recycler
+from fastload._kernels.pages import Page
 from fastload._kernels.spans import Inventory
 from fastload._storage.ranges import read_ranges
 from fastload._values.arrays import BYTE, Array, Int64s
-from fastload._values.errors import FormatError
+from fastload._values.errors import FormatError, LimitError
 
 # A piece has about this many bytes.
 PIECE_SIZE = 8 << 20
 # The footer understates strings that come from a dictionary, so the rows are bounded too.
 MOST_ROWS = 1 << 16
+# Above this many rows, a dictionary's header is read for strings that take so few bytes each.
+FEW_ROWS, FEW_BYTES = 4096, 256
+HEADER_SIZE = 64
 # Chunks that come to no more than this are read whole. Larger ones are read through a buffer each.
 LARGEST_WHOLE = 16 << 20
 LEAST_BUFFER = 64 << 10
@@ -41,7 +45,7 @@ class RowGroup:
         self.fields = {name: shard.fields[name] for name in names}
         self.count = len(shard.footer.rows(group))
         self._entry, self._chunks = shard.footer.entry(group)
-        sizes, values = self._chunks["inflated_size"], self._chunks["values"]
+        sizes, values = self._inflated_sizes(), self._chunks["values"]
         self.size = decoded_size([*self.fields.values()], self.count, sizes, values)
         piece_count = max(1, round(self.size / PIECE_SIZE), -(-self.count // MOST_ROWS))
         self.piece_length = -(-self.count // piece_count)
@@ -72,6 +76,23 @@ class RowGroup:
         for _ in self._batches(list(self.fields), validate=with_text):
             checkpoint()
 
+    def _inflated_sizes(self) -> Array:
+        """A long string that every record repeats, such as a prompt, is stored only once."""
+        sizes, values = self._chunks["inflated_size"].astype(float), self._chunks["values"]
+        strings = [each for each in self.fields.values() if each.leaf.column.is_bytes]
+        small = [k for each in strings for k in each.columns if sizes[k] < FEW_BYTES * values[k]]
+        if self.count <= FEW_ROWS or not small:
+            return sizes
+        chunks = self._chunks[small]
+        chunks["size"] = chunks["size"].clip(max=HEADER_SIZE)
+        heads = _File(self.shard.footer.source, chunks, self.recycler)
+        for k, chunk in zip(small, chunks, strict=True):
+            heads.seek(int(chunk["start"]))
+            page = Page(heads.read(int(chunk["size"])))
+            if page.size and page.is_dictionary and page.count:
+                sizes[k] = max(sizes[k], page.inflated_size / page.count * values[k])
+        return sizes
+
     def _shared_out(self, threads: int) -> list[list[str]]:
         by_column: dict[str, list[str]] = {}
         for name, field in self.fields.items():
@@ -101,6 +122,9 @@ class RowGroup:
                     batch.validate(full=True)
                 yield batch
                 done += len(batch)
+        except MemoryError:
+            problem = f"row group {self.group} needs more memory than this process can have."
+            raise self.shard.location(self.group, done).error(problem, LimitError) from None
         except pyarrow_errors() as error:
             if file.failure:
                 raise file.failure from None

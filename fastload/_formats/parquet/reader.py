@@ -29,7 +29,7 @@ from fastload._formats.parquet.shards import Shard, fields_in
 from fastload._formats.parquet.table import ParquetRows
 from fastload._kernels.executor import for_each
 from fastload._storage.probe import Probe
-from fastload._values.errors import ChangedError, FormatError
+from fastload._values.errors import ChangedError, FormatError, LimitError
 
 
 class ParquetReader(Reader):
@@ -130,7 +130,7 @@ def _damage(
     def check(k: int, _: object) -> tuple[int, FormatError] | None:
         try:
             RowGroup(shard, groups[k], list(shard.fields)).check(with_text)
-        except ChangedError:
+        except (ChangedError, LimitError):
             raise
         except FormatError as error:
             return groups[k], error.with_traceback(None)
