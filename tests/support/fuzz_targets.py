@@ -681,8 +681,9 @@ def exif(data):
 
     kind = ["JPEG", "PNG", "WEBP"][data[0] % 3 if data else 0]
     image = [encode(noise((9, 14, 3)), kind, exif=b"Exif\0\0" + data[2:60_000])]
-    stored = batch_of(image, fl.Image(upright=False, channels_last=True))[0]
-    upright = batch_of(image, fl.Image(channels_last=True))[0]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Pillow's own.
+        stored = batch_of(image, fl.Image(upright=False, channels_last=True))[0]
+        upright = batch_of(image, fl.Image(channels_last=True))[0]
     assert any(np.array_equal(turn(upright), stored) for turn in TO_STORED.values())
 
 
