@@ -112,6 +112,20 @@ def expanded(names: Iterable[Name], known: Collection[Name]) -> list[Name]:
     return found
 
 
+def require_known(argument: str, names: Iterable[Any], known: Collection[Name]) -> None:
+    for name in names:
+        if not isinstance(name, str | None) or name not in known:
+            there = f"there are {spell_names(known)}"
+            if None in known:
+                there = "the source is one unnamed array"
+            raise ValueError(f"{argument} names {name!r}, which is no field: {there}")
+
+
+def spell_names(names: Iterable[Name]) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
 def label(name: Name) -> str:
     return "the array" if name is None else f"field {name!r}"
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastload._core.rows import RowSource, Targets
-from fastload._core.schema import Column, Name, Schema, expanded, label
+from fastload._core.schema import Column, Name, Schema, expanded, label, require_known, spell_names
 from fastload._storage.memory import Memory
 from fastload._values.arrays import Array, DType, Shape, as_dtype, writable_array
 from fastload._values.floats import narrow_name
@@ -53,7 +53,7 @@ def measured_field(schema: Schema, field: Any) -> Name:
         return cast(str, field)
     names = [name for name, column in schema.items() if column.depth] or list(schema)
     if len(names) > 1:
-        raise ValueError(f"say which field's lengths are wanted: one of {_spell(names)}")
+        raise ValueError(f"say which field's lengths are wanted: one of {spell_names(names)}")
     return names[0]
 
 
@@ -65,7 +65,7 @@ def by_field(argument: str, value: Any, names: list[Name], known: Any) -> Mappin
         return value
     if len(names) > 1:
         raise ValueError(
-            f"{argument} must be a dict by field, since several are selected: {_spell(names)}"
+            f"{argument} must be a dict by field, since several are selected: {spell_names(names)}"
         )
     return dict.fromkeys(names, value)
 
@@ -123,17 +123,3 @@ def with_out(result: Any, out: Any) -> Any:
     if not isinstance(result, dict):
         return next(iter(out.values()), result) if isinstance(out, Mapping) else out
     return result | dict(out if isinstance(out, Mapping) else {next(iter(result)): out})
-
-
-def require_known(argument: str, names: Any, known: Any) -> None:
-    for name in names:
-        if not isinstance(name, str | None) or name not in known:
-            there = (
-                "the source is one unnamed array" if None in known else f"there are {_spell(known)}"
-            )
-            raise ValueError(f"{argument} names {name!r}, which is no field: {there}")
-
-
-def _spell(names: Any) -> str:
-    names = list(names)
-    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastload._core.options import Settings
 from fastload._core.rows import Context
-from fastload._core.schema import Name
+from fastload._core.schema import Name, require_known
 from fastload._core.source import ByteSource
 from fastload._dataset.arguments import (
     by_field,
@@ -20,7 +20,6 @@ from fastload._dataset.arguments import (
     require_apart,
     require_dense,
     require_fit,
-    require_known,
 )
 from fastload._dataset.planning import Opened
 from fastload._storage.memory import Memory

@@ -250,6 +250,15 @@ def test_null_is_refused_at_open_with_its_record_unless_it_is_filled(tmp_path):
     assert fl.verify(path).ok
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_unknown_field_is_named_rather_than_a_null_in_one_that_was_not_chosen(tmp_path, name):
+    feather = pytest.importorskip("pyarrow.feather")
+    write = pq.write_table if name.endswith("parquet") else feather.write_feather
+    write(pa.table({"id": [1, 2], "age": [30, None]}), tmp_path / name)
+    with pytest.raises(ValueError, match="names 'year', which is no field: there are 'id', 'age'"):
+        fl.open(tmp_path / name, fields=["id", "year"])
+
+
 def test_file_without_rows_has_typed_fields(tmp_path):
     pq.write_table(pa.table(columns())[:0], path := tmp_path / "a.parquet")
     assert_rows(fl.load(path), [])

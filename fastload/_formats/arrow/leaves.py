@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._core.fill import Fill
-from fastload._core.schema import Column, Name, expanded, label
+from fastload._core.schema import Column, Name, expanded, label, require_known
 from fastload._core.source import ByteSource
 from fastload._formats.fields import Wanted
 from fastload._values.arrays import BYTE, DType
@@ -271,10 +271,9 @@ def matched(
 
 def _selected(known: Mapping[Any, Any], wanted: Wanted) -> list[str]:
     names: list[Name] = expanded(wanted or (), known)
-    if all(isinstance(name, str) and name in known for name in names):
-        return [name for name in known if wanted is None or name in names]
-    # The caller refuses the unknown name, and lists the fields that it could have been.
-    return [name for name in known if not known[name][1].problem]
+    unknown = [name for name in names if not isinstance(name, str) or name not in known]
+    require_known("fields", unknown, [name for name in known if not known[name][1].problem])
+    return [name for name in known if wanted is None or name in names]
 
 
 def _like(
