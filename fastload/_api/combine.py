@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fastload._dataset.dataset import Dataset
-from fastload._dataset.joining import concatenation, mixture
+from fastload._dataset.joining import concat_of, joinable, mix_of
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -19,7 +19,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     >>> fl.concat([fl.open(np.arange(3)), fl.open(np.arange(10, 12))])[:]
     array([ 0,  1,  2, 10, 11])
     """
-    return concatenation(datasets)
+    return concat_of(joinable(datasets))
 
 
 def mix(
@@ -59,4 +59,4 @@ def mix(
     >>> fl.mix([low, high], {0: [1, 0], 2: [1, 1]}, length=6, shuffle=False)[:]
     array([  0,   1,   2, 100,   3, 101])
     """
-    return mixture(datasets, weights, length, shuffle, seed)
+    return mix_of(joinable(datasets), weights, length, shuffle, seed)

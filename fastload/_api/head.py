@@ -9,6 +9,7 @@ from fastload._core.schema import Columns
 from fastload._dataset.opening import first_source
 from fastload._dataset.planning import Opened
 from fastload._formats.detect import files_of, format_for
+from fastload._formats.format import OpenRequest
 from fastload._values import types
 from fastload._values.arrays import whole_number
 
@@ -44,14 +45,10 @@ def head(
     columns: Columns = {}
     with first_source(file, format, storage_options) as source:
         files = files_of([source], format_for(format))
-        reader = files.format.reader
-        if fill is None:
-            # Even for no records, the first one may be needed to show the fields.
-            found = reader.head(files, max(1, count), fields)
-        elif reader.has_nulls:
-            found = reader.filled_head(files, max(1, count), fields, Fill(fill))
-        else:
-            raise ValueError(f"fill= replaces nulls, which {files.format.name} lacks")
+        request = OpenRequest(Settings(fill=Fill(fill)), fields)
+        files.format.check_fill(request.settings.fill)
+        # Even for no records, the first one may be needed to show the fields.
+        found = files.format.reader.head(files, max(1, count), request)
         planned = Opened(found).plan(fields)
         for part in planned.parts:
             rows = range(min(count, part.index()))

@@ -81,7 +81,7 @@ def open(
     format, convert, bounds = deepcopy((format, convert, bounds))
     try:
         ds = opened_dataset(
-            resolved, format, compression, settings, fields, convert, bounds, warn=True
+            resolved, format, compression, settings, fields, convert, bounds, is_new=True
         )
     except FormatError as error:
         let_go(error)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -52,6 +52,21 @@ MEASURED_AT_A_TIME = 8 << 20
 
 # For each source, what its `prefetch` gave for some rows.
 Prefetched = dict["StoredRows", Any]
+
+
+class DocumentParts(NamedTuple):
+    """`counts[i]` values of document `rows[i]`, from value `skips[i]` on, for `places[i]`."""
+
+    rows: Int64s
+    skips: Int64s
+    counts: Int64s
+    places: Int64s
+
+    def select(self, which: Array) -> "DocumentParts":
+        return DocumentParts(*(each[which] for each in self))
+
+    def without_empty(self) -> "DocumentParts":
+        return self if self.counts.all() else self.select(self.counts > 0)
 
 
 class Cursor(Protocol):
@@ -120,6 +135,8 @@ class RowSource:
     least_size: int | None = None
     # The name of each label, if it stores some.
     classes: list[str] | None = None
+    # Whether each record is its parents' own values, so that they can convert and measure it.
+    passes_records_on = False
 
     def index(self) -> int:
         """Make every record countable and addressable, and return their number."""
@@ -145,12 +162,12 @@ class RowSource:
         """The same records, with no more than these columns."""
         raise NotImplementedError
 
-    def origin(self) -> object:
+    def provenance(self) -> object:
         """Equal for two sources that give the same stored values, under whatever names."""
         if len(self.parents) == 1 and self.signature() == self.parents[0].signature():
-            return self.parents[0].origin()
-        origins = [parent.origin() for parent in self.parents]
-        return (self.signature(), origins) if origins else id(self)
+            return self.parents[0].provenance()
+        theirs = [parent.provenance() for parent in self.parents]
+        return (self.signature(), theirs) if theirs else id(self)
 
     def signature(self) -> str:
         """For batch state: each view as `kind(arguments)`, never a path. Files have none."""
@@ -167,23 +184,16 @@ class RowSource:
             lengths[at : at + most] = agreed_lengths(self, some, each)
         return lengths
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        """Put `counts[i]` values of document `rows[i]`, from value `skips[i]` on, at `places[i]`.
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        """Put parts of documents at their places.
 
         Each field's target is contiguous, and its first axis counts values. `lengths` has been
         asked for each of these documents before.
         """
-        rows, which = np.unique(rows, return_inverse=True)
+        rows, which = np.unique(parts.rows, return_inverse=True)
         for name, column in self._whole(rows, context).items():
-            copy_runs(column.values, column.offsets[which] + skips, counts, targets[name], places)
+            starts = column.offsets[which] + parts.skips
+            copy_runs(column.values, starts, parts.counts, targets[name], parts.places)
 
     def _whole(self, rows: Rows, context: Context) -> Columns:
         """Documents that are soon dropped again, so that they spend none of the result's budget."""
@@ -253,6 +263,13 @@ class SameRows(RowSource):
     def edges(self) -> Int64s:
         return self.parents[0].edges()
 
+    def load(self, out: Targets, context: Context) -> Columns:
+        """The rows ascend, so a compressed parent is streamed and needs no copy."""
+        cursors = context.cursors = Cursors()
+        columns = super().load(out, context)
+        cursors.finish()
+        return columns
+
 
 class StoredRows(RowSource):
     """Records as they are stored. A format gives these, and `plan` makes one ready to be read.
@@ -282,10 +299,15 @@ class StoredRows(RowSource):
     def tables(self) -> list["StoredRows"]:
         return [self] if self.sources else super().tables()
 
-    def origin(self) -> object:
+    def provenance(self) -> object:
         # Every plan of a table shares its `columns`.
-        stored = [each.origin_key() for each in self.sources] or id(self.columns)
+        stored = [each.provenance() for each in self.sources] or id(self.columns)
         return stored, [output.field for output in self.outputs]
+
+    @property
+    def indexes_lengths(self) -> bool:
+        """Whether it has a `lengths` of its own, which needn't read the values."""
+        return type(self).lengths is not RowSource.lengths
 
     def in_place(self) -> bool:
         """Whether any rows can be read where they lie, so that fetching ahead would only copy."""

@@ -77,7 +77,7 @@ class ByteSource:
         """A name for the cache, and a fingerprint that changes when the content does."""
         return None
 
-    def origin_key(self) -> object:
+    def provenance(self) -> object:
         """Equal for two sources of the same bytes. Unlike `identity`, it reads nothing."""
         return self.path or id(self)
 

@@ -522,14 +522,14 @@ def opened_dataset(
     compression: str | None,
     settings: Settings,
     *selection: object,
-    warn: bool = False,
+    is_new: bool = False,
 ) -> Dataset:
     """Open sources that have been looked up. `selection` is fields, convert and bounds.
 
-    `warn` is for a new `open`. A pickle repeats no warning, and is spared the newer refusals.
+    `is_new` is false for a pickle, which repeats no warning and is spared the newer refusals.
     """
     fields, convert, bounds = selection
-    opened = open_source(source, format, compression, settings, fields, paired=warn)
+    opened = open_source(source, format, compression, settings, fields, paired=is_new)
     if not opened.fields:
         raise ValueError("the source has no fields, and so no records")
     planned = opened.plan(fields, convert, bounds, settings)
@@ -551,7 +551,7 @@ def opened_dataset(
     dataset._format = opened.format
     dataset._bare = planned.bare
     dataset._path = tables[0].sources[0].path if tables else None
-    if warn:
+    if is_new:
         planned.warn_of_losses()
     return dataset
 

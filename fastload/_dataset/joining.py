@@ -16,19 +16,7 @@ from fastload._views.arguments import checked_seed, exact_phases
 D = TypeVar("D", bound=BaseDataset)
 
 
-def concatenation(datasets: Iterable[D]) -> D:
-    """`fastload.concat`."""
-    return concat_of(_joinable(datasets))
-
-
-def mixture(
-    datasets: Iterable[D], weights: object, length: int | None, shuffle: bool, seed: int
-) -> D:
-    """`fastload.mix`."""
-    return mix_of(_joinable(datasets), weights, length, shuffle, seed)
-
-
-def _joinable(datasets: Iterable[D]) -> list[D]:
+def joinable(datasets: Iterable[D]) -> list[D]:
     """Check a user's list. A pickle's is spared, since earlier releases joined any classes."""
     is_list = isinstance(datasets, Iterable) and not isinstance(datasets, BaseDataset)
     members = list(datasets) if is_list else []

@@ -182,8 +182,7 @@ def _open_files(
     name, reader = files.format.name, files.format.reader
     if settings.stack and not reader.stacks:
         raise ValueError(f"stack=True needs records of a fixed size, which {name} lacks")
-    if settings.fill.given is not None and not reader.has_nulls:
-        raise ValueError(f"fill= replaces nulls, which {name} lacks")
+    files.format.check_fill(settings.fill)
     found = reader.open(files, request)
     return Opened(found.fields, found.inferred or format or name, found.guessed, found.images)
 

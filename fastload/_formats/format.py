@@ -75,6 +75,10 @@ class Format(NamedTuple):
     def has_fields(self) -> bool:
         return self.writes_columns or self.holds_any_arrays
 
+    def check_fill(self, fill: Fill) -> None:
+        if fill.given is not None and not self.reader.has_nulls:
+            raise ValueError(f"fill= replaces nulls, which {self.name} lacks")
+
 
 @dataclass(slots=True)
 class OpenRequest:
@@ -184,14 +188,9 @@ class Reader:
         """The row sources of each field, over all the files."""
         raise NotImplementedError
 
-    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
+    def head(self, file: Files, count: int, request: OpenRequest) -> Fields:
         """Row sources that hold at least the first `count` records, if there are so many."""
-        return self.open(file, OpenRequest(wanted=wanted)).fields
-
-    def filled_head(self, file: Files, count: int, wanted: Wanted, fill: Fill) -> Fields:
-        """The same with nulls replaced, for a reader that `has_nulls`."""
-        wanted = wanted or [each["name"] for each in self.describe(file, False)["fields"]]
-        return self.open(file, OpenRequest(Settings(fill=fill), wanted)).fields
+        return self.open(file, request).fields
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         """Check every record. A `FormatError` that is raised counts as the only problem."""

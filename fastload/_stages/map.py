@@ -85,8 +85,8 @@ class Mapped(UserRows):
             return sys.maxsize  # A batch stays whole.
         return super().most_rows(context)
 
-    def origin(self) -> object:
-        return super().origin(), self.function, list(self.schema)
+    def provenance(self) -> object:
+        return super().provenance(), self.function, list(self.schema)
 
     def columns_for(
         self, rows: Int64s, places: Int64s, targets: Targets, context: Context

@@ -9,10 +9,10 @@ from fastload._core.machine import available_cpus
 from fastload._core.options import SMALL_JOB, Budget, Settings
 from fastload._core.rows import (
     Context,
-    Cursors,
     Places,
     Rows,
     RowSource,
+    SameRows,
     Targets,
     listed,
     pieces,
@@ -52,7 +52,7 @@ class Assignment(NamedTuple):
     positions: Int64s
 
 
-class Staged(RowSource):
+class Staged(SameRows):
     """The records of `parent` and what `stages` make of them, or just the fields in `names`.
 
     Every stage sees the stored fields. To work on another stage's output, stack two of these.
@@ -65,10 +65,9 @@ class Staged(RowSource):
         settings: Settings,
         names: Collection[Name] | None = None,
     ) -> None:
-        self.parents = (parent,)
+        super().__init__(parent)
         self.stages = stages
         self.settings = settings
-        self.count = parent.index()
         # The stage that makes each field. The other fields are passed on as they are stored.
         self.makers = {name: stage for stage in stages for name in stage.outputs}
         schema = parent.schema | {name: stage.outputs[name] for name, stage in self.makers.items()}
@@ -83,15 +82,6 @@ class Staged(RowSource):
         needed.update(name for stage in stages for name in stage.inputs)
         parent = self.parents[0].only(needed)
         return Staged(parent, stages, self.settings, names) if stages else parent
-
-    def edges(self) -> Int64s:
-        return self.parents[0].edges()
-
-    def load(self, out: Targets, context: Context) -> Columns:
-        cursors = context.cursors = Cursors()
-        columns = super().load(out, context)
-        cursors.finish()
-        return columns
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         shared = context.stages = context.stages or StageContext()

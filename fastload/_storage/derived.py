@@ -21,8 +21,8 @@ class Derived(ByteSource):
         whole = self.source.identity()
         return whole and (f"{whole[0]}\0{self.label}", whole[1])
 
-    def origin_key(self) -> object:
-        return self.source.origin_key(), self.label
+    def provenance(self) -> object:
+        return self.source.provenance(), self.label
 
     def forget(self) -> None:
         self.source.forget()

@@ -13,5 +13,5 @@ class Memory(Seekable):
         self.path, self.buffer, self.origin = path, buffer, Origin(buffer)
         self.size = self.origin.size
 
-    def origin_key(self) -> object:
+    def provenance(self) -> object:
         return getattr(self.buffer, "__array_interface__", None) or id(self.buffer)

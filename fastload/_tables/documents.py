@@ -11,6 +11,7 @@ from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import (
     Context,
+    DocumentParts,
     Places,
     Rows,
     RowSource,
@@ -122,16 +123,9 @@ class DocumentRows(StoredRows):
         self.starts.note(listed(rows, 0)[0], runs.starts)
         return runs.lengths
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        self.items.read(Runs(self.starts.of(rows) + skips, counts), targets, places, context)
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        runs = Runs(self.starts.of(parts.rows) + parts.skips, parts.counts)
+        self.items.read(runs, targets, parts.places, context)
 
     def location(self, row: int) -> Location:
         return self.runs.location(row)

@@ -56,7 +56,7 @@ class FileRows(StoredRows):
     def digest(self) -> bytes:
         return self.listing.digest(self.labels)
 
-    def origin(self) -> object:
+    def provenance(self) -> object:
         paths = list(map(self.listing.path_of, range(self.listing.count)))
         return paths, [output.field for output in self.outputs]
 

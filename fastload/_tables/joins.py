@@ -8,6 +8,7 @@ import numpy as np
 
 from fastload._core.rows import (
     Context,
+    DocumentParts,
     Places,
     Rows,
     RowSource,
@@ -56,6 +57,8 @@ class Composite(RowSource):
 class SideBySide(Composite):
     """Columns that are stored apart, in the order of `names`."""
 
+    passes_records_on = True
+
     def __init__(self, parents: Sequence[RowSource], names: Collection[Name]) -> None:
         self.parents = tuple(parents)
         schema = {name: column for parent in parents for name, column in parent.schema.items()}
@@ -76,18 +79,10 @@ class SideBySide(Composite):
         each = {next(iter(parent.schema)): parent.lengths(rows, context) for parent in self.parents}
         return agreed_lengths(self, rows, each)
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
         for parent in self.parents:
             own = {name: targets[name] for name in parent.schema}
-            parent.read_parts(rows, skips, counts, own, places, context)
+            parent.read_parts(parts, own, context)
 
     def edges(self) -> Int64s:
         # Even without records there is a start and an end.
@@ -111,6 +106,8 @@ def equal_length(sources: Sequence[RowSource], counts: Sequence[int]) -> int:
 
 class Chain(Composite):
     """Parents end to end, which have one schema. A read visits only those that it needs."""
+
+    passes_records_on = True
 
     def __init__(self, parents: Sequence[RowSource]) -> None:
         self.parents, self.schema = tuple(parents), parents[0].schema
@@ -173,18 +170,9 @@ class Chain(Composite):
             lengths[there] = parent.lengths(own, context)
         return lengths
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        for parent, own, some in self._shares(rows, 0):
-            own = listed(own, 0)[0]
-            parent.read_parts(own, skips[some], counts[some], targets, places[some], context)
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        for parent, own, some in self._shares(parts.rows, 0):
+            parent.read_parts(parts.select(some)._replace(rows=listed(own, 0)[0]), targets, context)
 
     def load(self, out: Targets, context: Context) -> Columns:
         tables = [parent for parent in self.parents if isinstance(parent, StreamingTable)]

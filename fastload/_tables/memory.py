@@ -7,7 +7,16 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, StoredRows, Targets, listed
+from fastload._core.rows import (
+    Context,
+    DocumentParts,
+    Places,
+    Rows,
+    RowSource,
+    StoredRows,
+    Targets,
+    listed,
+)
 from fastload._core.schema import Columns, Name, type_of
 from fastload._kernels.builder import Builder
 from fastload._kernels.executor import ANY_TIME
@@ -55,7 +64,7 @@ class RaggedRows(StoredRows):
     def only(self, names: Collection[Name]) -> RowSource:
         return self
 
-    def origin(self) -> object:
+    def provenance(self) -> object:
         return id(self.column)
 
     def record_size(self) -> int:
@@ -74,18 +83,11 @@ class RaggedRows(StoredRows):
         numbers = listed(rows, 0)[0]
         return self.levels[0][numbers + 1] - self.levels[0][numbers]
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        rows, skips, counts, places = parts
         copied = self._copied([offsets_of(counts)], self.levels[0][rows] + skips, counts, context)
-        for name, parts in copied.items():
-            copy_runs(parts.values, parts.offsets[:-1], counts, targets[name], places)
+        for name, column in copied.items():
+            copy_runs(column.values, column.offsets[:-1], counts, targets[name], places)
 
     def _copied(
         self, levels: list[Int64s], starts: Int64s, lengths: Int64s, context: Context

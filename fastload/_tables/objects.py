@@ -41,7 +41,7 @@ class ObjectRows(UserRows):
     def _set_schema(self) -> None:
         self.infer(map(self._record, range(self.index())), ())
 
-    def origin(self) -> object:
+    def provenance(self) -> object:
         return id(self.source), list(self.schema)
 
     def _record(self, row: int) -> Values:

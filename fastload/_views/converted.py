@@ -22,7 +22,6 @@ from fastload._core.rows import (
 )
 from fastload._core.schema import Columns, Name, type_of
 from fastload._stages.staged import Staged
-from fastload._tables.joins import Chain, SideBySide
 from fastload._tables.memory import table_of
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.convert import Convert
@@ -31,7 +30,6 @@ from fastload._values.ragged import unnest
 from fastload._views.fields import Renamed
 from fastload._views.packed import Packed
 from fastload._views.padded import Padded
-from fastload._views.reindexed import Reindexed
 from fastload._views.windows import Windows
 
 
@@ -78,7 +76,7 @@ def _passes_on(source: RowSource, output: Output) -> bool:
     if isinstance(source, Packed):
         is_stored = any(name in parent.schema for parent in source.parents)
         return is_stored and not output.bounds and convert == Convert(output.dtype)
-    return isinstance(source, Reindexed | Chain | SideBySide | Renamed)
+    return source.passes_records_on
 
 
 def _with_cast(output: Output, cast: Cast | None) -> Output:

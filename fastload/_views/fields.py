@@ -4,7 +4,16 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from fastload._core.rows import Context, Places, Rows, RowSource, SameRows, Targets, listed
+from fastload._core.rows import (
+    Context,
+    DocumentParts,
+    Places,
+    Rows,
+    RowSource,
+    SameRows,
+    Targets,
+    listed,
+)
 from fastload._core.schema import Column, Columns, Name
 from fastload._values.arrays import Int64s
 from fastload._values.errors import CheckError
@@ -12,6 +21,8 @@ from fastload._values.errors import CheckError
 
 class Renamed(SameRows):
     """The parent's fields, in the order of `old_names`, which has each one's name in the parent."""
+
+    passes_records_on = True
 
     def __init__(self, parent: RowSource, old_names: Mapping[Name, Name]) -> None:
         super().__init__(parent)
@@ -33,16 +44,8 @@ class Renamed(SameRows):
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         return self.parents[0].lengths(rows, context)
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        self.parents[0].read_parts(rows, skips, counts, self._theirs(targets), places, context)
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        self.parents[0].read_parts(parts, self._theirs(targets), context)
 
     def only(self, names: Collection[Name]) -> RowSource:
         kept = {new: old for new, old in self.old_names.items() if new in names}

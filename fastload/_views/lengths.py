@@ -62,8 +62,9 @@ def _prepared(source: RowSource, wanted: int, settings: Settings) -> RowSource:
         if not column.shape:
             raise ValueError(f"{label(name)} is one value in each record, and so has no length")
         return KnownLengths(source, np.broadcast_to(np.int64(column.shape[0]), source.index()))
-    has_index = type(source).lengths is not RowSource.lengths
-    if has_index or not isinstance(source, StoredRows) or wanted < LEAST_SHARE * source.index():
+    if not isinstance(source, StoredRows) or source.indexes_lengths:
+        return source
+    if wanted < LEAST_SHARE * source.index():
         return source
     return KnownLengths(source, _cached(source, settings))
 

@@ -6,7 +6,15 @@ from math import prod
 import numpy as np
 
 from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, Places, Rows, RowSource, Targets, listed
+from fastload._core.rows import (
+    Context,
+    DocumentParts,
+    Places,
+    Rows,
+    RowSource,
+    Targets,
+    each_place,
+)
 from fastload._core.schema import Column, Columns, label
 from fastload._kernels.documents import count_up, parts_of
 from fastload._kernels.executor import Turn, for_each
@@ -54,17 +62,14 @@ class Packed(Composite):
         """Write all that the documents don't give."""
         raise NotImplementedError
 
-    def _located(self, rows: Rows, places: Places) -> Int64s:
-        rows, places = listed(rows, places)
-        if isinstance(places, int):
-            places = np.arange(places, places + len(rows), dtype=np.int64)
-        return self._parts(rows, places)
+    def _located(self, rows: Rows, places: Places) -> DocumentParts:
+        return DocumentParts(*self._parts(*each_place(rows, places)))
 
     def asks(self, rows: Rows) -> Iterator[tuple[RowSource, Rows]]:
-        return ((parent, np.unique(self._located(rows, 0)[0])) for parent in self.parents)
+        return ((parent, np.unique(self._located(rows, 0).rows)) for parent in self.parents)
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
-        documents, skips, counts, places = self._located(rows, places)
+        parts = self._located(rows, places)
         flat, copies = {}, {}
         for name, column in self.schema.items():
             target = targets[name]
@@ -74,8 +79,8 @@ class Packed(Composite):
             flat[name] = target.reshape(len(target) * self.size, *column.shape[1:])
         if self.parents and len(rows):
             stored = {name: flat[name] for name in self.parents[0].schema}
-            self.parents[0].read_parts(documents, skips, counts, stored, places, context)
-        self._complete(flat, counts, places)
+            self.parents[0].read_parts(parts, stored, context)
+        self._complete(flat, parts.counts, parts.places)
         for name, target in copies.items():
             targets[name][...] = target
         return {}

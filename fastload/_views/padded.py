@@ -13,12 +13,14 @@ import numpy as np
 
 from fastload._core.rows import (
     Context,
-    Cursors,
+    DocumentParts,
     Places,
     Rows,
     RowSource,
+    SameRows,
     StoredRows,
     Targets,
+    each_place,
     listed,
     pieces,
     row_at,
@@ -27,7 +29,7 @@ from fastload._core.rows import (
 from fastload._core.schema import Column, Columns, Name, Padding, label
 from fastload._kernels.memory import allocate
 from fastload._kernels.padding import Gaps, lay_out, widths_of
-from fastload._tables.joins import Chain, SideBySide
+from fastload._tables.joins import SideBySide
 from fastload._values.arrays import Array, Int64s, raw_bytes
 from fastload._values.exact import fitted
 from fastload._values.lazy import lazy
@@ -70,15 +72,14 @@ def require_new_names(names: list[Name]) -> None:
             )
 
 
-class Padded(RowSource):
+class Padded(SameRows):
     """The parent's fields and the pads' masks, or just those in `names`."""
 
     def __init__(
         self, parent: RowSource, pads: Mapping[Name, Pad], names: Collection[Name] | None = None
     ) -> None:
-        self.parents = (parent,)
+        super().__init__(parent)
         self.pads = pads
-        self.count = parent.index()
         self.gaps: dict[Name, Gaps] = {}
         schema = dict(parent.schema)
         for name, pad in pads.items():
@@ -110,9 +111,6 @@ class Padded(RowSource):
         pads = {name: pad for name, pad in self.pads.items() if name in needed}
         return Padded(parent, pads, names) if pads else parent
 
-    def edges(self) -> Int64s:
-        return self.parents[0].edges()
-
     @lazy
     def _apart(self) -> tuple[dict[Name, RowSource], RowSource | None] | None:
         """Each padded field alone, and the others, if the rows can go straight to their places."""
@@ -122,12 +120,6 @@ class Padded(RowSource):
             return None
         others = [name for name in parent.schema if name not in fields]
         return fields, parent.only(others) if others else None
-
-    def load(self, out: Targets, context: Context) -> Columns:
-        cursors = context.cursors = Cursors()
-        columns = super().load(out, context)
-        cursors.finish()
-        return columns
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         if len(rows) > self.direct_from and self._apart:
@@ -181,9 +173,7 @@ class Padded(RowSource):
                 at = int((lengths > pad.size).argmax())
                 limit = f"the Pad of {label(name)} has size={pad.size}. truncate=True cuts it."
                 raise too_long(self, row_at(rows, 0, at), int(lengths[at]), limit)
-            there = listed(rows, places)[1]
-            if isinstance(there, int):
-                there = np.arange(there, there + len(rows), dtype=np.int64)
+            there = each_place(rows, places)[1]
             layout = lay_out(lengths, [0, len(rows)], [pad.size], there, pad.side == "left")
             # The rows are placed in plain memory, which not every `out` is.
             plain = {each: np.require(targets[each], requirements=["C", "A"]) for each in wanted}
@@ -225,11 +215,10 @@ def _dense(column: Column, pad: Pad, value: float) -> Column:
 def _read_parts(
     source: RowSource, rows: Rows, layout: Int64s, targets: Targets, context: Context
 ) -> None:
-    numbers, places, counts = listed(rows, 0)[0], layout[0], layout[1]
-    if not counts.all():
-        numbers, places, counts = (each[counts > 0] for each in (numbers, places, counts))
-    if len(numbers):
-        source.read_parts(numbers, np.zeros_like(counts), counts, targets, places, context)
+    places, counts = layout[:2]
+    parts = DocumentParts(listed(rows, 0)[0], np.zeros_like(counts), counts, places).without_empty()
+    if len(parts.rows):
+        source.read_parts(parts, targets, context)
 
 
 def _batches(flat: Array, cuts: list[int], widths: list[int]) -> list[Array]:
@@ -245,10 +234,8 @@ def _batches(flat: Array, cuts: list[int], widths: list[int]) -> list[Array]:
 def _knows_lengths(source: RowSource) -> bool:
     """Whether it can tell the lengths of its rows without reading their values."""
     if isinstance(source, StoredRows):
-        has_index = type(source).lengths is not RowSource.lengths
-        return has_index and all(table.in_place() for table in source.tables())
-    is_plain = isinstance(source, Reindexed | Chain | SideBySide | Renamed)
-    return is_plain and all(map(_knows_lengths, source.parents))
+        return source.indexes_lengths and all(table.in_place() for table in source.tables())
+    return source.passes_records_on and all(map(_knows_lengths, source.parents))
 
 
 def pads_apart(source: RowSource) -> bool:

@@ -5,7 +5,16 @@ from hashlib import sha256
 
 import numpy as np
 
-from fastload._core.rows import Context, Places, Rows, RowSource, Runs, Targets, listed
+from fastload._core.rows import (
+    Context,
+    DocumentParts,
+    Places,
+    Rows,
+    RowSource,
+    Runs,
+    Targets,
+    listed,
+)
 from fastload._core.schema import Columns
 from fastload._kernels.permute import permute
 from fastload._tables.joins import Composite
@@ -20,6 +29,8 @@ SCATTERED_SIZE = 256
 
 class Reindexed(Composite):
     """A subclass says which record, in `rows_for`."""
+
+    passes_records_on = True
 
     def __init__(self, parent: RowSource, count: int) -> None:
         self.parents = (parent,)
@@ -45,16 +56,8 @@ class Reindexed(Composite):
     def lengths(self, rows: Rows, context: Context) -> Int64s:
         return self.parents[0].lengths(self.request(rows, 0)[0], context)
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        self.parents[0].read_parts(self.rows_for(rows), skips, counts, targets, places, context)
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        self.parents[0].read_parts(parts._replace(rows=self.rows_for(parts.rows)), targets, context)
 
     def record_size(self) -> int:
         return max(super().record_size(), SCATTERED_SIZE)

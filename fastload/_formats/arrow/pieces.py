@@ -12,6 +12,7 @@ from fastload._core.conversion import Output
 from fastload._core.options import SMALL_JOB, Budget, Settings
 from fastload._core.rows import (
     Context,
+    DocumentParts,
     Places,
     Rows,
     Runs,
@@ -172,20 +173,10 @@ class Pieces(StoredRows):
             lengths[output.name] = np.diff(walk.trail[0])
         return agreed_lengths(self, rows, lengths)
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
         if any(output.column.is_bytes for output in self.outputs):
-            return super().read_parts(rows, skips, counts, targets, places, context)
-        if not counts.all():
-            filled = counts > 0
-            rows, skips, counts, places = (each[filled] for each in (rows, skips, counts, places))
+            return super().read_parts(parts, targets, context)
+        rows, skips, counts, places = parts.without_empty()
         found = self.locator.locate(rows, 0, False)
         offsets = offsets_of(counts)
         for output in self.outputs:

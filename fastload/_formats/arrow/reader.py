@@ -1,6 +1,5 @@
 """The format "arrow": IPC files and streams, Feather, and the shards of `save_to_disk`."""
 
-from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -11,25 +10,22 @@ from fastload._core.fill import Fill
 from fastload._core.options import Settings
 from fastload._formats.arrow import ipc
 from fastload._formats.arrow.buffers import Buffers
+from fastload._formats.arrow.columnar import ColumnarReader
 from fastload._formats.arrow.compact import Inflater
 from fastload._formats.arrow.ipc import IpcFile
-from fastload._formats.arrow.leaves import Leaf, classes_of, leaves_of, matched
+from fastload._formats.arrow.leaves import Leaf, matched
 from fastload._formats.arrow.locating import LeafLocator, record_batches
 from fastload._formats.arrow.pieces import Pieces
 from fastload._formats.arrow.writer import write_arrow
 from fastload._formats.fields import (
     Contents,
-    Facts,
-    Fields,
     Findings,
     Progress,
-    Wanted,
     check_rows,
-    field_facts,
     fields_of,
     problems_of,
 )
-from fastload._formats.format import Files, Fit, Format, OpenRequest, Reader
+from fastload._formats.format import Files, Fit, Format, OpenRequest
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
 from fastload._values.arrays import Int64s
@@ -46,49 +42,34 @@ class FilePieces(NamedTuple):
     bodies: Int64s
 
 
-class ArrowReader(Reader):
-    has_nulls = True
-
+class ArrowReader(ColumnarReader):
     def open(self, files: Files, request: OpenRequest) -> Contents:
         settings = request.settings
         opened = _ipc_files(files, settings)
         schemas = [file.schema for file in opened]
         leaves = matched(schemas, files.sources, request.wanted, settings.fill)
-        tables = _tables(files, opened, leaves, settings)
+        inflaters = {name: Inflater() for name in leaves[0]}
+        parts = files.each(lambda k: _file_pieces(opened[k], leaves[k], inflaters, settings))
+        # Each run of files that store the selected fields alike is a table.
+        runs = groupby(zip(parts, leaves, strict=True), lambda pair: pair[1])
+        tables = [_joined([part for part, _ in run], settings) for _, run in runs]
         for table in tables:
             table.refuse_nulls()
         images = [name for name, leaf in leaves[0].items() if leaf.is_image]
         return Contents(fields_of(tables), images=images)
 
-    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
-        return fields_of([_readable(file, Settings(), wanted)[0]])
+    def header(self, file: Files, settings: Settings) -> IpcFile:
+        return _ipc_files(file, settings)[0]
+
+    def table(self, header: IpcFile, leaves: dict[str, Leaf], settings: Settings) -> Pieces:
+        inflaters = {name: Inflater() for name in leaves}
+        return _joined([_file_pieces(header, leaves, inflaters, settings)], settings)
 
     def verify(self, file: Files, progress: Progress) -> Findings:
-        table, _ = _readable(file, Settings(damage=DamagePolicy.VERIFY, fill=Fill(0)))
-        found = check_rows(table, file.sources[0], progress)
-        return Findings(
-            found.records, found.problems + problems_of(table.losses[0], file.sources[0])
-        )
-
-    def describe(self, file: Files, exact: bool) -> Facts:
-        table, leaves = _readable(file, Settings())
-        facts: Facts = {"fields": field_facts(table, table.count)}
-        if others := {name: leaf.problem for name, leaf in leaves.items() if leaf.problem}:
-            facts["unsupported"] = others
-        if classes := classes_of(leaves):
-            facts["classes"] = classes
-        return facts
-
-
-def _readable(
-    file: Files, settings: Settings, wanted: Wanted = None
-) -> tuple[Pieces, dict[str, Leaf]]:
-    """For looking at a file, where other types are left out, and a null is no fault until read."""
-    (opened,) = _ipc_files(file, settings)
-    leaves = leaves_of(opened.schema)
-    wanted = wanted or [name for name, leaf in leaves.items() if not leaf.problem]
-    chosen = matched([opened.schema], file.sources, wanted, settings.fill)
-    return _tables(file, [opened], chosen, settings)[0], leaves
+        settings = Settings(damage=DamagePolicy.VERIFY, fill=Fill(0))
+        table, _ = self.readable(file, OpenRequest(settings))
+        records, problems = check_rows(table, file.sources[0], progress)
+        return Findings(records, problems + problems_of(table.losses[0], file.sources[0]))
 
 
 def _ipc_files(files: Files, settings: Settings) -> list[IpcFile]:
@@ -101,16 +82,6 @@ def _ipc_files(files: Files, settings: Settings) -> list[IpcFile]:
         return IpcFile(source, settings)
 
     return files.headers(parse)
-
-
-def _tables(
-    files: Files, opened: list[IpcFile], leaves: Sequence[dict[str, Leaf]], settings: Settings
-) -> list[Pieces]:
-    """A table for each run of files that store the selected fields alike."""
-    inflaters = {name: Inflater() for name in leaves[0]}
-    parts = files.each(lambda k: _file_pieces(opened[k], leaves[k], inflaters, settings))
-    runs = groupby(zip(parts, leaves, strict=True), lambda pair: pair[1])
-    return [_joined([part for part, _ in run], settings) for _, run in runs]
 
 
 def _file_pieces(

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from fastload._core.conversion import Output
-from fastload._core.rows import Context, Places, Rows, Targets
+from fastload._core.rows import Context, DocumentParts, Places, Rows, Targets
 from fastload._core.schema import Column
 from fastload._formats.parquet.in_place import LENGTH, Values
 from fastload._formats.parquet.layout import INT64, Band, DensePlan, Failure, RaggedPlan
@@ -90,11 +90,11 @@ class LaidOutRows:
         return result, failures
 
     def read_parts(
-        self, plan: RaggedPlan, found: Ranges, parts: Ranges, target: Array
+        self, plan: RaggedPlan, found: Ranges, parts: DocumentParts, target: Array
     ) -> list[Failure]:
-        """Of row i, put `parts.counts[i]` values from `parts.positions[i]` on at its place."""
+        """`found` has located the rows of `parts`."""
         pieces, entries, order = self.entries(plan.band, found)
-        positions = entries[:, 0] + parts.positions[order] * plan.route.stride
+        positions = entries[:, 0] + parts.skips[order] * plan.route.stride
         ranges = Ranges(pieces, positions, parts.counts[order], parts.places[order])
         failed = gather([plan.route], {None: target}, self.origins[plan.band][-1], ranges)
         return [Failure(place, plan.output.name, index, value) for place, _, index, value in failed]

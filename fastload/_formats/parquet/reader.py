@@ -2,27 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import groupby
 
 import numpy as np
 
 from fastload._core.damage import DamagePolicy, Losses
 from fastload._core.options import SMALL_JOB, Settings
+from fastload._core.source import cached
+from fastload._formats.arrow.columnar import ColumnarReader
 from fastload._formats.arrow.leaves import Leaf, leaves_of, matched
 from fastload._formats.arrow.writer import write_parquet
 from fastload._formats.fields import (
     Contents,
-    Facts,
-    Fields,
     Findings,
     Progress,
-    Wanted,
-    field_facts,
     fields_of,
     problems_of,
 )
-from fastload._formats.format import Files, Fit, Format, OpenRequest, Reader
+from fastload._formats.format import Files, Fit, Format, OpenRequest
 from fastload._formats.parquet.decoding import RowGroup
 from fastload._formats.parquet.footer import ENCRYPTED, MAGIC, Footer
 from fastload._formats.parquet.shards import Shard, fields_in
@@ -32,9 +30,7 @@ from fastload._storage.probe import Probe
 from fastload._values.errors import ChangedError, FormatError, LimitError
 
 
-class ParquetReader(Reader):
-    has_nulls = True
-
+class ParquetReader(ColumnarReader):
     def open(self, files: Files, request: OpenRequest) -> Contents:
         settings = request.settings
         footers = _footers(files, settings)
@@ -52,17 +48,11 @@ class ParquetReader(Reader):
         images = [name for name, leaf in selected[0].items() if leaf.is_image]
         return Contents(fields_of(tables), images=images)
 
-    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
-        return fields_of([_readable(file, wanted)[0]])
+    def header(self, file: Files, settings: Settings) -> Footer:
+        return file.header(0, Footer)
 
-    def describe(self, file: Files, exact: bool) -> Facts:
-        table, leaves = _readable(file, None)
-        facts: Facts = {"fields": field_facts(table, table.count)}
-        if others := {name: leaf.problem for name, leaf in leaves.items() if leaf.problem}:
-            facts["unsupported"] = others
-        if table.classes:
-            facts["classes"] = table.classes
-        return facts
+    def table(self, header: Footer, leaves: dict[str, Leaf], settings: Settings) -> ParquetRows:
+        return ParquetRows([_shard(header, leaves)], settings)
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         footer = file.header(0, Footer)
@@ -91,15 +81,6 @@ def _footers(files: Files, settings: Settings) -> list[Footer]:
                 raise each
             settings.damage.pass_over(each)
     return footers
-
-
-def _readable(file: Files, wanted: Wanted) -> tuple[ParquetRows, dict[str, Leaf]]:
-    """For looking at a file, where other types are left out, and a null is no fault until read."""
-    footer, settings = file.header(0, Footer), Settings()
-    leaves = leaves_of(footer.schema)
-    wanted = wanted or [name for name, leaf in leaves.items() if not leaf.problem]
-    (selected,) = matched([footer.schema], file.sources, wanted, settings.fill)
-    return ParquetRows([_shard(footer, selected)], settings), leaves
 
 
 def _shard(footer: Footer, leaves: Mapping[str, Leaf]) -> Shard:
@@ -146,13 +127,12 @@ def _sound_part(shard: Shard, losses: Losses, settings: Settings) -> Shard:
     """A dataset's length can't change, so the damage is looked for now. The cache remembers it."""
     source = shard.footer.source
 
-    def build() -> Iterator[bytes]:
+    def survey() -> bytes:
         found = _damage(shard, settings, lambda share: None)
-        yield json.dumps([(k, e._problem, e.record, e.offset) for k, e in found]).encode()
+        return json.dumps([(k, e._problem, e.record, e.offset) for k, e in found]).encode()
 
     kind = f"parquet damage {sorted(shard.fields)}"
-    content = settings.cache.read(source, kind, build) if settings.cache else None
-    damage = json.loads(content or next(build()))
+    damage = json.loads(cached(settings.cache, source, kind, survey))
     for group, *error in damage:
         size = int(shard.footer.entry(group)[1]["size"].sum())
         losses.report(source.error(*error), size, len(shard.footer.rows(group)))

@@ -17,6 +17,7 @@ from fastload._core.machine import available_cpus
 from fastload._core.options import READS_AT_ONCE, Settings
 from fastload._core.rows import (
     Context,
+    DocumentParts,
     Places,
     Rows,
     Runs,
@@ -37,7 +38,6 @@ from fastload._formats.parquet.pieces import LaidOutRows
 from fastload._formats.parquet.shards import Shard
 from fastload._formats.parquet.streaming import Add, GroupCursors, Groups
 from fastload._formats.parquet.window import DecodedRows, SortedRuns, WindowBuilder
-from fastload._kernels.locate import Ranges
 from fastload._kernels.memory import Recycler
 from fastload._values.arrays import Int64s
 from fastload._values.ragged import first_invalid
@@ -169,24 +169,15 @@ class ParquetRows(StoredRows):
             lengths[each.output.name][order] = entries[:, LENGTH]
         return agreed_lengths(self, rows, lengths)
 
-    def read_parts(
-        self,
-        rows: Int64s,
-        skips: Int64s,
-        counts: Int64s,
-        targets: Targets,
-        places: Int64s,
-        context: Context,
-    ) -> None:
-        at_hand = self._at_hand(rows, context) if len(rows) else None
+    def read_parts(self, parts: DocumentParts, targets: Targets, context: Context) -> None:
+        at_hand = self._at_hand(parts.rows, context)
         if at_hand and not any(each.band in at_hand[0].indexed for each in self._plan.ragged):
             pieces, found = at_hand[0], at_hand[0].locate(at_hand[1])
-            parts = Ranges(0, skips, counts, places)
             ragged = self._plan.ragged
             if not any(pieces.read_parts(k, found, parts, targets[k.output.name]) for k in ragged):
                 return
         # Reading whole documents also tells which one has a value that fails its check.
-        super().read_parts(rows, skips, counts, targets, places, context)
+        super().read_parts(parts, targets, context)
 
     def _at_hand(self, rows: Rows, context: Context) -> tuple[LaidOutRows, Rows] | None:
         """The pieces that have these rows, and their numbers there, unless they need decoding."""

@@ -78,9 +78,9 @@ class FixedReader(Reader):
                 fields |= fields_of(stacked(tables, settings) if settings.stack else tables)
         return Contents(fields)
 
-    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
+    def head(self, file: Files, count: int, request: OpenRequest) -> Fields:
         fields: dict[Name, tuple[Group, Name]] = {}
-        for part in _by_names(file.header(0, self.parse), wanted).values():
+        for part in _by_names(file.header(0, self.parse), request.wanted).values():
             table = FixedTable([part], Settings())
             if table.streams():
                 table = FixedTable([_start_of(part, count)], Settings())

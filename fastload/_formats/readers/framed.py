@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 
 from fastload._core.damage import STRICT, DamagePolicy
-from fastload._core.fill import NO_FILL, Fill
 from fastload._core.options import Settings
 from fastload._core.source import Build, ByteSource
 from fastload._formats.fields import (
@@ -51,12 +50,9 @@ class FramedReader(Reader):
         guessed = request.may_guess and not isinstance(inferred, str | None)
         return Contents(fields_of([table]), inferred, guessed)
 
-    def head(self, file: Files, count: int, wanted: Wanted) -> Fields:
-        return self.filled_head(file, count, wanted, NO_FILL)
-
-    def filled_head(self, file: Files, count: int, wanted: Wanted, fill: Fill) -> Fields:
+    def head(self, file: Files, count: int, request: OpenRequest) -> Fields:
         start = _start_of(self._shard(file), count)
-        return fields_of([_table(start, Settings(fill=fill), wanted)])
+        return fields_of([_table(start, request.settings, request.wanted)])
 
     def verify(self, file: Files, progress: Progress) -> Findings:
         shard = self._shard(file)

@@ -83,4 +83,6 @@ def _earlier_names(source: RowSource, name: Name, converts: Mapping[Name, Any]) 
     """
     names = [each for each in source.schema if isinstance(converts.get(each), Image)]
     earlier = names[: names.index(name)]
-    return sum(source.only([each]).origin() == source.only([name]).origin() for each in earlier)
+    return sum(
+        source.only([each]).provenance() == source.only([name]).provenance() for each in earlier
+    )
