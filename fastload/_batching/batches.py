@@ -380,6 +380,7 @@ class Batches:
             bare=dataset._bare,
             batch_size=self._planner.usual_size(epoch),
             pad_last=options.pad_last,
+            fits_budget=options.max_tokens is not None,
             transform=self._thread_work(),
             prefetch=options.prefetch,
             threads=threads,

@@ -46,6 +46,7 @@ class Pipeline:
     bare: bool
     batch_size: int
     pad_last: bool
+    fits_budget: bool
     transform: Transform | None
     prefetch: int
     threads: int
@@ -160,6 +161,7 @@ class Pipeline:
             budget, self.read_threads, self.recycler, prefetched=prefetched, stages=stages
         )
         context.cuts = step.cuts
+        context.fits_budget = self.fits_budget
         columns = take(self.source, rows, context)
         if self.pad_last:
             stages.warn_of_losses()

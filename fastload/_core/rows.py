@@ -120,6 +120,8 @@ class Context:
     cuts: list[int] | None = None
     # Whether the records' lengths will be, or have been, relied on to stay the same.
     measures: bool = False
+    # Whether the rows were chosen to fit `max_tokens`, by lengths that were measured before.
+    fits_budget: bool = False
 
 
 class RowSource:

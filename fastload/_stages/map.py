@@ -112,7 +112,7 @@ class Mapped(UserRows):
         is_run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
         wanted: Rows = range(rows[0], rows[-1] + 1) if is_run and not context.prefetched else rows
         # The function may keep what it gets, so that memory mustn't be used again.
-        own = replace(context, used=False, recycler=None, measures=False)
+        own = replace(context, used=False, recycler=None, measures=False, fits_budget=False)
         columns = take(self.parents[0], wanted, own)
         kept = np.arange(len(rows), dtype=np.int64)
         if context.stages.lost:

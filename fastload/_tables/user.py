@@ -77,7 +77,10 @@ class UserRows(RowSource):
             some, there = rows[at : at + most], places[at : at + most]
             columns = self.columns_for(some, there, targets, context)
             if context.measures:
-                self._note_lengths(columns, some)
+                self._note_lengths(self._measured(), columns, some)
+            elif context.fits_budget:
+                known = {k: self.measured[k] for k in columns if k in self.measured}
+                self._note_lengths(known, columns, some)
             for name, column in columns.items():
                 if name in ragged:
                     context.budget.spend(unnest(column)[1].nbytes)
@@ -106,15 +109,15 @@ class UserRows(RowSource):
             self.measured.setdefault(name, np.full(self.index(), UNMEASURED, np.int64))
         return {name: self.measured[name] for name in names}
 
-    def _note_lengths(self, columns: Columns, rows: Int64s) -> None:
-        """`pack` would cut a document that had grown since it was measured."""
-        for name, measured in self._measured().items():
+    def _note_lengths(self, known: dict[Name, Int64s], columns: Columns, rows: Int64s) -> None:
+        """A document that has grown since it was measured would be cut, or overfill its batch."""
+        for name, measured in known.items():
             before, now = measured[rows], columns[name].lengths
             if (differs := (before != now) & (before != UNMEASURED)).any():
                 at = int(differs.argmax())
                 problem = (
-                    f"it has {now[at]:,} values, but had {before[at]:,} when it was measured. To "
-                    "be packed, its length must be the same each time. Or save it first."
+                    f"it has {now[at]:,} values, but had {before[at]:,} when it was measured. For "
+                    "pack and max_tokens, its length must be the same each time. Or save it first."
                 )
                 raise self.misfit(MisfitError(problem), int(rows[at]))
             measured[rows] = now

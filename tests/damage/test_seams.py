@@ -83,3 +83,23 @@ def test_batches_by_length_of_an_endless_mix_are_refused_at_once():
     documents = fl.open([[1], [2, 3]])
     with pytest.raises(ValueError, match="shorter length"):
         next(iter(fl.mix([documents], [1], length=1 << 50).batches(2, by_length=True)))
+
+
+def test_a_record_of_random_length_never_overfills_a_budget():
+    def cropped(number, rng):
+        return {"random": [1] * rng.integers(1, 9), "fixed": [1] * (1 + number % 5)}
+
+    ds = fl.open(np.arange(40)).map(cropped)
+    batches = ds.batches(8, by_length="fixed", max_tokens=10)
+    assert [sum(len(batch["fixed"]) for batch in batches) for _ in range(2)] == [40, 40]
+    batches = ds.batches(8, by_length="random", max_tokens=10)
+    batches.set_epoch(1)
+    with pytest.raises(ValueError, match="max_tokens, its length must be the same"):
+        list(batches)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_shard_that_is_an_empty_array_adds_no_records(tmp_path, place):
+    (tmp_path / f"part-{place}.json").write_text("[]\n")
+    (tmp_path / f"part-{1 - place}.json").write_text('[{"x": 1}]')
+    assert fl.load(tmp_path)["x"].tolist() == fl.open(tmp_path)[:]["x"].tolist() == [1]

@@ -32,6 +32,7 @@ START = re.compile(
     BLANKS + rb'(?:\[\s*)?\{\s*(?:\}|"(?:[^"\\\n]|\\.)*"\s*:)[^\0-\x08]{0,256}+(?![\0-\x08])'
 )
 INDENTED_OBJECT = re.compile(BLANKS + rb'\{\s*\n\s*"')
+EMPTY_ARRAY = re.compile(BLANKS + rb"\[\s*\]\s*")
 LEADING_BLANKS = re.compile(BLANKS)
 REST_OF_LINE = re.compile(rb"[^\n]*")
 ARRAY_END = re.compile(rb"[\[,]?\s*\]")
@@ -110,6 +111,8 @@ LINES, ELEMENTS = _Lines(), _Elements()
 
 
 def _sniff(probe: Probe) -> Fit:
+    if EMPTY_ARRAY.fullmatch(probe.head) and NAME_OF_DATA.search(probe.name):
+        return Fit.LIKELY
     if not START.match(probe.head) or INDENTED_OBJECT.match(probe.head):
         return Fit.NO
     if NAME_OF_DATA.search(probe.name) or _has_two_records(probe.head):
