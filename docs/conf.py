@@ -16,7 +16,7 @@ myst_heading_anchors = 4
 # Docstrings put code, not only names, in single backticks.
 default_role = "code"
 autodoc_default_options = {"members": True, "inherited-members": "BaseException, tuple"}
-autodoc_mock_imports = ["dask", "torch"]
+autodoc_mock_imports = ["accelerate", "dask", "torch", "transformers"]
 # The docstrings give each type in words, while the annotations name private aliases.
 autodoc_typehints = "none"
 napoleon_google_docstring = False

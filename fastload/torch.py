@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from fastload import Batches, Dataset
 from fastload._api.torch_load import load, load_into
 from fastload._batching.processes import process_group, sign_of_several_ranks
+from fastload._trainers.accelerate import LoopStatus, accelerator_processes, announced
+from fastload._trainers.groups import data_parallel_ranks, ranks_in
 from fastload._values.types import BatchesOptions
 
 try:
@@ -43,8 +45,12 @@ class Loader(Batches):
         Whether the prefetch threads copy each tensor to memory that is pinned for the accelerator.
     device : torch.device, str or int, optional
         Where each tensor is moved.
+    group : ProcessGroup or DeviceMesh, optional
+        The data-parallel group or one-dimensional mesh, whose ranks get different records. Without
+        it, a job with groups smaller than the world is an error, unless Lightning or Accelerate
+        made them.
     **batches_options
-        Those of `Dataset.batches`. `rank` and `world_size` default to the ones that
+        Those of `Dataset.batches`. `rank` and `world_size` default to the data-parallel ones that
         `torch.distributed` has when the loader is used.
 
     Examples
@@ -56,6 +62,8 @@ class Loader(Batches):
 
     # The rank and the world size that the process group last had. They outlast the group.
     _group: tuple[int, int] | None = None
+    # Whether a trainer's next `sampler.set_epoch` is to leave the loaded position alone.
+    _keeps_position = False
 
     def __init__(
         self,
@@ -64,8 +72,13 @@ class Loader(Batches):
         *,
         pin_memory: bool = False,
         device: "torch.device | str | int | None" = None,
+        group: "torch.distributed.ProcessGroup | torch.distributed.DeviceMesh | None" = None,
         **batches_options: Unpack[BatchesOptions],
     ) -> None:
+        if group is not None:
+            if (batches_options.get("rank"), batches_options.get("world_size")) != (None, None):
+                raise ValueError("give group, or rank and world_size, but not both")
+            batches_options["rank"], batches_options["world_size"] = ranks_in(group)
         super().__init__(ds, batch_size, **batches_options)
         self._device = None if device is None else torch.device(device)
         self._pin_memory = pin_memory and _can_pin()
@@ -94,7 +107,7 @@ class Loader(Batches):
     def _ranks(self) -> tuple[int, int]:
         if self._has_own_ranks():
             return super()._ranks()
-        self._group = process_group() or self._group
+        self._group = data_parallel_ranks() or self._group
         if not self._group and (sign := sign_of_several_ranks()):
             raise ValueError(
                 f"{sign} but there is no process group, so every rank would get the same records. "
@@ -106,6 +119,29 @@ class Loader(Batches):
             rank = self._options.rank
         return self._checked_ranks(rank, self._options.world_size or world_size)
 
+    def _change(self, **options: Any) -> None:
+        self._options = self._options._replace(**options)
+        vars(self).pop("_planner", None)
+
+    def _steps_in(self, epoch: int) -> int:
+        return self._schedule(epoch, self._ranks()).count(self._seed, epoch)
+
+    @property
+    def _has_uneven_epochs(self) -> bool:
+        return self._options.max_tokens is not None
+
+    def __len__(self) -> int:
+        # A TypeError, since `list` and progress bars then go on without a length.
+        if accelerator_processes() > 1 and not self._has_own_ranks():
+            raise TypeError(
+                "under Accelerate, a DataLoader's length counts the batches of all ranks before "
+                "prepare and of one rank after it, and a Loader can't tell which is meant. Pass "
+                "group=torch.distributed.group.WORLD, or the data-parallel mesh, and len counts "
+                "one rank's. A scheduler that is sized by that must not go through prepare, "
+                "which steps it once for each rank."
+            )
+        return super().__len__()
+
     @property
     def sampler(self) -> SimpleNamespace:
         """An object with this loader's `set_epoch`, which is where trainers look for it.
@@ -116,7 +152,12 @@ class Loader(Batches):
         >>> loader.epoch
         3
         """
-        return SimpleNamespace(set_epoch=self.set_epoch)
+        return SimpleNamespace(set_epoch=self._set_trainers_epoch)
+
+    def _set_trainers_epoch(self, epoch: int) -> None:
+        if not self._keeps_position:
+            self.set_epoch(epoch)
+        self._keeps_position = False
 
     @property
     def batch_sampler(self) -> SimpleNamespace:
@@ -136,7 +177,23 @@ class Loader(Batches):
 
         # Moving is left to the consumer's thread, because the current stream belongs to a thread.
         change = None if device is None else moved
-        return (_tensors(batch, change) for batch in super().__iter__())
+        batches = super().__iter__()
+        if accelerator_processes():
+            batches = self._announced(batches)
+        return (_tensors(batch, change) for batch in batches)
+
+    def _announced(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """The same batches, while Accelerate is told which is the last and what it holds."""
+        options, epoch = self._options, self._next_start.epoch
+        status = LoopStatus(remainder=-1)
+        # Only then do the last step's fillers come after all of its real records.
+        in_line = options.shuffle != "blocks" and options.by_length is None
+        if options.pad_last and in_line:
+            status.remainder = len(self._dataset) % (options.batch_size * self._ranks()[1])
+        with announced(status):
+            for batch in batches:
+                status.end_of_dataloader = self.epoch != epoch
+                yield batch
 
     def _thread_work(self) -> Callable[[Any, np.random.Generator], object] | None:
         transform = self._options.transform

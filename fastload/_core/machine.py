@@ -10,6 +10,8 @@ from fastload._kernels.mapping import limit_mappings
 # Memory bandwidth runs out well before this, and each thread holds buffers and descriptors.
 MOST_THREADS = 16
 CGROUPS, OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
+# Where torchrun, Open MPI and MPICH put the number of ranks on this machine.
+LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 MAX_MAP_COUNT, USUAL_MAP_COUNT = "/proc/sys/vm/max_map_count", 65_530
 
 
@@ -24,8 +26,7 @@ def available_cpus() -> int:
     if torch_data and getattr(torch_data, "get_worker_info", lambda: None)():
         return 1
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    sharing = max(1, int(ranks) if ranks.isdecimal() else 1)
+    sharing = max(1, _local_ranks())
     # The ranks divide all of the job's processors. One that is pinned to some has its part already.
     whole = max(own, _job_cpus()) if sharing > 1 else own
     return max(1, min(own, min(whole, _cpu_quota()) // sharing))
@@ -69,6 +70,31 @@ def cache_home() -> str:
         return os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
+
+
+def _local_ranks() -> int:
+    """The ranks on this machine, or 0 if nothing says."""
+    for name in LOCAL_SIZE_VARIABLES:
+        if size := _number(name):
+            return size
+    if "LOCAL_RANK" not in os.environ:
+        return 0
+    # Lightning's launchers say at most how many ranks the whole job has.
+    distributed = sys.modules.get("torch.distributed")
+    has_group = distributed and distributed.is_available() and distributed.is_initialized()
+    ranks: int = (
+        distributed.get_world_size() if distributed and has_group else _number("WORLD_SIZE")
+    )
+    if os.environ.get("MASTER_ADDR", "localhost") in ("localhost", "127.0.0.1", "::1"):
+        return ranks
+    # A job that may span machines has a rank for each device.
+    torch = sys.modules.get("torch")
+    return min(ranks, int(torch.accelerator.device_count())) if torch else 0
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
 
 
 def _job_cpus() -> int:

@@ -1,4 +1,4 @@
-"""Real Lightning and Accelerate jobs on two ranks, judged by the rows that their steps saw."""
+"""Real jobs of each trainer on two ranks, judged by what their steps saw."""
 
 import json
 import os
@@ -46,6 +46,11 @@ def lightning(tmp_path_factory):
 @pytest.fixture(scope="module")
 def accelerate(tmp_path_factory):
     return launch(tmp_path_factory, "accelerate")
+
+
+@pytest.fixture(scope="module")
+def transformers(tmp_path_factory):
+    return launch(tmp_path_factory, "transformers")
 
 
 def notes(folder, job, what, rank):
@@ -109,3 +114,67 @@ def test_killed_job_resumes_with_no_record_repeated_or_lost(request, trainer, jo
     folder, steps = request.getfixturevalue(trainer), expected(limit)
     assert trained_on(folder, f"{job}-killed") == steps[:step]
     assert trained_on(folder, f"{job}-resumed") == steps[step:]
+
+
+@pytest.mark.parametrize("trainer", ["lightning", "accelerate", "transformers"])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_records_rates_syncs_and_weights_are_those_of_a_dataloader(request, trainer, rank):
+    folder = request.getfixturevalue(trainer)
+    wanted = notes(folder, "torch", "steps", rank)
+    assert [syncs for _, _, syncs, _ in wanted] == [False, True, False, True, True] * 3
+    assert notes(folder, "fastload", "steps", rank) == wanted
+    for step in (7, 10):
+        assert notes(folder, f"{step}-killed", "steps", rank) == wanted[:step]
+        assert notes(folder, f"{step}-resumed", "steps", rank) == wanted[step:]
+
+
+def test_gather_for_metrics_leaves_the_fillers_out(accelerate):
+    for job in ("torch", "fastload"):
+        assert notes(accelerate, job, "validation", 0) == [[list(range(8)), [8]]] * 3
+
+
+def test_length_that_would_halve_a_prepared_schedule_is_refused(accelerate):
+    assert "must not go through prepare" in notes(accelerate, "meshes", "length", 0)[0]
+    assert notes(accelerate, "meshes", "listed", 0) == [5]
+
+
+@pytest.mark.parametrize("what", ["accelerate", "mesh", "group"])
+def test_tensor_parallel_ranks_get_the_same_batch(accelerate, what):
+    assert [notes(accelerate, "meshes", what, rank) for rank in range(2)] == [[[0, 1]]] * 2
+
+
+@pytest.mark.parametrize("what", ["world", "second-world"])
+def test_groups_of_every_rank_split_the_records(accelerate, what):
+    assert [notes(accelerate, "meshes", what, rank) for rank in range(2)] == [[[0, 1]], [[2, 3]]]
+
+
+@pytest.mark.parametrize(
+    ("what", "message"),
+    [("bare", "Pass group="), ("whole-mesh", "2 dimensions"), ("both", "not both")],
+)
+def test_mesh_whose_data_parallel_ranks_are_unknown_is_refused(accelerate, what, message):
+    assert all(message in notes(accelerate, "meshes", what, rank)[0] for rank in range(2))
+
+
+def test_loader_follows_the_mesh_of_lightnings_model_parallel_strategy(lightning):
+    left, right = (notes(lightning, "tensor-parallel", "train", rank) for rank in range(2))
+    assert left == right
+    assert sorted(row for epoch, rows in left if epoch == 0 for row in rows) == list(range(40))
+    assert trained_on(lightning, "data-parallel") == expected()
+
+
+@pytest.mark.parametrize("job", ["fork", "spawn", "popen"])
+def test_ranks_of_lightnings_launchers_share_the_processors(lightning, job):
+    from fastload._core.machine import available_cpus
+
+    share = max(1, available_cpus() // 2)
+    assert [notes(lightning, job, "threads", rank) for rank in range(2)] == [[share]] * 2
+
+
+def test_trainer_of_transformers_evaluates_each_record_once(transformers):
+    for rank in range(2):
+        assert notes(transformers, "torch", "validation", rank) == [list(range(9))] * 3
+        assert notes(transformers, "fastload", "validation", rank) == [list(range(9))] * 4
+        [(loss, of_one_batch)] = notes(transformers, "fastload", "loss", rank)
+        assert loss == pytest.approx(of_one_batch, rel=1e-5)
+        assert notes(transformers, "fastload", "logits", rank)[0] < 1e-5

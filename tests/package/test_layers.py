@@ -27,7 +27,9 @@ LAYERS = [
     [
         "_cli",
         "_released",
+        "_trainers",
         "torch",
+        "transformers",
         "dask",
         "datasets",
         "files",

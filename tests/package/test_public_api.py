@@ -149,7 +149,7 @@ decode(buffer, count, *, layout='c_api')
 encode(strings, *, layout='c_api')
 """,
     "fastload.torch": """
-Loader(ds, batch_size, *, pin_memory=False, device=None, **batches_options)
+Loader(ds, batch_size, *, pin_memory=False, device=None, group=None, **batches_options)
 Loader.__iter__()
 Loader.__len__()
 Loader.batch_sampler
@@ -216,4 +216,4 @@ def test_names_and_signatures(name):
 
 def test_package_shows_nothing_but_its_public_names():
     shown = {name for name in vars(fl) if not name.startswith("_")}
-    assert shown - {"torch", "dask"} == set(fl.__all__)
+    assert shown - {"torch", "transformers", "dask"} == set(fl.__all__)

@@ -97,6 +97,24 @@ def test_ranks_on_one_machine_share_its_processors(pretend, monkeypatch, ranks, 
     assert machine.default_threads() == threads
 
 
+@pytest.mark.parametrize(
+    ("variables", "devices", "threads"),
+    [
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, 0, 2),
+        ({"LOCAL_RANK": "1", "WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1"}, 0, 2),
+        ({"LOCAL_RANK": "1", "WORLD_SIZE": "16", "MASTER_ADDR": "first-node"}, 2, 4),
+        ({"WORLD_SIZE": "4"}, 0, 8),
+    ],
+)
+def test_other_launchers_ranks_share_them_too(pretend, monkeypatch, variables, devices, threads):
+    pretend({"cpu.max": "800000 100000"})
+    accelerator = SimpleNamespace(device_count=lambda: devices)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(accelerator=accelerator))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert machine.default_threads() == threads
+
+
 @pytest.mark.parametrize(("worker", "threads"), [(SimpleNamespace(id=0), 1), (None, 12)])
 def test_torch_worker_gets_one_thread(pretend, monkeypatch, worker, threads):
     pretend()

@@ -1,0 +1,1 @@
+"""What `Loader` does for particular training frameworks. Importing this needs none of them."""
