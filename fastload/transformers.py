@@ -23,7 +23,7 @@ __all__ = ["Trainer", "causal_inputs"]
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
-    """transformers' `Trainer`, whose `train_dataset` and `eval_dataset` may be `Loader`s.
+    """transformers' `Trainer`, whose `train_dataset` and `eval_dataset` may each be a `Loader`.
 
     A loader decides the batch size, the order and the collation, so the training arguments about
     those don't apply to it. Checkpoints hold its state, and a resumed run reads no earlier record.
