@@ -61,6 +61,7 @@ def test_loader_has_the_epochs_and_state_of_batches():
         next(iter(each))
     assert (len(loader), loader.epoch, loader.state_dict()) == (7, 2, batches.state_dict())
     loader.load_state_dict(batches.state_dict())
+    batches.set_epoch(2)
     assert [tensor.tolist() for tensor in loader] == [batch.tolist() for batch in batches][1:]
 
 
