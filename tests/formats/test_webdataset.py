@@ -345,6 +345,12 @@ def test_samples_without_keys_are_numbered_across_batches(tmp_path, name):
     assert_same(loaded["image.npy"], np.arange(2, dtype="u1").repeat(3000).reshape(3000, 2))
 
 
+def test_keys_may_be_text_in_several_batches(tmp_path):
+    fl.save(tmp_path / "a.tar", ({"__key__": [key], "cls": [1]} for key in ("a", "é", "c")))
+    with tarfile.open(tmp_path / "a.tar", encoding="utf8") as archive:
+        assert archive.getnames() == ["a.cls", "é.cls", "c.cls"]
+
+
 @pytest.mark.parametrize(
     "data",
     [

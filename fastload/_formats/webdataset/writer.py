@@ -72,7 +72,7 @@ def _arrays(name: str, column: Any) -> tuple[Bytes, Array, Int64s]:
 
 def write(file: BinaryIO, batches: Iterable[Batch]) -> None:
     """Without a column of keys, the samples are numbered."""
-    count, size, last = 0, 0, b""
+    count, size, last = 0, 0, np.empty(0, BYTE)
     for whole in batches:
         if whole.keys() == {KEY} and len(whole[KEY]):
             raise ValueError(f"a sample needs a field besides {KEY}")
@@ -90,7 +90,7 @@ def write(file: BinaryIO, batches: Iterable[Batch]) -> None:
                 )
             samples = _samples(keys, batch)
             file.write(samples.data)
-            size, last = size + len(samples), keys[len(keys) - 1]
+            size, last = size + len(samples), keys.values[keys.offsets[-2] : keys.offsets[-1]]
     # Tar programs read 20 blocks at a time.
     file.write(SampleFraming.marker + bytes(-(size + 2 * BLOCK) % (20 * BLOCK)))
 
