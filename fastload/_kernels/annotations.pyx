@@ -41,7 +41,6 @@ cdef class Follower:
 
     def misfits(self, const int64_t[:, :] shapes):
         """Each i for which an image of shapes[i] can't give the crop."""
-        cdef int64_t i
         return [
             i for i in range(shapes.shape[0])
             if not can_crop(&self.rule, shapes[i, 0], shapes[i, 1])

@@ -4,9 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 @final
-class Scratch: ...
-
-@final
 class Parser:
     def __new__(cls, wanted: tuple[Any, ...], closed: bool) -> Self: ...
     def decode(

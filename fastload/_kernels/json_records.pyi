@@ -3,10 +3,12 @@ from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 NESTING_LIMIT: int
 FIELD_LIMIT: int
 
+@disjoint_base
 class JsonWalker:
     def walk(
         self, data: Any, starts: NDArray[np.int64], ends: NDArray[np.int64], careful: bool

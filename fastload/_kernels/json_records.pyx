@@ -178,7 +178,7 @@ cdef class JsonWalker:
     cdef JsonNode* planted(self, JsonNode* parent, bytes key) except NULL:
         """`add`, before the walk."""
         cdef Cursor name = over_bytes(key or b"")
-        cdef JsonNode* node
+        cdef JsonNode* node = NULL
         if not self.add(parent, NULL if key is None else &name, &node):
             raise MemoryError
         return node
@@ -251,7 +251,7 @@ cdef class JsonWalker:
     @cython.final
     cdef void find_last_values(self, Cursor cursor, JsonNode* node, int depth) noexcept nogil:
         """Look ahead through an object. The walk itself will come upon any problem."""
-        cdef JsonNode* key
+        cdef JsonNode* key = NULL
         while self.key(&cursor, node, &key):
             if key:
                 key.last = cursor.at
@@ -263,7 +263,7 @@ cdef class JsonWalker:
         """Pass the rest of an object."""
         cdef int64_t found = 0
         cdef bint has_more = next_byte(cursor) != c'}'
-        cdef JsonNode* key
+        cdef JsonNode* key = NULL
         if depth == DEEPEST:
             return self.fail(TOO_DEEP)
         node.objects += 1

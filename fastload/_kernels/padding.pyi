@@ -1,8 +1,12 @@
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
+@disjoint_base
 class Gaps:
-    def __init__(self, item: bytes) -> None: ...
+    def __new__(cls, item: bytes) -> Self: ...
     def fill(self, target: NDArray[np.uint8], gaps: NDArray[np.int64]) -> None: ...
     def surround(
         self,

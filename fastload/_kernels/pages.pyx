@@ -75,7 +75,7 @@ cdef class Page:
         cdef Cursor levels, values, tags, stored = over(body)
         cdef uint64_t claimed = 0
         cdef int64_t size = self.inflated_size - self.levels_size
-        cdef uint8_t[::1] inflated
+        cdef uint8_t[::1] inflated = None
         cdef bint sound
         if index.shape[0] != self.count or index.shape[1] != 4 or dictionary.shape[1] != 4:
             raise ValueError("the index doesn't fit the page")

@@ -63,7 +63,7 @@ def read_groups(const uint8_t[::1] entries, int64_t count, int64_t columns):
 
 
 cdef bint read_chunks(Cursor chunks, ColumnChunk* out, int64_t group,
-                       int64_t columns) noexcept nogil:
+                      int64_t columns) noexcept nogil:
     cdef Struct chunk, facts, statistics
     cdef uint64_t count = 0
     cdef int64_t k, start

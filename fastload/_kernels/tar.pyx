@@ -133,7 +133,10 @@ def find_header(const uint8_t[::1] data):
 
 
 def read_headers(Origin origin, uint8_t[::1] buffer, int64_t offset):
-    """As `Variable.skim`. From damage or the end marker on, every byte is read."""
+    """Fill only the headers' places in `buffer`, and return whether the next call may do so too.
+
+    From damage or the end marker on, every byte is read.
+    """
     cdef Descriptor file = origin.inode.opened(hint_for(False))
     cdef Entry entry
     cdef int64_t size = buffer.shape[0], at = 0, have = 0, wanted, step = SHORTEST_READ

@@ -17,6 +17,7 @@ cdef extern from "c/window.h" nogil:
 
 
 @cython.final
+@cython.internal
 cdef class WindowPages:
     """The mapped pages of an origin that `window` made."""
 

@@ -37,7 +37,7 @@ cdef inline bint read_value(Cursor* cursor, int kind, int64_t* number, int depth
     """Step over a value, which takes at least a byte. An integer is left in `number`."""
     cdef Cursor part
     cdef uint64_t _, count = 0
-    cdef int64_t ignored
+    cdef int64_t ignored = 0
     if depth > DEEPEST:
         return False
     if kind in (I16, I32, I64):

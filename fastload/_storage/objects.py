@@ -168,6 +168,8 @@ class _Duplicate(Seekable):
         finalize(self, os.close, self.descriptor)
 
     def read_at(self, buffer: memoryview, offset: int) -> None:
+        if sys.platform == "win32":
+            raise NotImplementedError("Windows reopens the file by its path")
         done = 0
         while done < len(buffer):
             wanted = min(len(buffer) - done, self.largest_read)
