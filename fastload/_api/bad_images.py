@@ -13,10 +13,11 @@ from fastload._core.stage import LostRecord, StageContext
 from fastload._dataset.opening import open_source
 from fastload._dataset.planning import Opened
 from fastload._formats.detect import files_of, format_for
-from fastload._stages.image import decoders, libraries
+from fastload._stages.image import libraries
 from fastload._storage.names import PICTURE_SUFFIXES
 from fastload._values.errors import FormatError
 from fastload._values.image import Image
+from fastload._values.pictures import NEED_PLUGIN, picture_format
 
 # Damage shows only where decoding reaches it, and stretching needs every part of an image.
 WHOLE = Image(16, crop=None, upright=False)
@@ -72,7 +73,7 @@ def _holds_images(opened: Opened, name: Name) -> bool:
     source = opened.plan([name]).joined()
     context = Context(Budget(Settings().limit), cursors=Cursors())
     samples = take(source, range(min(SAMPLES, source.index())), context)[name]
-    return any(map(decoders.is_encoded, samples))
+    return any(picture_format(each) not in (None, *NEED_PLUGIN) for each in samples)
 
 
 def read_through(source: RowSource) -> Iterator[tuple[float, list[LostRecord]]]:

@@ -63,7 +63,7 @@ def load(
 
 
 def load_into(
-    model: Any,
+    model: types.Module,
     source: types.Source,
     *,
     strict: bool = True,

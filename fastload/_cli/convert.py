@@ -8,7 +8,8 @@ from typing import Any
 
 from fastload import files
 from fastload._cli.sources import field_names, named_by
-from fastload._cli.terminal import FINE, Bar, UsageError, complain, counted, explain, say
+from fastload._cli.terminal import FINE, UsageError, complain, counted, explain, say
+from fastload._values.progress import Bar
 
 HELP = """\
 Write the records of one or more files in another format.

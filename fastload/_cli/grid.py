@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
 
 from fastload import FormatError, Layout, save
-from fastload._cli.images import MAGIC
 from fastload._cli.recipes import View
+from fastload._values.pictures import NEED_PLUGIN, SIGNATURES
 
 # Small images are enlarged to about the first size, and large ones reduced to the second.
 SMALLEST, LARGEST = 96, 160
@@ -19,6 +19,7 @@ PAPER, INK, FAINT = "white", "#1a1a1a", "#8c8c8c"
 # The ids of a mask take turns with these colours, and id 0 is left clear.
 TINTS = [(255, 214, 0), (230, 25, 75), (0, 200, 255), (60, 200, 75), (170, 60, 255), (255, 130, 0)]
 TINT_OPACITY, BOX_COLOUR = 130, "#00ff66"
+FORMATS = [name for name in SIGNATURES if name not in NEED_PLUGIN]
 
 
 def write(out: str, views: list[View], captions: list[str], path: str | None) -> None:
@@ -69,14 +70,14 @@ def _decoded(image: Any, path: str | None, record: int) -> Image.Image:
         return Image.fromarray(np.ascontiguousarray(image)).convert("RGBA")
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-            decoded: Image.Image = Image.open(io.BytesIO(image), formats=list(MAGIC))
+            decoded: Image.Image = Image.open(io.BytesIO(image), formats=FORMATS)
             ImageOps.exif_transpose(decoded, in_place=True)
             if decoded.mode.startswith("I"):
                 # pillow would clip 16-bit grey, rather than scale it.
                 decoded = Image.fromarray((np.asarray(decoded) >> 8).astype(np.uint8))
             return decoded.convert("RGBA")
     except UnidentifiedImageError:
-        raise FormatError("its image is no valid PNG, JPEG or WebP.", path, record) from None
+        raise FormatError("its image is no valid picture.", path, record) from None
     except Exception as error:  # pillow's decoders raise many kinds.
         raise FormatError(f"its image can't be decoded ({error}).", path, record) from None
 

@@ -1,6 +1,5 @@
 """Telling which field holds images, and turning its records into pixels."""
 
-import re
 from math import isqrt
 from typing import Any
 
@@ -8,16 +7,12 @@ import numpy as np
 
 from fastload import Strings, Text
 from fastload._cli.terminal import UsageError
+from fastload._values.pictures import picture_format
 
 Array = np.ndarray[Any, Any]
-MAGIC = {"PNG": rb"\x89PNG\r\n\x1a\n", "JPEG": rb"\xff\xd8\xff", "WEBP": rb"(?s)RIFF....WEBP"}
 CHANNELS = (1, 3, 4)
 # A shorter vector is a square number long too often by chance.
 SHORTEST_FLAT = 64
-
-
-def encoding_of(data: bytes) -> str | None:
-    return next((name for name, magic in MAGIC.items() if re.match(magic, data)), None)
 
 
 def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
@@ -29,7 +24,7 @@ def find_images(columns: dict[str | None, Any]) -> tuple[str | None, list[Any]]:
             return name, images
     raise UsageError(
         "no field looks like images: --png takes HW, CHW or HWC arrays, flattened square images, "
-        "and PNG, JPEG or WebP bytes"
+        "and encoded pictures, such as PNG or JPEG"
     )
 
 
@@ -37,7 +32,7 @@ def _images_of(column: Any) -> list[Any]:
     if isinstance(column, Text):
         return []
     if isinstance(column, Strings):
-        if any(map(encoding_of, column)):
+        if any(map(picture_format, column)):
             return list(column)
         if len(set(column.lengths.tolist())) != 1:
             return []

@@ -7,16 +7,8 @@ from typing import Any
 
 from fastload import files
 from fastload._cli.sources import for_each_file
-from fastload._cli.terminal import (
-    BAD_DATA,
-    FINE,
-    counted,
-    explain,
-    printable,
-    say,
-    say_table,
-    shortened,
-)
+from fastload._cli.terminal import BAD_DATA, FINE, counted, explain, say, say_table, shortened
+from fastload._values.errors import printable
 
 HELP = """\
 Name each file's format, and list its records and fields, or its tensors.

@@ -10,10 +10,12 @@ import numpy as np
 
 import fastload as fl
 from fastload import FormatError, Ragged, files
-from fastload._cli.images import encoding_of, find_images
+from fastload._cli.images import find_images
 from fastload._cli.recipes import View, views_of
 from fastload._cli.sources import field_names, imported, name_of, named_by
-from fastload._cli.terminal import FINE, UsageError, counted, printable, say, say_table, shortened
+from fastload._cli.terminal import FINE, UsageError, counted, say, say_table, shortened
+from fastload._values.errors import printable
+from fastload._values.pictures import picture_format
 
 HELP = """\
 Print the first records as a table, or draw them as a grid of images.
@@ -173,7 +175,7 @@ def _ranged(array: Any) -> bool:
 
 
 def _bytes_cell(value: bytes, width: int, quote: bool) -> str:
-    if encoding := encoding_of(value):
+    if encoding := picture_format(value):
         return f"<{encoding}, {counted(len(value), 'byte')}>"
     try:
         text = printable(value.decode()[: width + 1])

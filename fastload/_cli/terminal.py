@@ -2,13 +2,11 @@
 
 import errno
 import re
-import shutil
 import sys
-import time
 from collections.abc import Sequence
-from typing import Self
 
 from fastload import FormatError
+from fastload._values.errors import printable
 
 FINE, BAD_DATA, USAGE = 0, 1, 2
 # Anything else is a bug, and keeps its traceback.
@@ -28,11 +26,6 @@ ADVICE = {
 
 class UsageError(ValueError):
     """The command can't be carried out as it was given."""
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that text from a file can't drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "") -> None:
@@ -84,35 +77,3 @@ def say_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         say((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
-
-
-class Bar:
-    """A progress bar that is drawn only on a terminal, and that leaves nothing behind."""
-
-    CELLS = 24
-    PAUSE = 0.1
-
-    def __init__(self, title: str) -> None:
-        self.title = printable(title)
-        self.visible = sys.stderr.isatty()
-        self.width = 0
-        self.due = 0.0
-
-    def update(self, share: float) -> None:
-        if not self.visible or time.monotonic() < self.due:
-            return
-        self.due = time.monotonic() + self.PAUSE
-        bar = f"[{'#' * int(share * self.CELLS):{self.CELLS}}] {share:4.0%} {self.title}"
-        # A line that wraps can't be drawn over.
-        self._draw(shortened(bar, shutil.get_terminal_size().columns - 1))
-
-    def _draw(self, line: str) -> None:
-        print(f"\r{line:{self.width}}\r", end="", file=sys.stderr, flush=True)
-        self.width = len(line)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self.width:
-            self._draw("")

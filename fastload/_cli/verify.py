@@ -5,7 +5,8 @@ from typing import Any
 
 from fastload import files
 from fastload._cli.sources import for_each_file, name_of
-from fastload._cli.terminal import BAD_DATA, FINE, Bar, counted, explain, say
+from fastload._cli.terminal import BAD_DATA, FINE, counted, explain, say
+from fastload._values.progress import Bar
 
 HELP = """\
 Read each file to its end, and list every problem with its place.

@@ -7,7 +7,6 @@ count, and a picture of any extension does.
 """
 
 import os
-import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -27,6 +26,7 @@ from fastload._tables.files import FileRows, path_column
 from fastload._tables.listings import LocalListing
 from fastload._values.arrays import Array
 from fastload._values.errors import ChangedError, FormatError, printable
+from fastload._values.pictures import SIGNATURE_SIZE, picture_format
 from fastload._values.ragged import Ragged
 
 NAME = "imagefolder"
@@ -35,11 +35,6 @@ OTHER_SUFFIXES = (
     ".txt", ".json", ".xml", ".csv", ".md", ".cls", ".mat", ".npy", ".npz", ".pt", ".tar", ".gz",
     ".wav", ".flac", ".mp3", ".mp4", ".parquet", ".tfrecord",
 )  # fmt: skip
-PICTURE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0"
-    rb"|....ftyp(avi[fs]|hei[cx]|mif1)|\0\0\0\x0c(jP  |JXL )|P[1-6]\s+[#0-9]",
-    re.DOTALL,
-)
 
 
 class PictureScan:
@@ -103,7 +98,7 @@ class PictureScan:
         if Disk().kind(path) == "special":
             return False
         with open(path, "rb", buffering=0) as file:
-            return PICTURE_START.match(file.read(16)) is not None
+            return picture_format(file.read(SIGNATURE_SIZE)) is not None
 
 
 class FirstReleaseScan(PictureScan):

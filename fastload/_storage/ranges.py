@@ -22,8 +22,15 @@ from fastload._values.runs import BYTEWISE, expand_runs
 Placed = Int64s
 
 
-def read_ranges(sources: Sequence[Seekable], placed: Placed, data: Bytes) -> None:
-    """Read each range to its place in `data`, with as many reads under way as the sources want."""
+def read_ranges(
+    sources: Sequence[Seekable], placed: Placed, data: Bytes, by_segments: bool = False
+) -> None:
+    """Read each range to its place in `data`, with as many reads under way as the sources want.
+
+    `by_segments` is for ranges whose neighbours will be wanted later, and has the cache keep those.
+    """
+    if by_segments and sources:
+        placed = _copy_from_segments(sources, placed, data)
     reads = [*_reads(sources, placed, data.data)]
     in_flight = max((source.in_flight for source in sources), default=1)
     for_each(reads, lambda read, _: read[0].read_at(read[1], read[2]), in_flight, waits=True)
@@ -50,7 +57,7 @@ def copy_ranges(origins: list[Origin], placed: Placed, data: Bytes, threads: int
     for_each(range(0, placed.shape[1], step), copy, threads)
 
 
-def copy_from_segments(sources: Sequence[Seekable], placed: Placed, data: Bytes) -> Placed:
+def _copy_from_segments(sources: Sequence[Seekable], placed: Placed, data: Bytes) -> Placed:
     """Read ranges by way of their sources' segments in the cache. Return those that have none."""
     wholes, bases = zip(*(source.whole() for source in sources), strict=True)
     placed, numbers, within = _cut_at_segments(placed, np.array(bases, np.int64))

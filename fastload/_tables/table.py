@@ -16,7 +16,7 @@ from fastload._kernels.origin import Origin
 from fastload._kernels.route import Route
 from fastload._kernels.spans import spans_of
 from fastload._storage.memory import Memory
-from fastload._storage.ranges import copy_from_segments, copy_ranges, read_ranges
+from fastload._storage.ranges import copy_ranges, read_ranges
 from fastload._storage.tape import Tape
 from fastload._storage.unpack import unpack
 from fastload._tables.cursor import StreamCursor
@@ -108,10 +108,7 @@ class Table(StoredRows):
             placed = placed[:, ~np.array(done, bool)]
         shards, numbers = np.unique(placed[0], return_inverse=True)
         sources = [*map(self.seekable, shards.tolist())]
-        placed = np.array([numbers, *placed[1:]])
-        if scattered and sources:
-            placed = copy_from_segments(sources, placed, data)
-        read_ranges(sources, placed, data)
+        read_ranges(sources, np.array([numbers, *placed[1:]]), data, by_segments=scattered)
         return fetched
 
     def _cursor(self, context: Context) -> StreamCursor | None:

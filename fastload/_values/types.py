@@ -64,6 +64,12 @@ class Device(Protocol):
     def type(self) -> str: ...
 
 
+class Module(Protocol):
+    """A torch module, named without importing torch."""
+
+    def state_dict(self) -> Any: ...
+
+
 class LoadOptions(TypedDict, total=False):
     format: Formats
     fields: FieldNames

@@ -101,9 +101,10 @@ def test_no_imports_form_a_circle():
     assert order.index("fastload._core.rows") < order.index("fastload._dataset.dataset")
 
 
-def test_command_line_uses_only_the_public_api():
+def test_command_line_reads_files_only_through_the_public_api():
+    """It shares a few helpers for text with the library, which are all in `_values`."""
     names = {n for path in SOURCES if part_of(path) == "_cli" for n in imported_names(path)}
-    private = {name for name in names if re.match(r"fastload\.(?!_cli|__version__)_", name)}
+    private = {name for name in names if re.match(r"fastload\.(?!_cli|_values|__version__)_", name)}
     assert private == set()
 
 
@@ -121,7 +122,7 @@ def test_import_needs_only_numpy_and_the_standard_library():
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-    # Compiled kernels register these two, which are no files.
-    packages = {name for name in packages if not re.match("_cython_|cython_runtime$", name)}
+    # Compiled kernels register these, which are no packages.
+    packages = {name for name in packages if not re.match("_cython|cython_runtime$", name)}
     assert packages - {"numpy"} == {"fastload"}
     assert "fastload._cli" not in modules

@@ -22,7 +22,7 @@ from fastload._kernels.gather import gather
 from fastload._kernels.locate import Ranges
 from fastload._kernels.route import Recipe, Route
 from fastload._kernels.spans import spans_of
-from fastload._storage.ranges import copy_from_segments, copy_ranges, read_ranges
+from fastload._storage.ranges import copy_ranges, read_ranges
 from fastload._tables.fetch import FetchedSpans, find_in
 from fastload._values.arrays import Array, DType, Int64s, offsets_of
 from fastload._values.runs import Part, expand_runs
@@ -137,9 +137,8 @@ class Gatherer:
         if at_hand:
             copy_ranges(buffers.origins, placed, fetched.data, 1)
         else:
-            if self.scattered and buffers.sources[0].in_flight > 1:
-                placed = copy_from_segments(buffers.sources, placed, fetched.data)
-            read_ranges(buffers.sources, placed, fetched.data)
+            by_segments = self.scattered and buffers.sources[0].in_flight > 1
+            read_ranges(buffers.sources, placed, fetched.data, by_segments)
         if self.keeps:
             self.fetched.append(fetched)
         found = find_in([fetched], ranges, route)

@@ -17,9 +17,9 @@ from fastload._formats.parquet.shards import Shard, decoded_size
 from fastload._kernels.executor import checkpoint, for_each
 from fastload._kernels.memory import Recycler
 from fastload._kernels.pages import Page
-from fastload._kernels.spans import Inventory
 from fastload._storage.ranges import read_ranges
-from fastload._values.arrays import BYTE, Array, Int64s
+from fastload._tables.fetch import FetchedSpans
+from fastload._values.arrays import Array, Int64s
 from fastload._values.errors import FormatError, LimitError
 
 # A piece has about this many bytes.
@@ -169,12 +169,11 @@ class _File:
     def _fetch(self, starts: Int64s, stops: Int64s, recycler: Recycler) -> None:
         """Neighbouring chunks share a read, and the reads are under way at once."""
         spans = np.array([np.zeros_like(starts), starts, stops])
-        inventory = Inventory(spans, self.source.widest_gap)
-        data = recycler.allocate((inventory.size,), BYTE)
-        read_ranges([self.source], inventory.spans, data)
-        for _, start, stop, place in inventory.spans.T.tolist():
+        fetched = FetchedSpans(spans, self.source.widest_gap, recycler)
+        read_ranges([self.source], fetched.inventory.spans, fetched.data)
+        for _, start, stop, place in fetched.inventory.spans.T.tolist():
             self.starts.append(start)
-            self.fetched.append(data[place : place + stop - start])
+            self.fetched.append(fetched.data[place : place + stop - start])
 
     def seek(self, offset: int, whence: int = 0) -> None:
         self.position = offset + (0, self.position, self.source.size)[whence]

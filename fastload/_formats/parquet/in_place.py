@@ -25,7 +25,7 @@ from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
 from fastload._kernels.pages import Page, inflate_values
 from fastload._storage.derived import Region
-from fastload._storage.ranges import copy_from_segments, read_ranges
+from fastload._storage.ranges import read_ranges
 from fastload._storage.tape import Tape
 from fastload._values.arrays import BYTE, Bytes, Int64s, offsets_of
 from fastload._values.runs import BYTEWISE
@@ -148,6 +148,4 @@ class Values:
         numbers, which = np.unique(files, return_inverse=True)
         sources = [self.sources[number] for number in numbers.tolist()]
         placed = np.array([which, starts, starts + sizes, places])
-        if self.by_segments:
-            placed = copy_from_segments(sources, placed, out)
-        read_ranges(sources, placed, out)
+        read_ranges(sources, placed, out, self.by_segments)

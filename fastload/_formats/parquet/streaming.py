@@ -1,4 +1,4 @@
-"""GroupCursors in row groups, for reads that go on where earlier ones stopped."""
+"""Cursors in row groups, for reads that go on where earlier ones stopped."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

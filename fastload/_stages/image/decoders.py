@@ -1,7 +1,6 @@
 """Decoding with Pillow: the images that the kernels leave, and why one of them is bad."""
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -28,11 +27,6 @@ DECODER_BYTES_PER_PIXEL = 8
 GREY = 128
 # Pillow knows these, but needs another program to decode them, or can't at all.
 FOREIGN_FORMATS = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG", "IPTC"}
-SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|BM....\0{4}|II\*\0|MM\0\*|....ftypavi[fs]"
-    rb"|P[56]\s+(#|\d+\s+\d)",
-    re.DOTALL,
-)
 ORIENTATION_TAG = 0x0112
 # The steps down and across that make each orientation upright, before 5 to 8 are transposed.
 STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (-1, 1), 7: (-1, -1), 8: (1, -1)}
@@ -137,11 +131,6 @@ def _turn_to_apply(file: "ImageFile", data: bytes, upright: bool) -> int:
         return orientation if upright else 1
     # Pillow has turned it already. Every turn but these two undoes itself.
     return 1 if upright else {6: 8, 8: 6}.get(orientation, orientation)
-
-
-def is_encoded(data: bytes) -> bool:
-    """Whether these bytes start as one of the common kinds of image does."""
-    return bool(SIGNATURES.match(data))
 
 
 def too_many_pixels(height: int, width: int) -> BadRecordError:
