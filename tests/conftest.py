@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+# gcsfs would otherwise ask Google's servers about this machine and each bucket. It reads these when
+# it is imported, which another package may do at any time.
+os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", NO_GCE_CHECK="true")
+
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):

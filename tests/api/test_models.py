@@ -147,5 +147,7 @@ def test_published_model_gives_the_same_outputs_as_the_usual_way(tmp_path, dtype
     for source in path, tmp_path / "model.safetensors.index.json":
         model = auto.from_config(usual.config, dtype=dtype).eval()
         assert not torch.equal(model(tokens)[0], usual(tokens)[0])
-        fl.load(source, convert=dtype, out=model.state_dict())
+        # The published file also has position ids, which the model no longer stores.
+        out = model.state_dict()
+        fl.load(source, fields=list(out), convert=dtype, out=out)
         assert torch.equal(model(tokens)[0], usual(tokens)[0])

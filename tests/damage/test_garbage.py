@@ -1,5 +1,6 @@
 """Any object of ours can be collected in any cycle, in any order, on any thread."""
 
+import os
 import subprocess
 import sys
 from itertools import count
@@ -17,8 +18,11 @@ def test_unfinished_reads_are_collected_without_a_crash_a_hang_or_noise(
     if place == "remote":
         pytest.importorskip("urllib3")
     seed = threads
-    command = [sys.executable, garbage.__file__, tmp_path, place, threads, seed, rounds]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    command = [sys.executable, "-m", "garbage", tmp_path, place, threads, seed, rounds]
+    # Under the sanitizers, a script's own folder isn't searched for modules.
+    folders = [os.path.dirname(garbage.__file__), os.environ.get("PYTHONPATH")]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env)
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
 
 

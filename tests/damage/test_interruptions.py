@@ -113,8 +113,9 @@ try:
     load()
 except KeyboardInterrupt:
     # Work that went on behind the caller's back would count too.
-    for thread in threading.enumerate()[1:]:
-        thread.join(30)
+    deadline = time.monotonic() + 30
+    while threading.active_count() > 1 and time.monotonic() < deadline:
+        time.sleep(0.01)
     print((time.process_time() - due) / threads, threading.active_count())
 # Python exits by SIGINT if its last eval was interrupted, as one in a lazy import may have been.
 eval("0")

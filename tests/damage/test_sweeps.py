@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import handmade
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from handmade import PACK, assert_same, noise, patch
 from tfrecords import example, feature_lists, floats, ints, starts, strings, tfrecord
@@ -94,6 +96,18 @@ def counted_layout():
     return Case(layout, None, content, records_of(data), range(4))
 
 
+def table(format):
+    """Neither has a checksum. Their own tests flip bytes, and only ask that nothing crashes."""
+    data, file = {"id": np.arange(4), "name": ["a", "bb", "", "d"]}, io.BytesIO()
+    columns = pa.table(data)
+    if format == "parquet":
+        pq.write_table(columns, file, row_group_size=2, store_schema=False)
+    else:
+        with pa.ipc.new_file(file, columns.schema) as writer:
+            writer.write_table(columns, 2)
+    return Case(format, f"a.{format}", file.getvalue(), records_of(data), ())
+
+
 def packed(case, codec):
     suffix = {"gzip": "gz"}.get(codec, codec)
     content = PACK[codec](case.content)
@@ -120,6 +134,8 @@ CASES = {
     "tfrecord-sequence": sequence_examples(),
     "tfrecord-raw": framed("tfrecord-raw", [b"one", b"", b"three"]),
     "layout": counted_layout(),
+    "parquet": table("parquet"),
+    "arrow": table("arrow"),
 }
 CASES |= {
     f"{inner}-{codec}": packed(CASES[inner], codec)
@@ -146,6 +162,8 @@ def outcomes(case, content, path, on_error):
 # These have several files, or members with rules of their own. Images are swept in
 # stages/test_decoding.py, and the rest in test_container_sweeps.py.
 SWEPT_ELSEWHERE = {"imagefolder", "llmc", "megatron", "recordio", "safetensors", "webdataset"}
+# JSON Lines has a sweep of its own below, and the records of "files" have no structure.
+SWEPT_ELSEWHERE |= {"jsonl", "files"}
 
 
 def test_every_format_is_swept():
@@ -183,6 +201,21 @@ def test_cut_gives_an_error_or_the_first_records(tmp_path, key, on_error):
             records = records_of(result)
             assert records == case.records[: len(records)], size
             assert warned or len(records) == list(case.boundaries).index(size), size
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_cut_json_lines_give_an_error_or_the_whole_lines(tmp_path, on_error):
+    data = {"id": np.array([10, 20, 30]), "text": ["é", "", "c"]}
+    content = '{"id": 10, "text": "é"}\n{"id": 20, "text": ""}\n{"id": 30, "text": "c"}\n'.encode()
+    case = Case("jsonl", "a.jsonl", content, records_of(data), ())
+    for size in range(1, len(content)):
+        cut = content[:size]
+        results = list(outcomes(case, cut, handmade.write(tmp_path / case.name, cut), on_error))
+        is_whole = cut.rstrip().endswith(b"}")
+        assert len(results) == 2 or not is_whole, size
+        for _, result, warned in results:
+            assert records_of(result) == case.records[: cut.count(b"}")], size
+            assert warned != is_whole, size
 
 
 def is_another_valid_file(key, content, result, warned):

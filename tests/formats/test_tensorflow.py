@@ -106,8 +106,8 @@ def test_examples_agree_with_protobuf(payloads):
 @seeded
 @given(st.lists(wild_map(2, wild_steps), min_size=1, max_size=2))
 def test_feature_lists_agree_with_protobuf(payloads):
-    # A file with unknown fields and no feature at all is refused as messages of another type.
-    payloads = [*payloads, feature_lists(other=[ints(1)])]
+    # A file whose first records have no feature at all is refused as messages of another type.
+    payloads = [feature_lists(other=[ints(1)]), *payloads]
     parsed = [tf.train.SequenceExample.FromString(p).feature_lists.feature_list for p in payloads]
     expected = {
         kind: [[values_in(step, kind) for step in record[kind].feature] for record in parsed]

@@ -161,6 +161,21 @@ Loader.state_dict()
 load(source, *, device=None, **load_options)
 load_into(model, source, *, strict=True, rename=None, **load_options)
 """,
+    "fastload.transformers": """
+Trainer(model=None, args=None, data_collator=None, train_dataset=None, *others, **options)
+Trainer.compute_loss(model, inputs, return_outputs=False, num_items_in_batch=None)
+Trainer.evaluation_loop(dataloader, description, prediction_loss_only=None, ignore_keys=None,
+    metric_key_prefix='eval')
+Trainer.get_eval_dataloader(eval_dataset=None)
+Trainer.get_resumed_dataloader(dataloader, num_batches)
+Trainer.get_test_dataloader(test_dataset)
+Trainer.get_total_train_batch_size(args)
+Trainer.get_train_dataloader()
+Trainer.prediction_step(model, inputs, *args, **kwargs)
+Trainer.set_initial_training_values(args, dataloader)
+Trainer.training_step(model, inputs, *args, **kwargs)
+causal_inputs(batch, rng=None)
+""",
     "fastload.dask": """
 to_array(ds, *, field=None, chunks='auto')
 """,
@@ -208,7 +223,7 @@ def _defined_in(module, value):
 
 @pytest.mark.parametrize("name", PINNED)
 def test_names_and_signatures(name):
-    if name in ("fastload.torch", "fastload.dask"):
+    if name in ("fastload.torch", "fastload.transformers", "fastload.dask"):
         pytest.importorskip(name.removeprefix("fastload."))
     pinned = PINNED[name].strip().replace("\n    ", " ").splitlines()
     assert surface(importlib.import_module(name)) == pinned

@@ -57,11 +57,9 @@ class Google:
 
 
 @pytest.fixture
-def google(server, monkeypatch):
-    # gcsfs would otherwise ask Google, over gRPC, what kind of bucket this is.
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-    monkeypatch.setenv("NO_GCE_CHECK", "true")
+def google(server):
     gcsfs = pytest.importorskip("gcsfs")
+    # The other class would ask Google, over gRPC, what kind of bucket this is.
     assert gcsfs.GCSFileSystem is gcsfs.core.GCSFileSystem
     return Google(server)
 
