@@ -80,7 +80,7 @@ FAILED_DOWNLOADS = re.compile(
     rb"|(?P<reply>([45]\d\d:? (- )?[a-z]{3}|(entry |file |page |repository |revision )?not found"
     rb"|forbidden\s*$|unauthorized\s*$|access (denied|to (model|dataset) )|invalid username or"
     rb"|found\. redirecting|too many requests|bad gateway|internal server error"
-    rb'|(?![\s\S]*\}\s*\n\s*\{)\{\s*"(error|message|detail)"\s*:)[ -~\s]{0,500}\Z)',
+    rb'|\{\s*"(error|message|detail)"\s*:(?![\s\S]*\}\s*\n\s*\{))[ -~\s]{0,500}\Z)',
     re.IGNORECASE,
 )
 TEXT = re.compile(rb"(?:[ -~\t\r\n]|[\xc2-\xf4][\x80-\xbf]{0,3}){4,}|\xff\xfe(?:[ -~\t\r\n]\0)+")
