@@ -27,6 +27,8 @@ RUNS_AT_ONCE = 4
 IN_ORDER_SIZE = 4 << 20
 # From remote files it fetches up to this many, since each request costs a wait and much Python.
 REMOTE_SIZE = 16 << 20
+# A stream is inflated this many fetches ahead, so that its thread needn't wait for the batches.
+STREAM_AHEAD = 4
 # What lies between two ranges of a stream has to be inflated, and up to this much is counted.
 STREAM_GAP = 64 << 10
 
@@ -137,11 +139,11 @@ def _in_order(
     tables, cursors = source.tables(), Cursors(threads if threaded else 1)
     # Ranges can be fetched in any order, unlike the bytes of a stream.
     if any(each.in_flight > 1 for each in tables) and not any(each.streams() for each in tables):
-        depth, size, edges = DEPTH, REMOTE_SIZE, source.edges()
+        at_once, ahead, size, edges = DEPTH, DEPTH, REMOTE_SIZE, source.edges()
         context = Context(Budget(0), 1, _REMOTE_WINDOWS)
     else:
-        depth, size, edges = 1, IN_ORDER_SIZE, np.zeros(1, np.int64)
-        context = Context(Budget(0), 1, Recycler(2), cursors=cursors)
+        at_once, ahead, size, edges = 1, STREAM_AHEAD, IN_ORDER_SIZE, np.zeros(1, np.int64)
+        context = Context(Budget(0), 1, Recycler(ahead + 1), cursors=cursors)
     record_size = max(1, source.record_size())
     gap = max(getattr(file, "widest_gap", STREAM_GAP) for file in source.files())
     fetches = _fetches(steps, size // record_size, gap // record_size, edges)
@@ -156,7 +158,7 @@ def _in_order(
         return fetch, holdings
 
     prefetched: list[Prefetched] = []
-    for fetch, holdings in _prefetched(fetches, read, depth, threaded):
+    for fetch, holdings in _prefetched(fetches, read, at_once, threaded, ahead):
         if isinstance(holdings, TruncationError):
             # The batches that lie before the cut come first, as they do from a plain file.
             again = Context(Budget(0), 1, cursors=Cursors())
@@ -211,9 +213,14 @@ def _fetches(steps: Iterator[Step], most: int, gap: int, edges: Int64s) -> Itera
 
 
 def _prefetched(
-    tasks: Iterable[Task], read: Callable[[Task], Result], depth: int, threaded: bool
+    tasks: Iterable[Task],
+    read: Callable[[Task], Result],
+    at_once: int,
+    threaded: bool,
+    ahead: int | None = None,
 ) -> Iterator[Result]:
-    results = Executor(tasks, lambda task, _: read(task), depth if threaded else 0, depth, False)
+    threads = at_once if threaded else 0
+    results = Executor(tasks, lambda task, _: read(task), threads, ahead or at_once, False)
     try:
         yield from results
     finally:
