@@ -388,7 +388,8 @@ class Batches:
             epoch=epoch,
         )
         # Each loop leaves its memory to the next.
-        pipeline.recycler = self._recycler = self._recycler or Recycler(pipeline.depth + 2)
+        blocks = (pipeline.depth + 2) * len(pipeline.source.schema)
+        pipeline.recycler = self._recycler = self._recycler or Recycler(blocks)
         return pipeline.batches(steps)
 
     def _thread_work(self) -> Transform | None:

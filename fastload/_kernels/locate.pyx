@@ -1,6 +1,6 @@
 """From a table's row numbers to the places of those rows in its shards."""
 
-from numpy import empty, int64
+from numpy import bincount, empty, int64
 
 cimport cython
 from cpython.buffer cimport PyBuffer_Release
@@ -25,6 +25,39 @@ cdef class Ranges:
     def __init__(self, shards, positions, counts, places, int64_t step=1, bint scans=False):
         self.shards, self.positions, self.counts, self.places = shards, positions, counts, places
         self.step, self.scans = step, scans
+
+
+def by_shard(Ranges ranges not None):
+    """The entries of each shard next to each other, since a file is checked at every visit.
+
+    Within a shard they keep their order, so this costs much less than sorting them.
+    """
+    cdef Numbers counts, places
+    cdef const int64_t[::1] shards = ranges.shards, positions = ranges.positions
+    cdef int64_t i, at, place, count = shards.shape[0]
+    if not count or ranges.shards.min() < 0:
+        return ranges
+    cdef int64_t[::1] ends = bincount(ranges.shards).cumsum()
+    result = empty((4, count), int64)
+    cdef int64_t[:, ::1] out = result
+    memset(&counts, 0, sizeof(counts))
+    memset(&places, 0, sizeof(places))
+    try:
+        if (positions.shape[0] != count or bind(&counts, ranges.counts) not in (-1, count)
+                or bind(&places, ranges.places) not in (-1, count)):
+            raise ValueError("the ranges' arrays differ in length")
+        place = places.only
+        for i in range(count):
+            place += number(&counts, i)
+        for i in range(count - 1, -1, -1):
+            place -= number(&counts, i)
+            at = ends[shards[i]] = ends[shards[i]] - 1
+            out[0, at], out[1, at], out[2, at] = shards[i], positions[i], number(&counts, i)
+            out[3, at] = places.each[i] if places.each else place
+        return ranges_of(result[0], result[1], result[2] if counts.each else counts.only, result[3])
+    finally:
+        PyBuffer_Release(&counts.view)
+        PyBuffer_Release(&places.view)
 
 
 # A run of rows, and where it is wanted.
@@ -157,17 +190,24 @@ cdef class Locator:
 
     cdef Ranges singles(self, Numbers* rows, int64_t count, places):
         """Single rows that needn't be sorted keep their places."""
-        cdef int64_t i, shard, row
         found = empty((2, count), int64)
         cdef int64_t[:, ::1] out = found
-        for i in range(count):
-            if not self.holds(rows.each[i], 1, 1):
-                raise IndexError("a row lies outside the table")
-            shard = self.shard_of(rows.each[i])
-            out[0, i] = shard
-            row = rows.each[i] - self.start(shard)
-            out[1, i] = number(&self.bases, shard) + row * self.stride
+        if count < WORTH_RELEASING:
+            self.find(rows.each, out)
+        else:
+            with nogil:
+                self.find(rows.each, out)
         return ranges_of(found[0], found[1], 1, places)
+
+    cdef int find(self, const int64_t* rows, int64_t[:, ::1] out) except -1 nogil:
+        """Write each row's shard and position."""
+        cdef int64_t i, shard
+        for i in range(out.shape[1]):
+            if not self.holds(rows[i], 1, 1):
+                raise IndexError("a row lies outside the table")
+            out[0, i] = shard = self.shard_of(rows[i])
+            out[1, i] = number(&self.bases, shard) + (rows[i] - self.start(shard)) * self.stride
+        return 0
 
     cdef Ranges entries(self, Numbers* given, Request* runs, int64_t count, int64_t step,
                         bint sort):

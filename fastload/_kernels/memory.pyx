@@ -12,8 +12,8 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
 
 cdef enum:
-    # The allocator itself keeps smaller blocks.
-    SMALLEST = 128 << 10
+    # The allocator itself keeps smaller blocks, unless very many are freed at once.
+    SMALLEST = 16 << 10
     # Blocks start on a cache line, so that no vector store straddles two.
     LINE = 64
     # Large ones start on a huge page, which takes one fault where small pages take 512.

@@ -54,6 +54,7 @@ cdef struct Leg:
     int64_t run        # its elements, if they are consecutive in the record and the target
     int64_t copies     # its size, if one memcpy moves it
     bint abuts         # one record's run goes on into the next one's
+    int neighbours     # the columns of four bytes, from this one on, that adjoin in the record
     int rank
     fl_axis* axes
 
@@ -85,5 +86,6 @@ cdef class Mover:
     cdef int bind(self, Leg* leg, object target, tuple whole) except -1
     cdef void move(self, const char* span, int64_t records, int64_t row, int done=*) noexcept nogil
     cdef void pick(self, const char* span, fl_picks picks) noexcept nogil
+    cdef inline int pick_legs(self, Leg* leg, const char* span, fl_picks tile) noexcept nogil
     cdef void finish(self) noexcept nogil
     cdef list failures(self)

@@ -22,6 +22,9 @@ cdef extern from "c/move.h" nogil:
     void fl_move_records(fl_move* move, char* target, const char* source, const fl_axis* shape,
                          int rank, int64_t records, int64_t index)
 
+cdef extern from "c/transpose.h" nogil:
+    void fl_pick_four(char** columns, const char* source, fl_picks picks)
+
 USES_AVX2 = fl_choose_conversion()
 BLOCK = FL_BLOCK
 TYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8",
@@ -32,14 +35,13 @@ cdef dict CODES = {name: code for code, name in enumerate(TYPES)}
 # system has just zeroed each page, which left it in the cache.
 cdef int64_t STREAM_FROM = 16 << 20
 cdef enum:
-    MANY_LEGS = 8
     PICKED_AT_ONCE = 64
     CACHE_LINE = 64
     LONGEST_PREFETCHED = 512
 # Scattering a read costs the system more for each piece than copying this many bytes again.
 cdef int64_t SMALLEST_BULK = 1536
 # Up to this size, a call for each record would take longer than the copy.
-cdef int64_t SMALL_FIELD = 128
+cdef int64_t SMALL_FIELD = 256
 
 
 cdef int put_number(fl_number* result, value, int code) except -1:
@@ -158,6 +160,11 @@ cdef class Mover:
             self.tiny &= 0 < leg.copies <= SMALL_FIELD
             if leg.copies >= SMALLEST_BULK and 2 * leg.copies > self.stride >= self.extent:
                 self.bulk = -1 if self.backwards else k
+        # The leg after the last is all zeros.
+        for k in range(self.count - 1, -1, -1):
+            leg = &self.legs[k]
+            if leg.copies == leg.axes[0].target == 4:
+                leg.neighbours = 1 + (leg[1].neighbours if leg[1].offset == leg.offset + 4 else 0)
         leg = self.legs
         self.direct = self.count == 1 and 0 < leg.copies == leg.axes[0].source == leg.axes[0].target
         for k in range(self.count):
@@ -230,22 +237,32 @@ cdef class Mover:
         """As `move` for many single records, if the route is `tiny`."""
         cdef fl_picks tile = picks
         cdef int64_t ahead = 0, done = 0
-        cdef Leg* leg
         cdef int k
-        # With many legs, a few records at a time go down them all while the next are fetched.
-        cdef int64_t most = PICKED_AT_ONCE if self.count >= MANY_LEGS else picks.count
+        # A few records at a time go down all the legs, while the next are fetched.
         while done < picks.count:
-            tile.count = min(most, picks.count - done)
+            tile.count = min(<int64_t>PICKED_AT_ONCE, picks.count - done)
             tile.positions, tile.first = picks.positions + done, picks.first + done
             tile.rows = picks.rows + done if picks.rows else NULL
             ahead = done = done + tile.count
-            for k in range(self.count):
-                while ahead < picks.count and (ahead - done) * self.count < (k + 1) * most:
+            k = 0
+            while k < self.count:
+                k += self.pick_legs(&self.legs[k], span, tile)
+                while ahead < picks.count and (ahead - done) * self.count < k * PICKED_AT_ONCE:
                     prefetch(span + (picks.shift + picks.positions[ahead]), self.extent)
                     ahead += 1
-                leg = &self.legs[k]
-                fl_pick(leg.target, leg.axes[0].target, span + (leg.offset - self.first), tile,
-                        leg.copies)
+
+    cdef inline int pick_legs(self, Leg* leg, const char* span, fl_picks tile) noexcept nogil:
+        """Move one leg, or four at once if they allow it. Return how many."""
+        cdef char* columns[4]
+        cdef int k
+        span += leg.offset - self.first
+        if leg.neighbours < 4 or tile.rows:
+            fl_pick(leg.target, leg.axes[0].target, span, tile, leg.copies)
+            return 1
+        for k in range(4):
+            columns[k] = leg[k].target
+        fl_pick_four(columns, span, tile)
+        return 4
 
     cdef void finish(self) noexcept nogil:
         fl_finish_streaming()

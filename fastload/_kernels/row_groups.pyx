@@ -8,6 +8,9 @@ from libc.string cimport memcpy
 from fastload._kernels.cursor cimport Cursor, left, over
 from fastload._kernels.thrift cimport STRUCT, Struct, list_header, read_member, read_struct
 
+cdef extern from "c/transpose.h" nogil:
+    void fl_spread_four(char* records, int64_t stride, const char** columns, int64_t count)
+
 cdef enum:
     # So many bytes of records stay in the first-level cache while each column is added to them.
     TILE = 16 << 10
@@ -84,6 +87,7 @@ cdef bint read_chunks(Cursor chunks, ColumnChunk* out, int64_t group,
 def interleave(list columns, uint8_t[:, ::1] records):
     """Make each record of a row from each column. A column is contiguous bytes, by row."""
     cdef const uint8_t[:, ::1] column
+    # Each column's address, and the size of its rows.
     cdef int64_t[:, ::1] parts = empty((len(columns), 2), int64)
     cdef int64_t k, size, offset = 0, first = 0
     cdef int64_t count = records.shape[0], stride = records.shape[1]
@@ -97,16 +101,32 @@ def interleave(list columns, uint8_t[:, ::1] records):
     with nogil:
         while stride and first < count:
             size = min(count - first, TILE // stride + 1)
-            offset = 0
-            for k in range(parts.shape[0]):
-                if parts[k, 1]:
-                    spread(<const uint8_t*><size_t>parts[k, 0] + first * parts[k, 1], parts[k, 1],
-                           &records[first, offset], stride, size)
-                offset += parts[k, 1]
+            fill_tile(<char*>&records[first, 0], stride, parts, first, size)
             first += size
 
 
-cdef inline void spread(const uint8_t* items, int64_t size, uint8_t* out, int64_t stride,
+cdef inline void fill_tile(char* records, int64_t stride, int64_t[:, ::1] parts, int64_t first,
+                           int64_t count) noexcept nogil:
+    cdef const char* columns[4]
+    cdef int64_t j, size, k = 0
+    while k < parts.shape[0]:
+        j = 0
+        while j < 4 and k + j < parts.shape[0] and parts[k + j, 1] == 4:
+            columns[j] = <const char*><size_t>parts[k + j, 0] + 4 * first
+            j += 1
+        if j == 4:
+            fl_spread_four(records, stride, columns, count)
+            records += 16
+            k += 4
+            continue
+        size = parts[k, 1]
+        if size:
+            spread(<const char*><size_t>parts[k, 0] + first * size, size, records, stride, count)
+        records += size
+        k += 1
+
+
+cdef inline void spread(const char* items, int64_t size, char* out, int64_t stride,
                         int64_t count) noexcept nogil:
     cdef int64_t i
     if size == 4:

@@ -77,7 +77,7 @@ parse() {
             -fsyntax-only -Wall -Werror -Wno-unused-function -isystem $work/msvc \
             -Ifastload/_kernels -x c -
 }
-parse move crc32c varint ramp
+parse move transpose crc32c varint ramp
 parse jpeg png_webp wide
 parse ops
 echo "clang in MSVC mode accepts the MSVC branches"

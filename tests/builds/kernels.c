@@ -6,6 +6,7 @@
 #include "c/move.h"
 #include "c/read.h"
 #include "c/system.h"
+#include "c/transpose.h"
 #include "c/varint.h"
 
 /* Odd, and longer than a block, so that vector loops leave tails. */
@@ -150,11 +151,35 @@ static void move(int stored, int wanted, int swap, int scaling, int repeat, int 
     else absorb(to, (size_t)(COUNT * out));
 }
 
+/* Four columns become fields of records, which are then picked from the back. */
+static void check_transposes(void) {
+    enum { STRIDE = 21 };
+    uint32_t columns[4][RECORDS], picked[4][RECORDS];
+    char records[RECORDS * STRIDE], *to[4];
+    const char *from[4];
+    int64_t positions[RECORDS];
+    for (int j = 0; j < 4; j++) {
+        for (int i = 0; i < RECORDS; i++) columns[j][i] = (uint32_t)noise();
+        from[j] = (const char *)columns[j];
+        to[j] = (char *)picked[j];
+    }
+    for (int i = 0; i < RECORDS; i++) positions[i] = (RECORDS - 1 - i) * STRIDE;
+    fl_picks picks = {positions, NULL, RECORDS, 1, 0};
+    fl_spread_four(records + 1, STRIDE, from, RECORDS);
+    fl_pick_four(to, records, picks);
+    for (int j = 0; j < 4; j++)
+        for (int i = 0; i < RECORDS; i++) {
+            CHECK(fl_get_u32(records + 1 + i * STRIDE, j) == columns[j][i]);
+            CHECK(picked[j][RECORDS - 1 - i] == columns[j][i]);
+        }
+}
+
 int main(void) {
     int avx2 = fl_choose_conversion(), crc = fl_choose_crc(), moves = 0;
     printf("avx2=%d crc=%d\n", avx2, crc);
     check_crc();
     check_halves();
+    check_transposes();
     check_narrow_floats();
     fl_choose_varints();
     check_varints();

@@ -259,6 +259,25 @@ def test_unknown_field_is_named_rather_than_a_null_in_one_that_was_not_chosen(tm
         fl.open(tmp_path / name, fields=["id", "year"])
 
 
+@pytest.mark.parametrize("shuffle", [False, "blocks", True])
+@pytest.mark.parametrize("width", [3, 4, 9, 23])
+def test_many_small_columns_keep_their_rows_together(tmp_path, width, shuffle):
+    """Neighbouring columns of four bytes move four at a time, and so do rows."""
+    rng, count = np.random.default_rng(width), 1003
+    data = {f"c{k}": rng.integers(1 << 20, size=count).astype("i4") for k in range(width)}
+    data |= {"id": np.arange(count), "flag": rng.integers(2, size=count).astype("u1")}
+    paths = [tmp_path / f"{k}.parquet" for k in range(3)]
+    for path, start in zip(paths, range(0, count, 401), strict=True):
+        pq.write_table(pa.table(data)[start : start + 401], path, row_group_size=150)
+    for fields in None, [name for name in reversed(data) if name != "c1"]:
+        ds = fl.open(paths, fields=fields)
+        batches = [*ds.batches(67, shuffle=shuffle), ds[rng.integers(count, size=70)]]
+        for batch in batches:
+            assert list(batch) == (fields or list(data))
+            assert all(np.array_equal(batch[k], data[k][batch["id"]]) for k in batch)
+        assert sorted(np.concatenate([batch["id"] for batch in batches[:-1]])) == [*range(count)]
+
+
 def test_file_without_rows_has_typed_fields(tmp_path):
     pq.write_table(pa.table(columns())[:0], path := tmp_path / "a.parquet")
     assert_rows(fl.load(path), [])

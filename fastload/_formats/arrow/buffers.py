@@ -19,7 +19,7 @@ from fastload._formats.arrow.compact import CompactBuffers
 from fastload._formats.arrow.leaves import Leaf
 from fastload._kernels.executor import for_each
 from fastload._kernels.gather import gather
-from fastload._kernels.locate import Ranges
+from fastload._kernels.locate import Ranges, by_shard
 from fastload._kernels.route import Recipe, Route
 from fastload._kernels.spans import spans_of
 from fastload._storage.ranges import copy_ranges, read_ranges
@@ -109,11 +109,11 @@ class Gatherer:
 
         size = total * route.stride
         if size < SMALL_JOB:
-            return run(_by_source(ranges) if len(self.buffers.sources) > 1 else ranges)
+            return run(by_shard(ranges) if len(self.buffers.sources) > 1 else ranges)
         in_flight = self.buffers.sources[0].in_flight
         threads = self.context.threads or self.settings.threads_for(size, in_flight)
         most = min(TASK_SIZE, size // threads) // route.stride + 1
-        tasks = _divided(_by_source(ranges), most, route.stride)
+        tasks = _divided(by_shard(ranges), most, route.stride)
         for task in tasks:
             task.scans = self.scans
         return [*chain(*for_each(tasks, run, threads))]
@@ -159,17 +159,6 @@ def _explicit(ranges: Ranges) -> tuple[Int64s, Int64s]:
     if isinstance(counts, int):
         counts = np.full(len(ranges.positions), counts, np.int64)
     return counts, counts.cumsum() - counts + places if isinstance(places, int) else places
-
-
-def _by_source(ranges: Ranges) -> Ranges:
-    """Entries of one file next to each other, since a file is checked each time it is visited."""
-    sources = ranges.shards
-    if not (sources[1:] < sources[:-1]).any():
-        return ranges
-    order = sources.argsort(kind="stable")
-    counts, places = _explicit(ranges)
-    sizes = ranges.counts if isinstance(ranges.counts, int) else counts[order]
-    return Ranges(sources[order], ranges.positions[order], sizes, places[order])
 
 
 def _divided(ranges: Ranges, most: int, stride: int) -> list[Ranges]:

@@ -10,10 +10,11 @@ from fastload._core.schema import Column
 from fastload._formats.parquet.in_place import LENGTH, Values
 from fastload._formats.parquet.layout import INT64, Band, DensePlan, Failure, RaggedPlan
 from fastload._kernels.gather import gather
-from fastload._kernels.locate import Locator, Ranges
+from fastload._kernels.locate import Locator, Ranges, by_shard
+from fastload._kernels.memory import Recycler
 from fastload._kernels.origin import Origin
 from fastload._tables.routes import item_route
-from fastload._values.arrays import Array, Int64s, offsets_of
+from fastload._values.arrays import BYTE, Array, Int64s, offsets_of
 from fastload._values.ragged import Ragged
 from fastload._values.runs import expand_runs
 
@@ -44,10 +45,26 @@ class LaidOutRows:
     ) -> list[Failure]:
         (origins,) = self.origins[plan.band]
         # Sorting is what lets the kernel visit each origin once.
-        found = self._dense_locator.locate(rows, places, len(origins) > 1 or bool(origins[0].inode))
-        found.positions[...] *= plan.record.stride
+        sort = len(origins) > 1 or bool(origins[0].inode)
+        if sort and plan.is_wide and isinstance(rows, np.ndarray):
+            # Sorted rows have scattered places, which whole records bear better than many columns.
+            records = self._whole_records(plan, rows, context)
+            origins = [Origin(records)]
+            found = Ranges(0, np.arange(0, records.size, plan.record.stride), 1, places)
+        else:
+            found = self._dense_locator.locate(rows, places, sort)
+            found.positions[...] *= plan.record.stride
         failed = gather(plan.routes, targets, origins, found, context.used)
         return [Failure(place, part.name, index, value) for place, part, index, value in failed]
+
+    def _whole_records(self, plan: DensePlan, rows: Int64s, context: Context) -> Array:
+        (origins,) = self.origins[plan.band]
+        found = self._dense_locator.locate(rows, 0, False)
+        found.positions[...] *= plan.record.stride
+        records = (context.recycler or Recycler(0)).allocate((len(rows), plan.record.stride), BYTE)
+        found = by_shard(found) if len(origins) > 1 else found
+        gather([plan.whole_record], {None: records}, origins, found)
+        return records
 
     def entries(self, band: Band, found: Ranges) -> tuple[Int64s, Int64s, Int64s]:
         """For each row that was located: its piece, its entry, and its place."""

@@ -177,7 +177,8 @@ class GroupCursors:
                 self._decode(span, cursor, add)
                 self.idle.append(cursor)
 
-        for_each(tasks, work, min(self.threads, len(tasks)))
+        # The epoch's other threads are waiting for these rows, so they don't count against this.
+        for_each(tasks, work, min(self.threads, len(tasks)), waits=True)
 
     def _decode(self, span: Span, cursor: GroupCursor, add: Add) -> None:
         for own, columns in cursor.pieces(span.rows, self):

@@ -55,6 +55,8 @@ FL_INLINE int fl_transposes(fl_axis rows, fl_axis columns) {
     case 8: function(__VA_ARGS__, 8); break; \
     case 12: function(__VA_ARGS__, 12); break; \
     case 16: function(__VA_ARGS__, 16); break; \
+    case 24: function(__VA_ARGS__, 24); break; \
+    case 32: function(__VA_ARGS__, 32); break; \
     default: function(__VA_ARGS__, (size_t)size); \
 }
 
