@@ -1,6 +1,7 @@
 """Token lists in a `save_to_disk` folder: padded, batched by length, and packed whole."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -37,19 +38,20 @@ def token_lists(inputs: Inputs) -> Path:
     return folder
 
 
-def padded_by_numpy(records: list[Any]) -> Any:
+def padded_by_numpy(dtype: str, records: list[Any]) -> Any:
     rows = [record[FIELD] for record in records]
-    batch = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    batch = np.zeros((len(rows), max(map(len, rows))), dtype)
     for target, row in zip(batch, rows, strict=True):
         target[: len(row)] = row
     return batch
 
 
-def test_padded_batches(contest: Contest, inputs: Inputs) -> None:
-    """Both give int64, which is what `datasets` makes of integers. The peer is told our order."""
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_padded_batches(contest: Contest, inputs: Inputs, dtype: str) -> None:
+    """The tokens are stored as int32, and torch's labels are int64. The peer is told our order."""
     datasets, torch = pytest.importorskip("datasets"), pytest.importorskip("torch")
     folder, count = token_lists(inputs), inputs.size(1000)
-    ds = fl.open(folder, fields=FIELD, convert=fl.Pad(convert="int64"))
+    ds = fl.open(folder, fields=FIELD, convert=fl.Pad(convert=dtype))
     order = fl.open(np.arange(len(ds))).batches(BATCH, shuffle=True)
     steps = [rows.tolist() for rows in islice(order, count)]
     theirs = datasets.load_from_disk(folder).with_format("numpy")
@@ -57,14 +59,14 @@ def test_padded_batches(contest: Contest, inputs: Inputs) -> None:
         f"datasets in a DataLoader, {workers} workers": torch.utils.data.DataLoader(
             theirs,
             batch_sampler=steps,
-            collate_fn=padded_by_numpy,
+            collate_fn=partial(padded_by_numpy, dtype),
             num_workers=workers,
             persistent_workers=workers > 0,
         )
         for workers in (0, 2)
     }
     contest.compare(
-        f"Token lists from save_to_disk, shuffled and padded, {count:,} batches of {BATCH}",
+        f"Token lists from save_to_disk, shuffled and padded, {count:,} x {BATCH} as {dtype}",
         lambda: islice(ds.batches(BATCH, shuffle=True), count),
         {name: loader.__iter__ for name, loader in loaders.items()},
         target=20,

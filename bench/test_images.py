@@ -144,7 +144,7 @@ def pairs(batches: fl.Batches) -> Iterator[Pair]:
 
 @pytest.mark.parametrize(
     ("kind", "tiles", "steps", "batch", "target"),
-    [("ImageNet-sized", 1, 6, 64, 1.1), ("3-megapixel", 4, 4, 12, 1.4)],
+    [("ImageNet-sized", 1, 6, 64, 2.3), ("3-megapixel", 4, 4, 12, 1.5)],
     ids=["imagenet", "3-megapixel"],
 )
 def test_jpegs_from_tar(
@@ -185,7 +185,7 @@ def test_cifar_pad_crop_and_flip(
             f"CIFAR's pad, crop and flip, {len(dataset):,} images to float32",
             partial(pairs, dataset.batches(batch, shuffle=True)),
             {"torchvision v2 in a DataLoader": start_peer("cifar", paths, len(dataset), batch)},
-            target=15,
+            target=25,
             view=summarised,
             # Leaving the padding out would move each mean by 0.3.
             tolerance=3 / np.sqrt(len(dataset)),

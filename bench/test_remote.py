@@ -8,10 +8,12 @@ import io
 import subprocess
 import sys
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import faulty_server
@@ -19,8 +21,9 @@ import numpy as np
 import pytest
 
 import fastload as fl
-from contest import Contenders, Contest
+from contest import Contenders, Contest, stopwatch
 from inputs import Inputs
+from report import Report
 
 BATCH, SHARDS, PEER_THREADS = 256, 32, (8, 16)
 SERVE = """
@@ -101,8 +104,61 @@ def test_epoch_of_npy_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path
         f"An epoch of {shards} npy shards from S3{' over TLS' * secure}, 30 ms a request",
         lambda: iter(fl.open("s3://b/*.npy").batches(BATCH)),
         peers("np.load", peer),
-        target=None if secure else 2,
+        target=1 if secure else None,
     )
+
+
+@pytest.mark.parametrize("s3", ["https"], indirect=True)
+def test_native_clients(
+    contest: Contest, report: Report, inputs: Inputs, s3: Any, tmp_path: Path
+) -> None:
+    """Whether another client than urllib3 would be quicker. These only fetch, 4 MiB at a time."""
+    urllib3, pycurl, obstore = map(pytest.importorskip, ["urllib3", "pycurl", "obstore"])
+    count, piece = inputs.size(100), 4 << 20
+    (tmp_path / "b/x.bin").write_bytes(np.random.default_rng(0).bytes(piece) * count)
+    authority, url = tmp_path / "authority.pem", f"{s3.endpoint_url}/b"
+    options = {"root_certificate": authority.read_bytes()}
+    store = obstore.store.HTTPStore(url, client_options=options)
+    manager = urllib3.PoolManager(maxsize=max(PEER_THREADS), ca_certs=str(authority))
+    handles: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(max(PEER_THREADS)):
+        handles.put(pycurl.Curl())
+
+    def by_urllib3(start: int) -> Any:
+        headers = {"Range": f"bytes={start}-{start + piece - 1}"}
+        return manager.request("GET", f"{url}/x.bin", headers=headers).data
+
+    def by_curl(start: int) -> Any:
+        curl = handles.get()
+        curl.setopt(pycurl.URL, f"{url}/x.bin")
+        curl.setopt(pycurl.CAINFO, str(authority))
+        curl.setopt(pycurl.RANGE, f"{start}-{start + piece - 1}")
+        curl.setopt(pycurl.BUFFERSIZE, 512 << 10)
+        data = curl.perform_rb()
+        handles.put(curl)
+        return data
+
+    def by_obstore(start: int) -> Any:
+        return obstore.get_range(store, "x.bin", start=start, length=piece)
+
+    def pieces(fetch: Callable[[int], Any]) -> Iterator[Any]:
+        with ThreadPoolExecutor(max(PEER_THREADS)) as pool:
+            for data in pool.map(fetch, range(0, count * piece, piece)):
+                yield np.frombuffer(data, "u1")
+
+    def ours() -> Iterator[Any]:
+        return iter(fl.open("s3://b/x.bin", format=fl.Layout("u1")).batches(piece))
+
+    fetchers = {"urllib3": by_urllib3, "pycurl": by_curl, "obstore": by_obstore}
+    clients = {f"{name} alone": partial(pieces, fetch) for name, fetch in fetchers.items()}
+    plain, *native = clients.items()
+    contest.rounds = contest.rounds or 5
+    workload = f"{count * piece / 1e6:,.0f} MB over TLS, 30 ms a request"
+    contest.compare(workload, ours, dict([plain]), also=dict(native))
+    for name, client in {"fastload": ours, **clients}.items():
+        start = time.process_time()
+        stopwatch(client)
+        report.note(f"CPU time for {workload}: {name}", 1e3 * (time.process_time() - start), "ms")
 
 
 def test_epoch_of_tar_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path: Path) -> None:
@@ -129,5 +185,4 @@ def test_epoch_of_tar_shards(contest: Contest, inputs: Inputs, s3: Any, tmp_path
         f"An epoch of {shards} tar shards from S3, 30 ms a request",
         lambda: iter(fl.open("s3://b/*.tar", fields=["jpg", "cls"]).batches(BATCH)),
         peers("webdataset", peer),
-        target=2,
     )

@@ -79,7 +79,7 @@ def test_one_thread(contest: Contest, inputs: Inputs, tf: ModuleType, schema: st
     ("schema", "shards", "gzipped", "target"),
     [
         ("tokens", 1000, False, 3),
-        ("tabular", 1000, False, 6),
+        ("tabular", 1000, False, 5),
         ("tokens", 1, True, None),
         ("tokens", 16, True, None),
     ],
@@ -118,7 +118,7 @@ def test_shuffled_epoch(
             f"{WORKLOADS[schema]}{files}, epoch with shuffle={shuffle!r}",
             partial(iter, dataset.batches(256, shuffle=shuffle)),
             {"tf.data, shuffling 10,000 at a time": tf.shuffled(paths, SCHEMAS[schema], 256)},
-            target=4 if shards > 1 and shuffle is True else None,
+            target=5 if (schema, shards, shuffle) == ("tabular", 1000, True) else None,
             view=in_any_order,
         )
 

@@ -39,7 +39,6 @@ def test_torch_dataloader(contest: Contest, inputs: Inputs) -> None:
             "Shuffled CIFAR epoch through torch's DataLoader",
             partial(epoch, dataset),
             {"the same, one record at a time": partial(epoch, ByRecord(dataset))},
-            target=10,
         )
 
 

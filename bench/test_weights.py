@@ -89,7 +89,7 @@ def gpt2(inputs: Inputs) -> Path:
 
 
 def test_safetensors_numpy(contest: Contest, gpt2: Path) -> None:
-    to_numpy(contest, "safetensors, 498 MB, to numpy", gpt2, target=1.5, floor=fresh_floor)
+    to_numpy(contest, "safetensors, 498 MB, to numpy", gpt2, target=3, floor=fresh_floor)
 
 
 def test_safetensors_model(contest: Contest, inputs: Inputs, gpt2: Path) -> None:
