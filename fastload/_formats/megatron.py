@@ -302,7 +302,7 @@ def _sequences(batch: Batch) -> tuple[Any, Int64s]:
     if len(batch) != 1:
         raise ValueError(
             f"a Megatron corpus holds one field, but the data has {list(batch)}. Choose one, as "
-            "select_fields does."
+            "select_fields does, or save them all as Parquet or Arrow."
         )
     levels, values, _ = unnest(*batch.values())
     if len(levels) + values.ndim != 2:

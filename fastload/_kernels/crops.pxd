@@ -21,6 +21,7 @@ cdef enum Method:
     AS_IT_IS
     STRETCHED
     CENTER
+    COVERING_CENTER
     RANDOM
     RANDOM_RESIZED
 
@@ -45,6 +46,8 @@ cdef inline CropRule rule_of(image, size, int64_t first_view):
     }
     filters = {"bilinear": FL_BILINEAR, "bicubic": FL_BICUBIC, "nearest": FL_NEAREST}
     rule.method = AS_IT_IS if image.size is None else methods[image.crop]
+    if rule.method == CENTER and image.resize is None:
+        rule.method = COVERING_CENTER
     rule.height, rule.width = size
     rule.resize = image.resize or 0
     rule.pad = image.pad
@@ -146,9 +149,9 @@ cdef inline bint choose_crop(fl_crop* crop, const CropRule* rule, int64_t height
         return height == rule.height and width == rule.width
     if rule.method == RANDOM:
         return take_window(&crop.y, rule.pad, &state) and take_window(&crop.x, rule.pad, &state)
-    if rule.method == CENTER:
-        if not rule.resize:
-            scale_to_cover(crop)
+    if rule.method == COVERING_CENTER:
+        scale_to_cover(crop)
+    if rule.method in (CENTER, COVERING_CENTER):
         take_middle(&crop.y)
         take_middle(&crop.x)
         return True

@@ -120,6 +120,7 @@ def select_rows(key: Any, count: int) -> range | Int64s:
         raise ValueError(
             "rows are a slice or a one-dimensional array of integers, "
             f"not {numbers.dtype} of shape {numbers.shape}"
+            + (". To filter, select by a mask: ds.select(ds.map(f)[:])." if callable(key) else "")
         )
     if not numbers.size:
         return range(0)

@@ -38,9 +38,9 @@ class Image:
         `resize` is given, adds `pad`, and takes a random part. `"random-resized"` scales a
         random box to `size`, as torchvision's `RandomResizedCrop` does. `None` stretches the
         whole image to `size`.
-    resize : int, optional
+    resize : int or False, optional
         The length of the shorter side before a `"center"` or `"random"` crop. For `"center"`, the
-        default is just enough to cover `size`.
+        default is just enough to cover `size`, and `False` doesn't scale but pads a small image.
     pad : int
         The black pixels to add on each side before a `"random"` crop.
     scale : (float, float)
@@ -114,10 +114,12 @@ class Image:
         _check_choice("interpolation", interpolation, "bilinear", "bicubic", "nearest")
         _check_choice("upright", upright, False, True)
         _check_choice("channels_last", channels_last, False, True, None)
+        if resize is not None and resize is not False:
+            resize = _count("resize", resize, 1, MOST_PIXELS)
         vars(self).update(
             size=None if size is None else _height_and_width(size),
             crop=crop,
-            resize=None if resize is None else _count("resize", resize, 1, MOST_PIXELS),
+            resize=resize,
             pad=_count("pad", pad, 0, MOST_PIXELS),
             scale=_interval("scale", scale),
             ratio=_interval("ratio", ratio),
