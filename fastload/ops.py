@@ -186,8 +186,8 @@ class RandAugment(Op):
 
     def __init__(self, num_ops: int = 2, magnitude: int = 9) -> None:
         vars(self).update(
-            num_ops=_count("num_ops", num_ops, _MOST_OPS),
-            magnitude=_count("magnitude", magnitude, _MOST_MAGNITUDE),
+            num_ops=whole_number("num_ops", num_ops, 0, _MOST_OPS),
+            magnitude=whole_number("magnitude", magnitude, 0, _MOST_MAGNITUDE),
         )
 
     def _for_kernel(self) -> KernelArguments:
@@ -242,12 +242,6 @@ def _number(name: str, value: object, least: float, most: float) -> float:
     if number.shape or number.dtype.kind not in "iuf" or not least <= number <= most:
         raise ValueError(f"{name} must be a number from {least} to {most}, not {value!r}")
     return float(number)
-
-
-def _count(name: str, value: object, most: int) -> int:
-    if (number := whole_number(name, value, 0)) > most:
-        raise ValueError(f"{name} must be at most {most}, not {number}")
-    return number
 
 
 def _range(name: str, value: object, least: float, most: float) -> tuple[float, float]:

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from fastload import Batches, Dataset
 from fastload._api.torch_load import load, load_into
-from fastload._batching.processes import process_group, sign_of_several_ranks
-from fastload._trainers.accelerate import LoopStatus, accelerator_processes, announced
-from fastload._trainers.groups import data_parallel_ranks, ranks_in
+from fastload._batching.processes import sign_of_several_ranks
+from fastload._core.machine import process_group
+from fastload._ranks.accelerate import accelerator_processes, announced
+from fastload._ranks.groups import data_parallel_ranks, ranks_in
+from fastload._values.floats import narrow_name
+from fastload._values.tensors import tensor_of
 from fastload._values.types import BatchesOptions
 
 try:
@@ -185,12 +188,12 @@ class Loader(Batches):
     def _announced(self, batches: Iterator[Any]) -> Iterator[Any]:
         """The same batches, while Accelerate is told which is the last and what it holds."""
         options, epoch = self._options, self._next_start.epoch
-        status = LoopStatus(remainder=-1)
+        remainder = -1
         # Only then do the last step's fillers come after all of its real records.
         in_line = options.shuffle != "blocks" and options.by_length is None
         if options.pad_last and in_line:
-            status.remainder = len(self._dataset) % (options.batch_size * self._ranks()[1])
-        with announced(status):
+            remainder = len(self._dataset) % (options.batch_size * self._ranks()[1])
+        with announced(remainder) as status:
             for batch in batches:
                 status.end_of_dataloader = self.epoch != epoch
                 yield batch
@@ -235,13 +238,10 @@ def _tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor] | None =
 def _tensor(array: NDArray[Any]) -> Any:
     """A tensor over the array's memory if it can be. An array of text or objects stays an array."""
     dtype = array.dtype
-    if dtype.isbuiltin == 2 and hasattr(torch, dtype.name):
-        # numpy has bfloat16 and the 8-bit floats only as add-ons, which torch doesn't recognise.
-        return _tensor(array.view(f"u{dtype.itemsize}")).view(getattr(torch, dtype.name))
-    if dtype.kind not in "biufc":
+    if dtype.kind not in "biufc" and not narrow_name(dtype):
         return array
     try:
-        return torch.from_numpy(array)
+        return tensor_of(array)
     except ValueError:
         # torch has no flipped axes, no strides that split an item, and only one byte order.
-        return torch.from_numpy(np.array(array, dtype.newbyteorder("="), order="C"))
+        return tensor_of(np.array(array, dtype.newbyteorder("="), order="C"))

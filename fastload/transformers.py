@@ -1,5 +1,6 @@
 """transformers' `Trainer` for loaders, and packed rows as a causal model's arguments."""
 
+from copy import copy
 from math import ceil
 from typing import Any
 
@@ -144,7 +145,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(dataloader, Evaluation):
             return super().evaluation_loop(*arguments)
         usual: Any = self.gather_function
-        averages = self.args.average_tokens_across_devices
+        given: Any = self.args
+        self.args: Any = copy(given)
         # Each rank's loss is then the mean of its own batch, whatever the model does.
         self.args.average_tokens_across_devices = False
         self._evaluation = dataloader
@@ -154,7 +156,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         finally:
             self._evaluation = None
             self.gather_function = usual
-            self.args.average_tokens_across_devices = averages
+            self.args = given
         # A mean of the batches' means would depend on the batch size and the number of ranks.
         if dataloader.loss is not None:
             output.metrics[f"{metric_key_prefix}_loss"] = dataloader.loss

@@ -388,8 +388,7 @@ class Batches:
             epoch=epoch,
         )
         # Each loop leaves its memory to the next.
-        blocks = (pipeline.depth + 2) * len(pipeline.source.schema)
-        pipeline.recycler = self._recycler = self._recycler or Recycler(blocks)
+        pipeline.recycler = self._recycler = self._recycler or Recycler(pipeline.depth + 2)
         return pipeline.batches(steps)
 
     def _thread_work(self) -> Transform | None:

@@ -1,7 +1,6 @@
 """Telling whether this process is one of several, each of which would get the same batches."""
 
-import os
-import sys
+from fastload._core.machine import in_dataloader_worker, number_in, process_group
 
 # Where launchers put the number of processes: torchrun and its kin, three kinds of mpirun, and
 # srun. One may be started by a later one, so the first that is set decides.
@@ -14,37 +13,22 @@ SIZE_VARIABLES = (
 )
 
 
-def process_group() -> tuple[int, int] | None:
-    """The rank and the world size of `torch.distributed`, if it has been set up."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
-
-
 def sign_of_several_ranks() -> str | None:
     """What says that there are several ranks, in words for a message."""
     if group := process_group():
         return f"torch.distributed has {group[1]} ranks" if group[1] > 1 else None
     names = list(SIZE_VARIABLES)
     # An sbatch script has SLURM_NTASKS too, though it is one process. It is always task 0.
-    if _number("SLURM_PROCID"):
+    if number_in("SLURM_PROCID"):
         names.append("SLURM_NTASKS")
     for name in names:
-        if size := _number(name):
+        if size := number_in(name):
             return f"{name} is {size}" if size > 1 else None
     return None
 
 
-def _number(variable: str) -> int:
-    text = os.environ.get(variable, "").strip()
-    return int(text) if text.isdecimal() else 0
-
-
 def refuse_dataloader_worker() -> None:
-    # A process that hasn't imported torch is no worker of its DataLoader.
-    data = sys.modules.get("torch.utils.data")
-    if data and data.get_worker_info():
+    if in_dataloader_worker():
         raise ValueError(
             "batches can't run in a DataLoader worker: each worker would give all of the records, "
             "and start from the same epoch every time. Loop over the batches themselves, which "

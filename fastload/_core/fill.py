@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastload._core.schema import Name, expanded, label, selects
+from fastload._core.schema import Name, expanded, label, require_known, selects
 from fastload._values.arrays import Array, DType
 from fastload._values.exact import fitted
 
@@ -28,12 +28,8 @@ class Fill:
 
     def check(self, known: Collection[Name]) -> None:
         """Refuse a dict that names a field which isn't among these."""
-        if not isinstance(self.given, dict):
-            return
-        for name in expanded(self.given, known):
-            if name not in known:
-                there = ", ".join(map(repr, list(known)[:20]))
-                raise ValueError(f"fill names {name!r}, which is no field: there are {there}")
+        if isinstance(self.given, dict):
+            require_known("fill", expanded(self.given, known), known)
 
     def names(self, name: str) -> bool:
         """Whether the field is named in a dict, which allows a whole file to lack it."""

@@ -22,8 +22,7 @@ def default_threads() -> int:
 
 def available_cpus() -> int:
     """This process's share of the processors, for work that they bound, such as decoding images."""
-    torch_data = sys.modules.get("torch.utils.data")
-    if torch_data and getattr(torch_data, "get_worker_info", lambda: None)():
+    if in_dataloader_worker():
         return 1
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     sharing = max(1, _local_ranks())
@@ -75,16 +74,13 @@ def cache_home() -> str:
 def _local_ranks() -> int:
     """The ranks on this machine, or 0 if nothing says."""
     for name in LOCAL_SIZE_VARIABLES:
-        if size := _number(name):
+        if size := number_in(name):
             return size
     if "LOCAL_RANK" not in os.environ:
         return 0
     # Lightning's launchers say at most how many ranks the whole job has.
-    distributed = sys.modules.get("torch.distributed")
-    has_group = distributed and distributed.is_available() and distributed.is_initialized()
-    ranks: int = (
-        distributed.get_world_size() if distributed and has_group else _number("WORLD_SIZE")
-    )
+    group = process_group()
+    ranks = group[1] if group else number_in("WORLD_SIZE")
     if os.environ.get("MASTER_ADDR", "localhost") in ("localhost", "127.0.0.1", "::1"):
         return ranks
     # A job that may span machines has a rank for each device.
@@ -92,8 +88,23 @@ def _local_ranks() -> int:
     return min(ranks, int(torch.accelerator.device_count())) if torch else 0
 
 
-def _number(variable: str) -> int:
-    text = os.environ.get(variable, "")
+def process_group() -> tuple[int, int] | None:
+    """The rank and the world size of `torch.distributed`, if it has been set up."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def in_dataloader_worker() -> bool:
+    # A process that hasn't imported all of torch is no worker of its DataLoader.
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return bool(worker_info and worker_info())
+
+
+def number_in(variable: str) -> int:
+    """The count in an environment variable, or 0 if it has none."""
+    text = os.environ.get(variable, "").strip()
     return int(text) if text.isdecimal() else 0
 
 

@@ -16,7 +16,7 @@ from fastload._core.stage import StageContext
 from fastload._kernels.memory import Recycler, allocate
 from fastload._values.arrays import Array, Int64s, offsets_of, row_array
 from fastload._values.lazy import lazy
-from fastload._values.runs import copy_runs, expand_runs
+from fastload._values.runs import copy_runs, divide_runs, expand_runs
 
 
 class Runs:
@@ -441,13 +441,9 @@ def pieces(rows: Rows, places: Places, most: int) -> Iterator[tuple[Rows, Places
     else:
         lengths = rows.lengths
         firsts = places + offsets_of(lengths)[:-1] if isinstance(places, int) else places
-        # A long run is cut up first, and then short ones are put together.
-        cuts = -(-lengths // most)
-        within = expand_runs(np.zeros_like(cuts), cuts) * most
-        starts, firsts = rows.starts.repeat(cuts) + within, firsts.repeat(cuts) + within
-        lengths = np.minimum(lengths.repeat(cuts) - within, most)
-        bounds = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // most)) + 1
-        split = (np.split(each, bounds) for each in (starts, lengths, firsts))
+        runs, skips, counts, bounds = divide_runs(lengths, most)
+        parts = (rows.starts[runs] + skips, counts, firsts[runs] + skips)
+        split = (np.split(each, bounds) for each in parts)
         yield from (
             (Runs(start, length), first) for start, length, first in zip(*split, strict=True)
         )

@@ -121,9 +121,10 @@ def require_known(argument: str, names: Iterable[Any], known: Collection[Name]) 
             raise ValueError(f"{argument} names {name!r}, which is no field: {there}")
 
 
-def spell_names(names: Iterable[Name]) -> str:
+def spell_names(names: Iterable[Name], most: int = 20) -> str:
     names = list(names)
-    return ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    text = ", ".join(f"{name!r:.200}" for name in names[:most])
+    return f"{text}, ..." if len(names) > most else text
 
 
 def label(name: Name) -> str:

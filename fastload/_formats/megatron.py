@@ -31,16 +31,11 @@ from fastload._core.source import ByteSource, Location, Seekable
 from fastload._formats.columns import cast, first_of
 from fastload._formats.fields import Contents, Findings, Progress, fields_of
 from fastload._formats.format import Batch, Files, Fit, Format, OpenRequest, Reader
-from fastload._formats.megatron_pair import (
-    MAGIC,
-    follow_note,
-    names_beside,
-    names_of,
-    replacing_pair,
-)
+from fastload._formats.megatron_pair import follow_note, names_beside, names_of, replacing_pair
 from fastload._formats.mistaken import by_signature
 from fastload._formats.npy import array_record
 from fastload._storage.derived import Derived
+from fastload._storage.folders import MEGATRON_MAGIC
 from fastload._storage.probe import Probe
 from fastload._storage.unpack import unpack
 from fastload._tables.documents import DocumentRows, DocumentShard
@@ -61,7 +56,7 @@ DEEPSPEED_UINT32 = np.dtype("<u4")
 # Read as float32, the integers below this are all positive and under 1e-19.
 LARGEST_ID = 1 << 29
 SAMPLE_SIZE = 1 << 16
-OLD_MAGIC = b"TNTIDX\0\0\1"  # with the first byte of its version
+OLD_MEGATRON_MAGIC = b"TNTIDX\0\0\1"  # with the first byte of its version
 # Their places in what `names_of` returns.
 BIN, IDX = 0, 1
 LENGTH, OFFSET = np.dtype("<i4"), np.dtype("<i8")
@@ -93,20 +88,22 @@ def _other(source: ByteSource, which: int) -> Seekable:
 
 
 def _sniff(probe: Probe) -> Fit:
-    if probe.head.startswith(MAGIC):
+    if probe.head.startswith(MEGATRON_MAGIC):
         return Fit.CERTAIN
     try:
-        beside = probe.name.endswith(".bin") and _other(probe.source, IDX).read(len(MAGIC), 0)
+        beside = probe.name.endswith(".bin") and _other(probe.source, IDX).read(
+            len(MEGATRON_MAGIC), 0
+        )
     except (OSError, ValueError):
         return Fit.NO
     # Not certain, so that a Layout can still read the bare tokens.
-    return Fit.LIKELY if beside in (MAGIC, OLD_MAGIC) else Fit.NO
+    return Fit.LIKELY if beside in (MEGATRON_MAGIC, OLD_MEGATRON_MAGIC) else Fit.NO
 
 
 def _describe(probe: Probe) -> DocumentShard:
     if isinstance(probe.source, Derived) and not isinstance(probe.source, Seekable):
         raise probe.source.error("a Megatron corpus can't be read compressed. Unpack both files.")
-    is_index = probe.head.startswith(MAGIC) or not probe.name.endswith(".bin")
+    is_index = probe.head.startswith(MEGATRON_MAGIC) or not probe.name.endswith(".bin")
     index = probe if is_index else Probe(_partner(probe.source, IDX))
     unrenamed, new_index = follow_note(index.source, index.head) or (None, None)
     entries, code = _read_header(Probe(new_index) if new_index else index)
@@ -139,12 +136,12 @@ def _partner(source: ByteSource, which: int) -> Seekable:
 def _read_header(probe: Probe) -> tuple[_Entries, int]:
     header = probe.header(FAIRSEQ_HEADER, "the header")
     magic, version, code, count, _ = HEADER.unpack(header + bytes(8))
-    if magic != MAGIC and (problem := by_signature(probe.head)):
+    if magic != MEGATRON_MAGIC and (problem := by_signature(probe.head)):
         raise probe.source.error(problem, offset=0)
-    if magic != MAGIC or version != 1 or code not in DTYPES:
+    if magic != MEGATRON_MAGIC or version != 1 or code not in DTYPES:
         raise probe.source.error(
-            f"a Megatron index starts with {MAGIC!r}, version 1 and a type from 1 to 10, not with "
-            f"{header[:18]!r}. It is damaged, or another format.",
+            f"a Megatron index starts with {MEGATRON_MAGIC!r}, version 1 and a type from 1 to 10, "
+            f"not with {header[:18]!r}. It is damaged, or another format.",
             offset=0,
         )
     source = probe.seekable()
@@ -290,7 +287,7 @@ def _write(file: BinaryIO, batches: Iterable[Batch]) -> Iterator[Any]:
         file.write(raw_bytes(cast(values, dtype, None)).data)
         parts.append(cast(lengths, LENGTH, "length"))
     lengths = np.concatenate(parts)
-    yield HEADER.pack(MAGIC, 1, code, len(lengths), len(lengths) + 1)
+    yield HEADER.pack(MEGATRON_MAGIC, 1, code, len(lengths), len(lengths) + 1)
     yield lengths.data
     yield (offsets_of(lengths)[:-1] * dtype.itemsize).astype(OFFSET, copy=False).data
     yield np.arange(len(lengths) + 1, dtype=OFFSET).data

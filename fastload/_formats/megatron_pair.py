@@ -14,9 +14,9 @@ from typing import BinaryIO
 
 from fastload._core.source import ByteSource
 from fastload._storage.atomic import Draft, draft_path, replacing
+from fastload._storage.folders import MEGATRON_MAGIC
 
-MAGIC = b"MMIDIDX\0\0"
-START = MAGIC + bytes(8)
+START = MEGATRON_MAGIC + bytes(8)
 NOTE = re.compile(START + rb"\n([0-9a-f]{12}) ([0-9a-f]{12})\n")
 
 

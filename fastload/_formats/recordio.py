@@ -69,11 +69,7 @@ class _PartFraming:
     def recover(self, tape: Tape) -> None:
         # A writer splits a payload wherever the magic is aligned in it, so a search is safe.
         tape.skip(4)
-        while tape.fill(PART_HEADER):
-            tape.take(kernel.find_start(tape.data))
-            if len(tape.data) >= PART_HEADER:
-                return
-        tape.skip()
+        tape.skip_to(kernel.find_start, PART_HEADER)
 
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         data = frames.data

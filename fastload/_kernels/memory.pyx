@@ -24,7 +24,8 @@ cdef enum:
 cdef class Recycler:
     """Keeps up to `most` free blocks of each size. Threads may share it.
 
-    A `limit` other than 0 bounds the bytes of all the free blocks.
+    Small blocks count by the huge page that they would fill together, since a wide table's batch
+    has many of one size. A `limit` other than 0 bounds the bytes of all the free blocks.
     """
 
     cdef Py_ssize_t most
@@ -70,7 +71,7 @@ cdef class Recycler:
     cdef int take_back(self, object room, object block) except -1:
         cdef int64_t left = self.limit
         cdef list blocks = self.free.pop(room, [])
-        if len(blocks) < self.most:
+        if len(blocks) < self.most * max(1, HUGE_PAGE // room):
             blocks.append(block)
         # The size that came back last is listed last, and has the first claim on the limit.
         self.free[room] = blocks

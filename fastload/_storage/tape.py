@@ -1,5 +1,7 @@
 """A sliding view of a stream, from which whole records are cut."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastload._core.source import ByteSource, Seekable, read_fully
@@ -62,6 +64,17 @@ class Tape:
         while (size is None or self.offset - start < size) and self.fill(1):
             self.take(len(self.data) if size is None else size - (self.offset - start))
         return self.offset - start
+
+    def skip_to(self, find: Callable[[memoryview], int], size: int) -> None:
+        """Go to the next header of `size` bytes, or to the end.
+
+        `find` gives the first offset in some bytes at which one starts, or may yet prove to.
+        """
+        while self.fill(size):
+            self.take(find(self.data))
+            if len(self.data) >= size:
+                return
+        self.skip()
 
     def readinto(self, buffer: memoryview) -> int:
         """Take bytes until `buffer` is full or they end. Return how many."""

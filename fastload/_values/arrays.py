@@ -49,9 +49,11 @@ def members_of(struct: DType) -> list[tuple[str, DType, int]]:
     return [(name, flattened(fields[name][0]), fields[name][1]) for name in struct.names or ()]
 
 
-def whole_number(name: str, value: Any, least: int = 0) -> int:
+def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    if most is not None and value > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value:,}")
     return operator.index(value)
 
 

@@ -115,12 +115,12 @@ class Image:
         _check_choice("upright", upright, False, True)
         _check_choice("channels_last", channels_last, False, True, None)
         if resize is not None and resize is not False:
-            resize = _count("resize", resize, 1, MOST_PIXELS)
+            resize = whole_number("resize", resize, 1, MOST_PIXELS)
         vars(self).update(
             size=None if size is None else _height_and_width(size),
             crop=crop,
             resize=resize,
-            pad=_count("pad", pad, 0, MOST_PIXELS),
+            pad=whole_number("pad", pad, 0, MOST_PIXELS),
             scale=_interval("scale", scale),
             ratio=_interval("ratio", ratio),
             flip=bool(flip),
@@ -129,7 +129,7 @@ class Image:
             convert=None if convert is None else _for_pixels(convert, mode, bool(channels_last)),
             interpolation=interpolation,
             upright=bool(upright),
-            views=None if views is None else _count("views", views, 1, MOST_VIEWS),
+            views=None if views is None else whole_number("views", views, 1, MOST_VIEWS),
             ops=checked_ops(ops),
             _states_layout=channels_last is not None,
         )
@@ -139,12 +139,6 @@ class Image:
 def _check_choice(name: str, value: object, *choices: object) -> None:
     if not (value is None or np.isscalar(value)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def _count(name: str, value: object, least: int, most: int) -> int:
-    if (number := whole_number(name, value, least)) > most:
-        raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
-    return number
 
 
 def _height_and_width(size: object) -> tuple[int, int]:

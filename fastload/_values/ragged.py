@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastload._kernels.compare import mark_equal
 from fastload._kernels.utf8 import find_invalid
+from fastload._values import extras
 from fastload._values.arrays import (
     BYTE,
     Array,
@@ -169,7 +170,7 @@ class Ragged:
         >>> fl.Ragged([1, 2, 3], [0, 2, 3]).to_arrow().to_pylist()
         [[1, 2], [3]]
         """
-        pyarrow = _pyarrow()
+        pyarrow = extras.pyarrow()
         if isinstance(self.values, Ragged):
             values = self.values.to_arrow()
         else:
@@ -230,7 +231,7 @@ class Strings(Ragged):
         return self._split(self.values.tobytes())
 
     def to_arrow(self) -> Any:
-        pyarrow = _pyarrow()
+        pyarrow = extras.pyarrow()
         buffers = [None, *map(pyarrow.py_buffer, (self.offsets, raw_bytes(self.values)))]
         kind = pyarrow.large_string() if isinstance(self, Text) else pyarrow.large_binary()
         return pyarrow.Array.from_buffers(kind, len(self), buffers)
@@ -266,32 +267,27 @@ class Text(Strings):
         return list(map(bytes.decode, super().tolist()))
 
 
+def outermost_row(levels: Sequence[Int64s], item: int) -> int:
+    """The row that holds an item, given the offsets of each ragged axis, outermost first."""
+    for offsets in reversed(levels):
+        item = int(offsets.searchsorted(item, "right")) - 1
+    return item
+
+
 def invalid_rows(column: Ragged) -> Iterator[int]:
     """The row of each string that isn't UTF-8, in a column of strings at any depth."""
     (*outer, offsets), values, _ = unnest(column)
     string = -1
     while (string := find_invalid(raw_bytes(values), offsets, string + 1)) >= 0:
-        row = string
-        for level in reversed(outer):
-            row = int(level.searchsorted(row, "right")) - 1
-        yield row
+        yield outermost_row(outer, string)
 
 
 def first_invalid(column: Ragged) -> int | None:
     return next(invalid_rows(column), None)
 
 
-def _pyarrow() -> Any:
-    try:
-        import pyarrow
-    except ModuleNotFoundError as error:
-        message = "to_arrow needs pyarrow: pip install pyarrow"
-        raise ModuleNotFoundError(message, name=error.name) from error
-    return pyarrow
-
-
 def _flat_arrow(values: Array) -> Any:
-    pyarrow = _pyarrow()
+    pyarrow = extras.pyarrow()
     if values.dtype.kind in "SU":
         # pyarrow ends a numpy string at its first NUL, where numpy drops only the trailing ones.
         kind = pyarrow.binary() if values.dtype.kind == "S" else pyarrow.string()

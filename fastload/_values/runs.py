@@ -53,3 +53,15 @@ def expand_runs(starts: Int64s, lengths: Int64s) -> Int64s:
     """Every index in the runs, in order."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def divide_runs(lengths: Int64s, most: int) -> tuple[Int64s, Int64s, Int64s, Int64s]:
+    """Cut long runs into parts of up to `most`, and then put the parts in groups of about that.
+
+    Returns each part's run, its start in that, and its length, and then where the groups divide.
+    """
+    cuts = -(-lengths // most)
+    runs = np.arange(len(lengths)).repeat(cuts)
+    skips = expand_runs(np.zeros_like(cuts), cuts) * most
+    counts = np.minimum(lengths[runs] - skips, most)
+    return runs, skips, counts, np.flatnonzero(np.diff(offsets_of(counts)[:-1] // most)) + 1

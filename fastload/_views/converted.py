@@ -26,7 +26,7 @@ from fastload._tables.memory import table_of
 from fastload._values.arrays import Int64s, row_array
 from fastload._values.convert import Convert
 from fastload._values.errors import CheckError
-from fastload._values.ragged import unnest
+from fastload._values.ragged import outermost_row, unnest
 from fastload._views.fields import Renamed
 from fastload._views.packed import Packed
 from fastload._views.padded import Padded
@@ -134,7 +134,4 @@ class Converted(SameRows):
 def _record_of(column: Any, index: int) -> int:
     """The record that has the value with this flat index."""
     levels, values, _ = unnest(column)
-    index //= prod(values.shape[1:])
-    for offsets in reversed(levels):
-        index = int(offsets.searchsorted(index, "right")) - 1
-    return index
+    return outermost_row(levels, index // prod(values.shape[1:]))

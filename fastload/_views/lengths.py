@@ -4,22 +4,19 @@ from hashlib import sha256
 
 import numpy as np
 
-from fastload._core.options import Budget, Settings
+from fastload._core.options import Settings
 from fastload._core.rows import Context, Rows, RowSource, StoredRows, listed
 from fastload._core.schema import Name, label
 from fastload._core.source import cached
-from fastload._kernels.executor import for_each
 from fastload._stages.staged import Staged
 from fastload._tables.joins import Chain, SideBySide
 from fastload._values.arrays import Int64s
 from fastload._views.converted import Converted
 from fastload._views.fields import Renamed
+from fastload._views.length_pass import for_each_lengths
 from fastload._views.padded import Padded
 from fastload._views.reindexed import Reindexed
 
-# A thread measures this many records, or about this many stored bytes, at a time.
-RECORDS_AT_A_TIME = 1 << 15
-BYTES_AT_A_TIME = 32 << 20
 # A view of less than this share of a table is measured alone, and isn't cached.
 LEAST_SHARE = 1 / 8
 
@@ -86,14 +83,10 @@ def _cached(table: StoredRows, settings: Settings) -> Int64s:
 
 
 def _measured(source: RowSource, settings: Settings) -> Int64s:
-    rows = range(source.index())
-    lengths = np.empty(len(rows), np.int64)
-    size = max(1, source.record_size())
-    step = min(RECORDS_AT_A_TIME, 1 + BYTES_AT_A_TIME // size)
+    lengths = np.empty(source.index(), np.int64)
 
-    def measure(first: int, _: object) -> None:
-        context = Context(Budget(settings.limit), 1)
-        lengths[first : first + step] = source.lengths(rows[first : first + step], context)
+    def keep(rows: range, found: Int64s, _: object) -> None:
+        lengths[rows.start : rows.stop] = found
 
-    for_each(rows[::step], measure, settings.threads_for(size * len(rows)))
+    for_each_lengths(source, settings, keep)
     return lengths

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from fastload._core.options import Budget, Settings
+from fastload._core.options import Settings
 from fastload._core.rows import (
     Context,
     DocumentParts,
@@ -17,13 +17,13 @@ from fastload._core.rows import (
 )
 from fastload._core.schema import Column, Columns, label
 from fastload._kernels.documents import count_up, parts_of
-from fastload._kernels.executor import Turn, for_each
+from fastload._kernels.executor import Turn
 from fastload._tables.joins import Composite
 from fastload._values.arrays import Int64s
+from fastload._views.flattening import flattened
+from fastload._views.length_pass import for_each_lengths
 
 POSITIONS = "positions"
-# Lengths are asked for this many documents at a time, so that only the offsets take memory.
-DOCUMENTS_AT_A_TIME = 1 << 15
 
 
 class Packed(Composite):
@@ -70,19 +70,11 @@ class Packed(Composite):
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         parts = self._located(rows, places)
-        flat, copies = {}, {}
-        for name, column in self.schema.items():
-            target = targets[name]
-            # The parts are placed in plain memory, which not every `out` is.
-            if not target.flags.carray:
-                target = copies[name] = np.array(target, order="C")
-            flat[name] = target.reshape(len(target) * self.size, *column.shape[1:])
-        if self.parents and len(rows):
-            stored = {name: flat[name] for name in self.parents[0].schema}
-            self.parents[0].read_parts(parts, stored, context)
-        self._complete(flat, parts.counts, parts.places)
-        for name, target in copies.items():
-            targets[name][...] = target
+        with flattened(targets, self.schema) as flat:
+            if self.parents and len(rows):
+                stored = {name: flat[name] for name in self.parents[0].schema}
+                self.parents[0].read_parts(parts, stored, context)
+            self._complete(flat, parts.counts, parts.places)
         return {}
 
     def read_size(self) -> int:
@@ -128,16 +120,13 @@ def require_room(documents: int, size: int, settings: Settings) -> None:
 
 def _offsets(documents: RowSource, settings: Settings) -> Int64s:
     """Where each document starts, then where the last one ends."""
-    rows = range(documents.index())
-    require_room(len(rows), 16, settings)
-    offsets = np.zeros(len(rows) + 1, np.int64)
+    require_room(documents.index(), 16, settings)
+    offsets = np.zeros(documents.index() + 1, np.int64)
 
-    def measure(first: int, turn: Turn) -> None:
-        some = rows[first : first + DOCUMENTS_AT_A_TIME]
-        lengths = documents.lengths(some, Context(Budget(settings.limit), 1))
-        ends = np.cumsum(lengths, out=offsets[some.start + 1 : some.stop + 1])
+    def add_up(rows: range, lengths: Int64s, turn: Turn) -> None:
+        ends = np.cumsum(lengths, out=offsets[rows.start + 1 : rows.stop + 1])
         with turn:
-            ends += offsets[first]
+            ends += offsets[rows.start]
 
-    for_each(rows[::DOCUMENTS_AT_A_TIME], measure, settings.threads_for(64 * len(rows)))
+    for_each_lengths(documents, settings, add_up)
     return offsets

@@ -35,6 +35,7 @@ from fastload._values.exact import fitted
 from fastload._values.lazy import lazy
 from fastload._values.pad import Pad
 from fastload._views.fields import Renamed
+from fastload._views.flattening import flattened
 from fastload._views.reindexed import Reindexed
 
 # Asking for the lengths first is a second call, which pays from about this many stored bytes on.
@@ -158,8 +159,7 @@ class Padded(SameRows):
     ) -> Columns:
         """Make a field and its mask. `values` is a `Ragged` of these rows, or a source of them."""
         pad = self.pads[name]
-        is_source = isinstance(values, RowSource)
-        lengths = values.lengths(rows, context) if is_source else values.lengths
+        lengths = values.lengths(rows, context) if isinstance(values, RowSource) else values.lengths
         wanted = [name] if pad.mask is None else [name, pad.mask]
         wanted = [each for each in wanted if each in self.schema]
         if pad.size is None:
@@ -168,34 +168,34 @@ class Padded(SameRows):
             layout = lay_out(lengths, cuts, widths, None, pad.side == "left")
             total = sum(map(mul, widths, map(sub, cuts[1:], cuts)))
             flat = {each: self._new(each, total, context) for each in wanted}
-        else:
-            if not pad.truncate and lengths.max(initial=0) > pad.size:
-                at = int((lengths > pad.size).argmax())
-                limit = f"the Pad of {label(name)} has size={pad.size}. truncate=True cuts it."
-                raise too_long(self, row_at(rows, 0, at), int(lengths[at]), limit)
-            there = each_place(rows, places)[1]
-            layout = lay_out(lengths, [0, len(rows)], [pad.size], there, pad.side == "left")
-            # The rows are placed in plain memory, which not every `out` is.
-            plain = {each: np.require(targets[each], requirements=["C", "A"]) for each in wanted}
-            flat = {k: a.reshape(len(a) * pad.size, *a.shape[2:]) for k, a in plain.items()}
+            self._fill(name, values, rows, layout, flat, context)
+            made = {each: _batches(array, cuts, widths) for each, array in flat.items()}
+            return made if context.cuts else {each: one for each, [one] in made.items()}
 
-        if name in flat and is_source:
+        if not pad.truncate and lengths.max(initial=0) > pad.size:
+            at = int((lengths > pad.size).argmax())
+            limit = f"the Pad of {label(name)} has size={pad.size}. truncate=True cuts it."
+            raise too_long(self, row_at(rows, 0, at), int(lengths[at]), limit)
+        there = each_place(rows, places)[1]
+        layout = lay_out(lengths, [0, len(rows)], [pad.size], there, pad.side == "left")
+        with flattened(targets, wanted) as flat:
+            self._fill(name, values, rows, layout, flat, context)
+        return {}
+
+    def _fill(
+        self, name: Name, values: Any, rows: Rows, layout: Int64s, flat: Targets, context: Context
+    ) -> None:
+        """Write the rows, their gaps and the mask, where `layout` puts them."""
+        if name in flat and isinstance(values, RowSource):
             _read_parts(values, rows, layout, {name: flat[name]}, context)
             self.gaps[name].fill(raw_bytes(flat[name]), layout[2:])
         elif name in flat:
             source = raw_bytes(values.values)
             self.gaps[name].surround(raw_bytes(flat[name]), layout, source, values.offsets)
-        if pad.mask is not None and pad.mask in flat:
-            TRUE.fill(raw_bytes(flat[pad.mask]), layout[:2])
-            FALSE.fill(raw_bytes(flat[pad.mask]), layout[2:])
-
-        if pad.size is None:
-            made = {each: _batches(array, cuts, widths) for each, array in flat.items()}
-            return made if context.cuts else {each: one for each, [one] in made.items()}
-        for each, array in plain.items():
-            if array is not targets[each]:
-                targets[each][...] = array
-        return {}
+        mask = self.pads[name].mask
+        if mask is not None and mask in flat:
+            TRUE.fill(raw_bytes(flat[mask]), layout[:2])
+            FALSE.fill(raw_bytes(flat[mask]), layout[2:])
 
     def _new(self, name: Name, count: int, context: Context) -> Array:
         """An array for this many items of a field."""

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._core.fill import Fill
-from fastload._core.options import Budget, Settings
-from fastload._core.rows import Context, RowSource, Targets, too_long
+from fastload._core.options import Settings
+from fastload._core.rows import RowSource, Targets, too_long
 from fastload._core.schema import Column, label
-from fastload._kernels.executor import for_each
 from fastload._kernels.fitting import fit, gaps_after, lay_out, list_parts, number_parts
 from fastload._kernels.padding import Gaps
 from fastload._values.arrays import Int64s, raw_bytes
 from fastload._values.exact import fitted
 from fastload._values.lazy import lazy
-from fastload._views.packed import DOCUMENTS_AT_A_TIME, POSITIONS, Packed, require_room
+from fastload._views.length_pass import for_each_lengths
+from fastload._views.packed import POSITIONS, Packed, require_room
 
 SEGMENTS = "segments"
 # The table of parts is int32, which halves its size.
@@ -51,14 +51,11 @@ class PackedWhole(Packed):
         require_room(len(rows), 32, settings)
         lengths = np.empty(len(rows), np.int32)
 
-        def measure(first: int, _: object) -> int:
-            some = rows[first : first + DOCUMENTS_AT_A_TIME]
-            found = self.documents.lengths(some, Context(Budget(settings.limit), 1))
+        def keep(some: range, found: Int64s, _: object) -> int:
             lengths[some.start : some.stop] = found = self._kept(some, found)
             return int(((found + self.size - 1) // self.size).sum())
 
-        threads = settings.threads_for(64 * len(rows))
-        count = sum(for_each(rows[::DOCUMENTS_AT_A_TIME], measure, threads))
+        count = sum(for_each_lengths(self.documents, settings, keep))
         if max(count, len(rows)) > MOST:
             raise ValueError(
                 f"whole=True takes up to {MOST:,} documents. Pack the datasets first, and then "

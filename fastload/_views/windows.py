@@ -9,6 +9,7 @@ from fastload._core.schema import Columns
 from fastload._kernels.locate import Locator
 from fastload._tables.joins import Composite
 from fastload._values.arrays import Int64s, offsets_of
+from fastload._views.flattening import flattened
 
 
 class Windows(Composite):
@@ -37,16 +38,8 @@ class Windows(Composite):
 
     def read(self, rows: Rows, targets: Targets, places: Places, context: Context) -> Columns:
         places = places if isinstance(places, int) else listed(rows, places)[1]
-        joined, copies = {}, {}
-        for name, column in self.schema.items():
-            target = targets[name]
-            # The parent sees the first two axes as one, which not every `out` allows.
-            if target.strides[0] != self.size * target.strides[1]:
-                target = copies[name] = np.array(target, order="C")
-            joined[name] = target.reshape(len(target) * self.size, *column.shape[1:])
-        self.parents[0].read(self._runs(rows), joined, places * self.size, context)
-        for name, target in copies.items():
-            targets[name][...] = target
+        with flattened(targets, self.schema, contiguous=False) as flat:
+            self.parents[0].read(self._runs(rows), flat, places * self.size, context)
         return {}
 
     def edges(self) -> Int64s:

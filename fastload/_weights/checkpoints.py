@@ -1,6 +1,6 @@
 """Loading a checkpoint, whose tensors are read as one list of tasks in file order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 from fastload._core.conversion import Output
 from fastload._core.options import Settings
 from fastload._core.rows import Context, pieces
-from fastload._core.schema import Column, Name
+from fastload._core.schema import Column, Name, spell_names
 from fastload._core.source import ByteSource, Location
 from fastload._dataset.arguments import chosen_fields
 from fastload._dataset.planning import Opened
@@ -28,11 +28,6 @@ from fastload._values.floats import is_float
 from fastload._weights.fieldwise import FieldLoad
 from fastload._weights.subtensors import TensorSlice
 from fastload._weights.tasks import LARGEST_TASK, FailedCheck, ReadTask, task_size, tasks_for
-
-
-def listed(names: Sequence[Name], most: int = 20) -> str:
-    text = ", ".join(f"{name!r:.200}" for name in names[:most])
-    return f"{text}, ..." if len(names) > most else text
 
 
 @dataclass(slots=True)
@@ -69,7 +64,7 @@ class CheckpointLoad(FieldLoad):
         if fields is None and len(self.names) < len(self.checkpoint):
             extra = [name for name in self.checkpoint if name not in self.out]
             raise ValueError(
-                f"out lacks {len(extra):,} of the checkpoint's tensors: {listed(extra)}. Is "
+                f"out lacks {len(extra):,} of the checkpoint's tensors: {spell_names(extra)}. Is "
                 "the checkpoint quantised, or of a larger model? To leave them out on purpose, "
                 "pass fields=list(out)."
             )

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from fastload._core.options import Settings
 from fastload._core.rows import Context
-from fastload._core.schema import Name
+from fastload._core.schema import Name, spell_names
 from fastload._core.source import ByteSource
 from fastload._dataset.planning import Opened
 from fastload._formats.safetensors.checkpoint import Checkpoint
 from fastload._values.arrays import Shape
 from fastload._values.tensors import torch_module
-from fastload._weights.checkpoints import CheckpointLoad, listed
+from fastload._weights.checkpoints import CheckpointLoad
 from fastload._weights.fieldwise import FieldLoad
 from fastload._weights.modules import LocalPart, local_parts, require_own
 from fastload._weights.renames import propose
@@ -87,7 +87,7 @@ class ModelLoad:
             if not isinstance(name, str):
                 raise TypeError(f"rename must give a name or None, not {name!r:.200}")
             if name in renamed:
-                raise ValueError(f"rename gives {listed([renamed[name], stored])} one name")
+                raise ValueError(f"rename gives {spell_names([renamed[name], stored])} one name")
             renamed[name] = stored
         return renamed
 
@@ -111,9 +111,11 @@ class ModelLoad:
     def _mismatch(self, missing: list[str], unexpected: list[str]) -> str:
         lines = ["the checkpoint's names differ from the model's, so nothing was filled."]
         if missing:
-            lines.append(f"Only the model has {len(missing):,}: {listed(missing, 6)}.")
+            lines.append(f"Only the model has {len(missing):,}: {spell_names(missing, 6)}.")
         if unexpected:
-            lines.append(f"Only the checkpoint has {len(unexpected):,}: {listed(unexpected, 6)}.")
+            lines.append(
+                f"Only the checkpoint has {len(unexpected):,}: {spell_names(unexpected, 6)}."
+            )
         rename, filled = propose(self.stored, self.state)
         if rename:
             lines.append(f"Pass rename={rename}")
@@ -127,8 +129,8 @@ class ModelLoad:
             lines.append("If it is the right checkpoint, give the model's names with rename=.")
         elif absent := self._missing(filled):
             lines.append(
-                f"No stored tensor is named for {listed(absent, 6)}. Tie a weight that should be "
-                "tied. For a new head, strict=False keeps the values that it has."
+                f"No stored tensor is named for {spell_names(absent, 6)}. Tie a weight that "
+                "should be tied. For a new head, strict=False keeps the values that it has."
             )
         return "\n".join(lines)
 
@@ -138,8 +140,8 @@ class ModelLoad:
             raise ValueError(
                 f"{wrong[0]!r} has shape {shapes[wrong[0]]} in the checkpoint, but "
                 f"{tuple(tensors[wrong[0]].shape)} in the model, so nothing was filled. The shapes "
-                f"differ for {listed(wrong, 6)}. To keep the model's values, rename those to None "
-                "and pass strict=False."
+                f"differ for {spell_names(wrong, 6)}. To keep the model's values, rename those "
+                "to None and pass strict=False."
             )
 
     def _stored_shapes(self, names: list[str]) -> dict[str, Shape]:

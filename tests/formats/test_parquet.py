@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faulty_server import FaultyServer
+from handmade import peak_memory
 
 import fastload as fl
 from fastload._cli import main
@@ -276,6 +277,17 @@ def test_many_small_columns_keep_their_rows_together(tmp_path, width, shuffle):
             assert list(batch) == (fields or list(data))
             assert all(np.array_equal(batch[k], data[k][batch["id"]]) for k in batch)
         assert sorted(np.concatenate([batch["id"] for batch in batches[:-1]])) == [*range(count)]
+
+
+@pytest.mark.memory
+def test_scattered_rows_of_a_wide_table_take_little_more_than_the_result(tmp_path):
+    data = {f"c{k}": np.arange(200_000, dtype="i4") + k for k in range(32)}
+    pq.write_table(pa.table(data), path := tmp_path / "a.parquet")
+    ds, rows = fl.open(path), np.random.default_rng(0).permutation(200_000)
+    next(iter(ds.batches(8, shuffle=True)))
+    batch, peak = peak_memory(lambda: ds[rows])
+    assert np.array_equal(batch["c31"], rows + 31)
+    assert peak < 1.5 * 32 * 4 * len(rows)
 
 
 def test_file_without_rows_has_typed_fields(tmp_path):

@@ -224,10 +224,10 @@ def test_reads_what_the_reference_writes():
 def test_reference_reads_what_is_written(tmp_path):
     reference = pytest.importorskip("safetensors")
     tensors = {name: (code_of(array.dtype), array.shape) for name, array in ARRAYS.items()}
-    head, order = serialise(tensors, {"k": "v"})
+    head, order = serialise(tensors)
     (tmp_path / "a").write_bytes(head + b"".join(ARRAYS[name].tobytes() for name in order))
     with reference.safe_open(tmp_path / "a", "numpy") as file:
-        assert file.metadata() == {"k": "v"} and sorted(file.keys()) == sorted(ARRAYS)
+        assert sorted(file.keys()) == sorted(ARRAYS)
         for name, array in ARRAYS.items():
             np.testing.assert_array_equal(file.get_tensor(name), array, strict=True)
 
@@ -252,12 +252,10 @@ def test_written_tensors_are_aligned():
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "metadata"), [("__metadata__", None), (1, None), ("a", {"k": 1}), ("a", {1: "v"})]
-)
-def test_what_the_format_cannot_hold_is_not_written(name, metadata):
+@pytest.mark.parametrize("name", ["__metadata__", 1])
+def test_what_the_format_cannot_hold_is_not_written(name):
     with pytest.raises(ValueError, match="string"):
-        serialise({name: ("U8", ())}, metadata)
+        serialise({name: ("U8", ())})
 
 
 def test_dtype_without_a_code_is_refused():

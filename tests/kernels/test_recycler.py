@@ -49,3 +49,18 @@ def test_limit_bounds_the_bytes_kept_and_favours_the_latest_size():
         tracemalloc.stop()
     # Two middling blocks leave room for two small ones, and the largest are never kept.
     assert kept == [6, 2 * 3 + 2, 2 * 3 + 2, 6]
+
+
+def test_many_small_blocks_are_kept_but_few_large_ones():
+    recycler, kept = Recycler(2), []
+    tracemalloc.start()
+    try:
+        for size in 64 << 10, 4 << 20:
+            before = tracemalloc.get_traced_memory()[0]
+            arrays = [recycler.allocate((size,), BYTE) for _ in range(100)]
+            del arrays
+            kept.append((tracemalloc.get_traced_memory()[0] - before) // size)
+    finally:
+        tracemalloc.stop()
+    # Each large block has half as much again, in which to find the start of a huge page.
+    assert kept == [64, 3]

@@ -11,33 +11,26 @@ from pathlib import Path
 import fastload
 
 PACKAGE = Path(fastload.__file__).parent
-# From the bottom. Parts that share a layer may use each other.
+# From the bottom. Parts that share a layer don't use each other.
 LAYERS = [
     ["_kernels"],
     ["_values"],
     ["_core"],
     ["_storage"],
     ["_tables"],
-    ["_stages", "_views"],
+    ["_stages"],
+    ["_views"],
     ["_formats"],
     ["_batching"],
     ["_dataset"],
     ["_weights"],
-    ["_api"],
-    [
-        "_cli",
-        "_released",
-        "_trainers",
-        "torch",
-        "transformers",
-        "dask",
-        "datasets",
-        "files",
-        "ops",
-        "tf_string",
-        "__init__",
-        "__main__",
-    ],
+    ["_api", "_ranks", "_released"],
+    ["datasets", "files", "ops", "tf_string"],
+    ["__init__"],
+    ["torch", "dask"],
+    ["_trainers"],
+    ["transformers", "_cli"],
+    ["__main__"],
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 SOURCES = [path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
@@ -50,8 +43,9 @@ def part_of(path):
 def imported_names(path):
     text = path.read_text(encoding="utf8")
     if path.suffix in (".pyx", ".pxd"):
-        yield from re.findall(r"^\s*(?:from|c?import) ([\w.]+)", text, re.MULTILINE)
-        return
+        # Only the imports are kept, and those are Python once `cimport` is spelt `import`.
+        statement = r"^ *((?:from \S+ )?c?import (?:\([^)]*\)|.*))"
+        text = "\n".join(re.findall(statement, text, re.MULTILINE)).replace("cimport", "import")
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -69,11 +63,9 @@ def test_imports_point_only_downward():
     for path in SOURCES:
         for name in imported_names(path):
             package, part, *_ = f"{name}.".split(".")
-            # Any other name comes from the package's face, which is at the top.
-            if (
-                package == "fastload"
-                and HEIGHT.get(part, HEIGHT["__init__"]) > HEIGHT[part_of(path)]
-            ):
+            # Any other name comes from the package's face.
+            part, own = part if part in HEIGHT else "__init__", part_of(path)
+            if package == "fastload" and part != own and HEIGHT[part] >= HEIGHT[own]:
                 upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
     assert upward == []
 

@@ -14,6 +14,7 @@ GREY = np.zeros((1, 18, 26), np.uint8)
 CROPS = [
     {},
     {"size": 12, "resize": 14},
+    {"size": (9, 31), "resize": False},
     {"size": (21, 40), "resize": 16},
     {"size": (7, 45), "crop": None, "flip": True},
     {"size": 1, "crop": "random", "pad": 20, "flip": True},

@@ -102,6 +102,8 @@ def test_flat_colour_stays_exact_under_extreme_scaling(shape, level):
         ({"size": (50, 200)}, (200, 133), (0, 42)),
         ({"size": (295, 448), "resize": 300}, (451, 300), (2, 2)),
         ({"size": (45, 65), "resize": 40}, (60, 40), (-2, -2)),
+        ({"size": 100, "resize": False}, (451, 300), (176, 100)),
+        ({"size": (310, 51), "resize": False}, (451, 300), (200, -5)),
     ],
 )
 def test_centre_crop_has_torchvisions_geometry(options, scaled, corner):

@@ -25,7 +25,7 @@ from fastload._kernels.spans import spans_of
 from fastload._storage.ranges import copy_ranges, read_ranges
 from fastload._tables.fetch import FetchedSpans, find_in
 from fastload._values.arrays import Array, DType, Int64s, offsets_of
-from fastload._values.runs import Part, expand_runs
+from fastload._values.runs import Part, divide_runs
 
 # The rows of a node's table. LENGTH counts its elements. NULLS_SOURCE is -1 if none is null.
 # The positions of bitmaps count bits. After a VIEW, LENGTH is the number of its data buffers.
@@ -153,24 +153,13 @@ def plain_route(size: int) -> Route:
     return Route([Part(Recipe(item, item))], size)
 
 
-def _explicit(ranges: Ranges) -> tuple[Int64s, Int64s]:
-    """A count and a place for each entry."""
-    counts, places = ranges.counts, ranges.places
-    if isinstance(counts, int):
-        counts = np.full(len(ranges.positions), counts, np.int64)
-    return counts, counts.cumsum() - counts + places if isinstance(places, int) else places
-
-
 def _divided(ranges: Ranges, most: int, stride: int) -> list[Ranges]:
-    """The same items, in groups of about `most`. A long run is cut up first."""
-    entries = np.array([ranges.shards, ranges.positions, *_explicit(ranges)])
-    if entries[2].max() > most:
-        cuts = -(-entries[2] // most)
-        skips = expand_runs(np.zeros_like(cuts), cuts) * most
-        entries = entries.repeat(cuts, axis=1) + np.outer([0, stride, -1, 1], skips)
-        entries[2] = entries[2].clip(max=most)
-    starts = np.flatnonzero(np.diff(offsets_of(entries[2])[:-1] // most)) + 1
+    """The same items, in groups of about `most`. Each entry has a place."""
+    lengths = np.broadcast_to(ranges.counts, len(ranges.positions))
+    runs, skips, counts, bounds = divide_runs(lengths, most)
+    positions, places = ranges.positions[runs] + skips * stride, ranges.places[runs] + skips
+    entries = np.array([ranges.shards[runs], positions, counts, places])
     return [
         Ranges(sources, positions, 1 if (counts == 1).all() else counts, places)
-        for sources, positions, counts, places in np.split(entries, starts, axis=1)
+        for sources, positions, counts, places in np.split(entries, bounds, axis=1)
     ]

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from fastload._core.source import Seekable, SourceCache, new_buffer
-from fastload._formats.arrow.leaves import pyarrow
 from fastload._storage.derived import Derived
 from fastload._storage.ranges import read_ranges
 from fastload._storage.unpack import stored
 from fastload._values.arrays import BYTE, Int64s, offsets_of
+from fastload._values.extras import pyarrow
 
 # A buffer's codec is its place here.
 CODECS = (None, "lz4", "zstd")

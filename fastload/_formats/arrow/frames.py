@@ -11,11 +11,12 @@ from fastload._core.rows import RowSource, StoredRows
 from fastload._core.schema import Name, selects
 from fastload._core.source import ByteSource
 from fastload._formats.arrow.arrays import buffers_of
-from fastload._formats.arrow.leaves import matched, pyarrow
+from fastload._formats.arrow.leaves import matched
 from fastload._formats.arrow.pieces import Pieces
 from fastload._formats.fields import Contents, Wanted, fields_of
 from fastload._formats.format import OpenRequest
 from fastload._values.arrays import Int64s
+from fastload._values.extras import pyarrow
 from fastload._views.reindexed import Reindexed
 
 # Each class by its module. One that hasn't been imported can't have made the source.

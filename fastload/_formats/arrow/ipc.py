@@ -21,10 +21,10 @@ from fastload._core.damage import Losses
 from fastload._core.options import Settings
 from fastload._core.source import Seekable, cached
 from fastload._formats.arrow.flatbuffer import Flat
-from fastload._formats.arrow.leaves import pyarrow
 from fastload._kernels.executor import Executor, checkpoint
 from fastload._values.arrays import Int64s
 from fastload._values.errors import ChangedError, FormatError, TruncationError
+from fastload._values.extras import pyarrow
 
 MAGIC, CONTINUATION = b"ARROW1", b"\xff" * 4
 # The kinds of message, and the versions of the format since 2017.

@@ -16,18 +16,10 @@ from fastload._core.schema import Column, Name, expanded, label, require_known
 from fastload._core.source import ByteSource
 from fastload._formats.fields import Wanted
 from fastload._values.arrays import BYTE, DType
+from fastload._values.extras import pyarrow
 
 DEEPEST = 32
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype("<i4"), np.dtype("<i8")
-
-
-def pyarrow() -> Any:
-    try:
-        import pyarrow
-    except ModuleNotFoundError as error:
-        message = 'Arrow and Parquet need the extra "arrow": pip install pyarrow'
-        raise ModuleNotFoundError(message, name=error.name) from error
-    return pyarrow
 
 
 class Kind(Enum):

@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from fastload._core.schema import Name, label, type_of
-from fastload._formats.arrow.leaves import leaves_of, pyarrow
+from fastload._formats.arrow.leaves import leaves_of
 from fastload._formats.columns import first_of
 from fastload._formats.format import Batch
+from fastload._values.extras import pyarrow
 from fastload._values.ragged import Ragged
 
 # Small batches are joined up to this many bytes, since each record batch or row group has a cost.

@@ -11,7 +11,6 @@ from fastload._core.options import Settings
 from fastload._core.schema import Columns, label
 from fastload._core.source import Location, Seekable, new_buffer
 from fastload._formats.arrow.arrays import column_of
-from fastload._formats.arrow.leaves import pyarrow
 from fastload._formats.parquet.footer import open_reader, pyarrow_errors, reason_of
 from fastload._formats.parquet.shards import Shard, decoded_size
 from fastload._kernels.executor import checkpoint, for_each
@@ -21,6 +20,7 @@ from fastload._storage.ranges import read_ranges
 from fastload._tables.fetch import FetchedSpans
 from fastload._values.arrays import Array, Int64s
 from fastload._values.errors import FormatError, LimitError
+from fastload._values.extras import pyarrow
 
 # A piece has about this many bytes.
 PIECE_SIZE = 8 << 20

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._core.source import Seekable
-from fastload._formats.arrow.leaves import pyarrow
 from fastload._kernels.row_groups import find_groups, read_groups
 from fastload._storage.probe import Probe
 from fastload._values.arrays import Array, offsets_of
 from fastload._values.errors import FormatError, TruncationError, printable
+from fastload._values.extras import pyarrow
 
 MAGIC = b"PAR1"
 ENCRYPTED = b"PARE"

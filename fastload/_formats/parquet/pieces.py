@@ -6,6 +6,7 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.rows import Context, DocumentParts, Places, Rows, Targets
+from fastload._core.rows import pieces as in_pieces
 from fastload._core.schema import Column
 from fastload._formats.parquet.in_place import LENGTH, Values
 from fastload._formats.parquet.layout import INT64, Band, DensePlan, Failure, RaggedPlan
@@ -15,9 +16,11 @@ from fastload._kernels.memory import Recycler
 from fastload._kernels.origin import Origin
 from fastload._tables.routes import item_route
 from fastload._values.arrays import BYTE, Array, Int64s, offsets_of
-from fastload._values.ragged import Ragged
+from fastload._values.ragged import Ragged, outermost_row
 from fastload._values.runs import expand_runs
 
+# Scattered records are brought together about this many bytes at a time.
+STAGED_SIZE = 2 << 20
 # The routes that copy entries of two and of four numbers.
 ENTRIES = {n: item_route(Output(None, None, Column(INT64, (n,))), INT64) for n in (2, 4)}
 
@@ -44,20 +47,23 @@ class LaidOutRows:
         self, plan: DensePlan, rows: Rows, targets: Targets, places: Places, context: Context
     ) -> list[Failure]:
         (origins,) = self.origins[plan.band]
+        stride = plan.record.stride
         # Sorting is what lets the kernel visit each origin once.
         sort = len(origins) > 1 or bool(origins[0].inode)
         if sort and plan.is_wide and isinstance(rows, np.ndarray):
             # Sorted rows have scattered places, which whole records bear better than many columns.
-            records = self._whole_records(plan, rows, context)
-            origins = [Origin(records)]
-            found = Ranges(0, np.arange(0, records.size, plan.record.stride), 1, places)
+            failed = []
+            for some, there in in_pieces(rows, places, STAGED_SIZE // stride + 1):
+                records = self._whole_records(plan, some, context)
+                found = Ranges(0, np.arange(0, records.size, stride), 1, there)
+                failed += gather(plan.routes, targets, Origin(records), found, context.used)
         else:
             found = self._dense_locator.locate(rows, places, sort)
-            found.positions[...] *= plan.record.stride
-        failed = gather(plan.routes, targets, origins, found, context.used)
+            found.positions[...] *= stride
+            failed = gather(plan.routes, targets, origins, found, context.used)
         return [Failure(place, part.name, index, value) for place, part, index, value in failed]
 
-    def _whole_records(self, plan: DensePlan, rows: Int64s, context: Context) -> Array:
+    def _whole_records(self, plan: DensePlan, rows: Rows, context: Context) -> Array:
         (origins,) = self.origins[plan.band]
         found = self._dense_locator.locate(rows, 0, False)
         found.positions[...] *= plan.record.stride
@@ -97,9 +103,8 @@ class LaidOutRows:
             self.indexed[band].read(pieces, entries, values, ranges.places)
         elif values.size:
             failed = gather([plan.route], {None: values}, origins[-1], ranges)
-            for place, _, index, value in failed:
-                for offsets in reversed(levels):
-                    place = int(offsets.searchsorted(place, "right")) - 1
+            for item, _, index, value in failed:
+                place = outermost_row(levels, item)
                 failures.append(Failure(place, plan.output.name, index, value))
         result = column.innermost._trusted(values, levels.pop())
         while levels:

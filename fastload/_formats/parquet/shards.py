@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._core.source import Location
-from fastload._formats.arrow.leaves import Leaf, pyarrow
+from fastload._formats.arrow.leaves import Leaf
 from fastload._formats.parquet.footer import Footer
 from fastload._values.arrays import Int64s
+from fastload._values.extras import pyarrow
 
 Path = tuple[str, ...]
 

@@ -209,19 +209,13 @@ def _stays_inside(file: str) -> bool:
     return bool(named) and not any(mark in file for mark in "\\:\0")
 
 
-def serialise(
-    tensors: Mapping[str, tuple[str, Shape]], metadata: Mapping[str, str] | None = None
-) -> tuple[bytes, list[str]]:
+def serialise(tensors: Mapping[str, tuple[str, Shape]]) -> tuple[bytes, list[str]]:
     """All that precedes the data, and the order in which the tensors must follow.
 
     `tensors` gives each name a code and a shape. The widest elements go first and the header is
     padded, so that every tensor is aligned for readers that map the file.
     """
     entries: dict[str, Any] = {}
-    if metadata is not None:
-        if not all(isinstance(part, str) for pair in metadata.items() for part in pair):
-            raise ValueError("safetensors metadata must map strings to strings")
-        entries[METADATA] = dict(metadata)
     order = sorted(tensors, key=lambda name: -CODES[tensors[name][0]][0])
     stop = 0
     for name in order:

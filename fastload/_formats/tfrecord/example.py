@@ -34,6 +34,7 @@ from fastload._kernels.survey import survey
 from fastload._tables.shards import Cells, Frames, Problems
 from fastload._values.arrays import BYTE, DType, native
 from fastload._values.example import Example, Feature
+from fastload._values.ragged import outermost_row
 
 KIND_NAMES = ("nothing", "bytes", "float", "int64")
 # As `Problem` in features.pxd.
@@ -150,10 +151,7 @@ class ExampleDecoder:
         data, (*levels, ends), *_ = cells
         if len(ends) > 1 and tensor_proto.is_one(memoryview(data)[: ends[1]]):
             good = np.delete(payloads.ids, [problem[0] for problem in failed])
-            record = 0
-            for offsets in reversed(levels):
-                record = offsets.searchsorted(record, "right") - 1
-            raise payloads.location(int(good[record])).error(
+            raise payloads.location(int(good[outermost_row(levels, 0)])).error(
                 f"feature {name!r} was written by tf.io.serialize_tensor, so its bytes are a "
                 "TensorProto and not a raw array. Read it with Feature(bytes); docs/tfrecord.md "
                 "shows the way from there to the array."

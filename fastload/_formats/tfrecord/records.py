@@ -66,12 +66,8 @@ class _Framing:
         tape.fill(HEADER)
         size = kernel.mend_header(tape.data) if kernel.find_header(tape.data[:HEADER]) else 0
         tape.skip(size or 1)
-        while not size and tape.fill(HEADER):
-            tape.take(kernel.find_header(tape.data))
-            if len(tape.data) >= HEADER:
-                return
         if not size:
-            tape.skip()
+            tape.skip_to(kernel.find_header, HEADER)
 
     def open(self, frames: Frames) -> tuple[Frames, Problems]:
         ends = np.empty_like(frames.ends)

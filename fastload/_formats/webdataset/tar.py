@@ -72,7 +72,7 @@ class SampleFraming:
         # The size may be what is damaged, so it is trusted only to step over a body that is a tar.
         if size > 0 and tape.fill(BLOCK) and is_header(tape.data):
             tape.skip(size + -size % BLOCK)
-        _find_header(tape)
+        tape.skip_to(kernel.find_header, BLOCK)
         while True:
             status, span, own = kernel.first_member(tape.data)
             if status == FOUND and (extended or (own and own == key)):
@@ -99,7 +99,7 @@ class SampleFraming:
                     f"joined with cat, or part of this one is zeroed; {SKIP_ADVICE}"
                 )
                 tape.skip(-tape.offset % BLOCK)
-                _find_header(tape)
+                tape.skip_to(kernel.find_header, BLOCK)
                 return losses.report(location.error(problem), tape.offset - start, 0)
             tape.take(len(tape.data))
             if tape.source.size is None and tape.offset - start > MOST_SURPLUS:
@@ -109,11 +109,3 @@ class SampleFraming:
 
 # What writers call the members that hold long names.
 _EXTENDED = (b"././@", b"PaxHeader", b"LongLink")
-
-
-def _find_header(tape: Tape) -> None:
-    while tape.fill(BLOCK):
-        tape.take(kernel.find_header(tape.data))
-        if len(tape.data) >= BLOCK:
-            return
-    tape.skip()

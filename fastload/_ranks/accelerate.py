@@ -3,17 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
-
-
-@dataclass(eq=False)
-class LoopStatus:
-    """What `accumulate` and `gather_for_metrics` read from the loader that is being looped over."""
-
-    # The real records in the last step of all ranks. -1 says to trim nothing.
-    remainder: int
-    end_of_dataloader: bool = False
 
 
 def _state_module() -> Any:
@@ -36,14 +26,22 @@ def ranks_sharing_a_batch() -> int | None:
 
 
 @contextmanager
-def announced(status: LoopStatus) -> Iterator[None]:
-    """Make `status` that of Accelerate's active loader."""
-    state = _state_module().GradientState()
-    state.dataloader_references = [*state.dataloader_references, status]
+def announced(remainder: int) -> Iterator[Any]:
+    """Begin a loop as Accelerate's own loaders do, and give the status that `accumulate` reads.
+
+    `remainder` is the real records in the last step of all ranks, or -1 to have none trimmed.
+    """
+    from accelerate.data_loader import DataLoaderStateMixin
+
+    class LoopStatus(DataLoaderStateMixin):  # type: ignore[misc]
+        gradient_state = _state_module().GradientState()
+
+    status = LoopStatus()
+    status.begin()
+    status.remainder = remainder
     try:
-        yield
+        yield status
     finally:
         # A loop that was left may be collected only after Accelerate has cleared its state.
-        if state.initialized:
-            others = [each for each in state.dataloader_references if each is not status]
-            state.dataloader_references = others
+        if status.gradient_state.initialized:
+            status.end()

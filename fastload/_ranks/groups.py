@@ -4,8 +4,8 @@ import sys
 from math import prod
 from typing import Any
 
-from fastload._batching.processes import process_group
-from fastload._trainers.accelerate import ranks_sharing_a_batch
+from fastload._core.machine import process_group
+from fastload._ranks.accelerate import ranks_sharing_a_batch
 
 # What torch calls the groups of the mesh that Lightning's ModelParallelStrategy makes.
 LIGHTNING_DATA, LIGHTNING_TENSOR = "mesh_data_parallel", "mesh_tensor_parallel"
