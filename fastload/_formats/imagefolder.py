@@ -144,13 +144,17 @@ class ImageFolder(Folder):
     def _scan(self, kind: type[PictureScan]) -> PictureScan:
         scan = kind(self.location)
         self.listing = LocalListing(self.location, self.path, [*scan.pictures.values()])
-        self.fingerprint = zlib.crc32(self.listing.names)
+        # With one separator and one encoding, a pickle opens on any system.
+        self.fingerprint = 0
+        for paths in scan.pictures.values():
+            self.fingerprint = zlib.crc32(os.fsencode(paths.replace(os.sep, "/")), self.fingerprint)
         return scan
 
     def _scan_again(self, fingerprint: int) -> PictureScan:
         with suppress(PermissionError):
             scan = self._scan(FirstReleaseScan)
-            if self.fingerprint == fingerprint:
+            # That release kept Windows' own separator and encoding.
+            if fingerprint in (self.fingerprint, zlib.crc32(self.listing.names)):
                 return scan
         scan = self._scan(PictureScan)
         if self.fingerprint != fingerprint:

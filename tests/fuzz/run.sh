@@ -14,8 +14,9 @@ python -c "import atheris" 2>/dev/null || python -m pip install -q atheris
 # pointers is left out because it objects to adding 0 to the null pointer of an empty vector.
 CC=clang bash tests/builds/instrument.sh build/fuzz -fsanitize=address,undefined,fuzzer-no-link \
     -fsanitize-trap=undefined -fno-sanitize=pointer-overflow
+# The ordinary build lists the targets, since the instrumented one can't load without its runtime.
 ((${#targets[@]})) || read -ra targets < <(
-    PYTHONPATH=build/fuzz/lib:tests/support python -Pc "import fuzz_targets as f; print(*f.TARGETS)"
+    PYTHONPATH=tests/support python -Pc "import fuzz_targets as f; print(*f.TARGETS)"
 )
 runtime=$(python -c "import atheris; print(atheris.path())")/asan_with_fuzzer.so
 
