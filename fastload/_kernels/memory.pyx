@@ -22,21 +22,22 @@ cdef enum:
 
 @cython.final
 cdef class Recycler:
-    """Keeps up to `most` free blocks of each size. Threads may share it.
+    """Keeps up to `most` free blocks of each size, for each column that has that size.
 
-    Small blocks count by the huge page that they would fill together, since a wide table's batch
-    has many of one size. A `limit` other than 0 bounds the bytes of all the free blocks.
+    Threads may share it. A `limit` other than 0 bounds the bytes of all the free blocks.
     """
 
     cdef Py_ssize_t most
     cdef int64_t limit
     cdef dict free
+    cdef dict columns  # for a size of block, how many columns of one result have had it
     cdef object __weakref__
 
     def __cinit__(self, Py_ssize_t most, int64_t limit=0):
         self.most = most
         self.limit = limit
         self.free = {}
+        self.columns = {}
 
     cpdef allocate(self, tuple shape, dtype):
         cdef Loan loan
@@ -71,7 +72,7 @@ cdef class Recycler:
     cdef int take_back(self, object room, object block) except -1:
         cdef int64_t left = self.limit
         cdef list blocks = self.free.pop(room, [])
-        if len(blocks) < self.most * max(1, HUGE_PAGE // room):
+        if len(blocks) < self.most * self.columns.get(room, 1):
             blocks.append(block)
         # The size that came back last is listed last, and has the first claim on the limit.
         self.free[room] = blocks
@@ -104,12 +105,15 @@ cdef class Loan:
 
 def allocate(dict schema, count, Recycler recycler, dict given=None):
     """An array of `count` records for each dense column of `schema`, unless one is given."""
-    cdef dict arrays = dict(given) if given else {}
+    cdef dict arrays = dict(given) if given else {}, columns = {}
     for name, (dtype, shape, depth, _, _, _) in schema.items():
         if not depth and name not in arrays:
             shape = (count, *shape)
             if recycler is None:
                 arrays[name] = ndarray(shape, dtype)
             else:
-                arrays[name] = recycler.allocate(shape, dtype)
+                arrays[name] = array = recycler.allocate(shape, dtype)
+                if type(array.base) is Loan:
+                    room = (<Loan>array.base).room
+                    recycler.columns[room] = columns[room] = columns.get(room, 0) + 1
     return arrays

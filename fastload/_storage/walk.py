@@ -42,7 +42,7 @@ class PathWalk:
     def _expanded(self, pattern: str) -> list[str]:
         # Braces are literal in the name of a folder that exists.
         folder = self.fs.path.dirname(pattern)
-        while "{" in folder and self._kind(folder) != "folder":
+        while "{" in folder and self._kind(self.fs.path.join(folder, "")) != "folder":
             folder = self.fs.path.dirname(folder)
         expanded = [folder + name for name in names.expand(pattern[len(folder) :])]
         if expanded == [pattern]:

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import fastload as fl
 from fastload._kernels.memory import Recycler
 
 BYTE = np.dtype("u1")
@@ -51,16 +52,15 @@ def test_limit_bounds_the_bytes_kept_and_favours_the_latest_size():
     assert kept == [6, 2 * 3 + 2, 2 * 3 + 2, 6]
 
 
-def test_many_small_blocks_are_kept_but_few_large_ones():
-    recycler, kept = Recycler(2), []
+def test_batches_keep_memory_for_each_column_and_no_more():
+    data = {f"c{k}": np.zeros((6400, 128), "f4") for k in range(12)}
+    data["wide"] = np.zeros((6400, 4096), "u1")
+    batch_size = 64 * sum(column[0].nbytes for column in data.values())
+    batches = fl.open(data, threads=1).batches(64, prefetch=0)
     tracemalloc.start()
     try:
-        for size in 64 << 10, 4 << 20:
-            before = tracemalloc.get_traced_memory()[0]
-            arrays = [recycler.allocate((size,), BYTE) for _ in range(100)]
-            del arrays
-            kept.append((tracemalloc.get_traced_memory()[0] - before) // size)
+        assert len(list(batches)) == 100
+        kept = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    # Each large block has half as much again, in which to find the start of a huge page.
-    assert kept == [64, 3]
+    assert 2 <= kept / batch_size < 2.5

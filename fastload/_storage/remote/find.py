@@ -86,6 +86,9 @@ class Bucket(FileSystem):
             with suppress(FileNotFoundError):
                 self.open(path)
                 return "file"
+        # Braces name their files, so that a server which can't list serves them too.
+        if names.expand(name) != [name]:
+            return None
         return "folder" if self.entries(path) else None
 
     def entries(self, folder: str, start: str = "") -> list[Entry]:

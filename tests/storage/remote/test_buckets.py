@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import fastload as fl
 from fastload._storage.remote import store_for
 from fastload._values.errors import ChangedError
 
@@ -146,3 +147,11 @@ def test_bad_options_are_refused_without_quoting_them(server, fails):
     fails(ValueError, "endpoint_url", store_for, "s3://b", {"endpoint_url": "hush"})
     fails(ValueError, "bucket", store_for("s3://b").object, "s3://me:hush@b/x")
     fails(PermissionError, "profile", store_for("s3://b", {"profile": "no"}).list, "s3://b/", True)
+
+
+def test_braces_need_no_listing(server):
+    (server.folder / "b").mkdir(exist_ok=True)
+    for k in range(2):
+        fl.save(server.folder / f"b/{k}.npy", [k])
+    assert fl.load("s3://b/{0..1}.npy").tolist() == [0, 1]
+    assert [each.target for each in server.requests if "list-type" in each.target] == []
