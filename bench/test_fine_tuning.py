@@ -85,7 +85,7 @@ def test_rows_of_whole_documents(contest: Contest, inputs: Inputs, report: Repor
         return np.asarray(counts)[1:]
 
     contest.compare(
-        f"The same, packed whole into {LONGEST:,}, an epoch in batches of {BATCH}",
+        f"Token lists, packed whole into {LONGEST:,}, an epoch in batches of {BATCH}",
         lambda: iter(whole.batches(BATCH, shuffle=True)),
         {"fastload's pack, which cuts documents": lambda: iter(cut.batches(BATCH, shuffle=True))},
         target=0.7,
