@@ -147,7 +147,8 @@ def test_pickle_from_before_the_rules_keeps_its_own_rows_and_labels(make):
     folder = make({name: name for name in [*stored, "b/2.gif"]})
     data = pickle.dumps(fl.open(folder, classes=["__MACOSX", "a", "b"]), protocol=0)
     # Release 0.2.0 stored the same, but for the checksum of the names that it took.
-    data = data.replace(fingerprint("a/1.jpg", "b/1.jpg", "b/2.gif"), fingerprint(*stored))
+    today = b"%d" % zlib.crc32(b"a/1.jpg\0b/1.jpg\0b/2.gif\0")
+    data = data.replace(today, fingerprint(*stored))
     got = pickle.loads(pickle.dumps(pickle.loads(data)))[:]
     assert got["image"].tolist() == [name.encode() for name in stored]
     assert got["label"].tolist() == [0, 1, 1, 2]
