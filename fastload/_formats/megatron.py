@@ -56,7 +56,7 @@ DEEPSPEED_UINT32 = np.dtype("<u4")
 # Read as float32, the integers below this are all positive and under 1e-19.
 LARGEST_ID = 1 << 29
 SAMPLE_SIZE = 1 << 16
-OLD_MEGATRON_MAGIC = b"TNTIDX\0\0\1"  # with the first byte of its version
+OLD_MAGIC = b"TNTIDX\0\0\1"  # with the first byte of its version
 # Their places in what `names_of` returns.
 BIN, IDX = 0, 1
 LENGTH, OFFSET = np.dtype("<i4"), np.dtype("<i8")
@@ -90,14 +90,14 @@ def _other(source: ByteSource, which: int) -> Seekable:
 def _sniff(probe: Probe) -> Fit:
     if probe.head.startswith(MEGATRON_MAGIC):
         return Fit.CERTAIN
+    if not probe.name.endswith(".bin"):
+        return Fit.NO
     try:
-        beside = probe.name.endswith(".bin") and _other(probe.source, IDX).read(
-            len(MEGATRON_MAGIC), 0
-        )
+        beside = _other(probe.source, IDX).read(len(MEGATRON_MAGIC), 0)
     except (OSError, ValueError):
         return Fit.NO
     # Not certain, so that a Layout can still read the bare tokens.
-    return Fit.LIKELY if beside in (MEGATRON_MAGIC, OLD_MEGATRON_MAGIC) else Fit.NO
+    return Fit.LIKELY if beside in (MEGATRON_MAGIC, OLD_MAGIC) else Fit.NO
 
 
 def _describe(probe: Probe) -> DocumentShard:

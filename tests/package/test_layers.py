@@ -94,9 +94,11 @@ def test_no_imports_form_a_circle():
 
 
 def test_command_line_reads_files_only_through_the_public_api():
-    """It shares a few helpers for text with the library, which are all in `_values`."""
+    shared = r"_values\.(errors\.printable$|pictures\.|progress\.)"
     names = {n for path in SOURCES if part_of(path) == "_cli" for n in imported_names(path)}
-    private = {name for name in names if re.match(r"fastload\.(?!_cli|_values|__version__)_", name)}
+    private = {
+        name for name in names if re.match(rf"fastload\.(?!_cli|{shared}|__version__)_", name)
+    }
     assert private == set()
 
 
@@ -115,6 +117,8 @@ def test_import_needs_only_numpy_and_the_standard_library():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
     # Compiled kernels register these, which are no packages.
-    packages = {name for name in packages if not re.match("_cython|cython_runtime$", name)}
+    packages = {
+        name for name in packages if not re.match("_cython_|(_cython|cython_runtime)$", name)
+    }
     assert packages - {"numpy"} == {"fastload"}
     assert "fastload._cli" not in modules

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastload._core.conversion import Output
 from fastload._core.rows import Targets
-from fastload._core.schema import Column, Columns, Name, Schema
+from fastload._core.schema import Columns, Name, Schema
 from fastload._kernels.gather import gather
 from fastload._kernels.locate import Ranges
 from fastload._kernels.origin import Origin
@@ -27,7 +27,8 @@ from fastload._values.ragged import Ragged, unnest
 
 INT64 = np.dtype(np.int64)
 PAIR_SIZE = 16
-MANY_FIELDS = 8
+# A record is wide if it has this many fields, which take at most these bytes on average.
+MANY_FIELDS, SMALL_FIELD = 8, 16
 
 # The fields that are stored together: all the dense ones, or one that is ragged.
 Band = tuple[str, ...]
@@ -87,13 +88,8 @@ class DensePlan:
         # The kernel moves neighbouring fields together if they come in the record's order.
         offsets = {field.name: field.offset for field in self.record.fields}
         self.routes = routes_of(self.record, sorted(outputs, key=lambda each: offsets[each.field]))
-        self.whole_record = item_route(
-            Output(None, None, Column(BYTE, (self.record.stride,))), BYTE
-        )
-        # Whether it has many fields, and they are small.
-        self.is_wide = len(self.band) >= MANY_FIELDS and 0 < self.record.stride <= 16 * len(
-            self.band
-        )
+        count = len(self.band)
+        self.is_wide = count >= MANY_FIELDS and 0 < self.record.stride <= SMALL_FIELD * count
         self._alone = [(each, item_route(each, each.column.dtype)) for each in outputs]
 
     def put(

@@ -8,6 +8,7 @@ from fastload._core.conversion import Output
 from fastload._core.rows import Context, DocumentParts, Places, Rows, Targets
 from fastload._core.rows import pieces as in_pieces
 from fastload._core.schema import Column
+from fastload._formats.arrow.buffers import plain_route
 from fastload._formats.parquet.in_place import LENGTH, Values
 from fastload._formats.parquet.layout import INT64, Band, DensePlan, Failure, RaggedPlan
 from fastload._kernels.gather import gather
@@ -15,7 +16,7 @@ from fastload._kernels.locate import Locator, Ranges, by_shard
 from fastload._kernels.memory import Recycler
 from fastload._kernels.origin import Origin
 from fastload._tables.routes import item_route
-from fastload._values.arrays import BYTE, Array, Int64s, offsets_of
+from fastload._values.arrays import Array, Bytes, Int64s, offsets_of, raw_bytes
 from fastload._values.ragged import Ragged, outermost_row
 from fastload._values.runs import expand_runs
 
@@ -63,14 +64,15 @@ class LaidOutRows:
             failed = gather(plan.routes, targets, origins, found, context.used)
         return [Failure(place, part.name, index, value) for place, part, index, value in failed]
 
-    def _whole_records(self, plan: DensePlan, rows: Rows, context: Context) -> Array:
+    def _whole_records(self, plan: DensePlan, rows: Rows, context: Context) -> Bytes:
         (origins,) = self.origins[plan.band]
+        stride = plan.record.stride
         found = self._dense_locator.locate(rows, 0, False)
-        found.positions[...] *= plan.record.stride
-        records = (context.recycler or Recycler(0)).allocate((len(rows), plan.record.stride), BYTE)
+        found.positions[...] *= stride
+        records = (context.recycler or Recycler(0)).allocate((len(rows),), np.dtype(f"V{stride}"))
         found = by_shard(found) if len(origins) > 1 else found
-        gather([plan.whole_record], {None: records}, origins, found)
-        return records
+        gather([plain_route(stride)], {None: records}, origins, found)
+        return raw_bytes(records)
 
     def entries(self, band: Band, found: Ranges) -> tuple[Int64s, Int64s, Int64s]:
         """For each row that was located: its piece, its entry, and its place."""
