@@ -15,8 +15,6 @@ from fastload._batching.processes import sign_of_several_ranks
 from fastload._core.machine import process_group
 from fastload._ranks.accelerate import accelerator_processes, announced
 from fastload._ranks.groups import data_parallel_ranks, ranks_in
-from fastload._values.floats import narrow_name
-from fastload._values.tensors import tensor_of
 from fastload._values.types import BatchesOptions
 
 try:
@@ -238,10 +236,13 @@ def _tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor] | None =
 def _tensor(array: NDArray[Any]) -> Any:
     """A tensor over the array's memory if it can be. An array of text or objects stays an array."""
     dtype = array.dtype
-    if dtype.kind not in "biufc" and not narrow_name(dtype):
+    if dtype.isbuiltin == 2 and hasattr(torch, dtype.name):
+        # numpy has bfloat16 and the 8-bit floats only as add-ons, which torch doesn't recognise.
+        return _tensor(array.view(f"u{dtype.itemsize}")).view(getattr(torch, dtype.name))
+    if dtype.kind not in "biufc":
         return array
     try:
-        return tensor_of(array)
+        return torch.from_numpy(array)
     except ValueError:
         # torch has no flipped axes, no strides that split an item, and only one byte order.
-        return tensor_of(np.array(array, dtype.newbyteorder("="), order="C"))
+        return torch.from_numpy(np.array(array, dtype.newbyteorder("="), order="C"))

@@ -194,3 +194,10 @@ def test_loader_under_srun_needs_a_process_group(monkeypatch):
     loader = Loader(fl.open(np.arange(4)), 2, drop_last=True)
     with pytest.raises(ValueError, match="no process group"):
         list(loader)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "int4"])
+def test_transform_may_give_any_add_on_dtype_that_torch_has(name):
+    dtype = getattr(pytest.importorskip("ml_dtypes"), name)
+    loader = Loader(fl.open(np.arange(4)), 4, transform=lambda batch, _: batch.astype(dtype))
+    assert next(iter(loader)).dtype == getattr(torch, name)
